@@ -1,0 +1,24 @@
+cmake_minimum_required(VERSION 3.22)
+project(reprise VERSION 0.1.0 LANGUAGES CXX)
+
+option(REPRISE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(REPRISE_BUILD_CLI "Build the reprise command" ON)
+
+include(cmake/settings.cmake)
+include(cmake/layers.cmake)
+
+# Each layer may use only those before it.
+set(REPRISE_LAYERS base formats text program backends/reference backends/cpu models engine api)
+if(REPRISE_BUILD_CLI)
+  list(APPEND REPRISE_LAYERS cli)
+endif()
+foreach(layer IN LISTS REPRISE_LAYERS)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
+    add_subdirectory(src/${layer})
+  endif()
+endforeach()
+
+if(REPRISE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

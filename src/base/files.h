@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace reprise {
+
+// Throws the Error that fits an errno value: "cannot <verb> <path>: <cause>. <fix>".
+[[noreturn]] void failOnFile(std::string_view verb, const std::filesystem::path& path, int error);
+
+// Reads a file or a pipe to its end, and refuses one of more than `maxBytes`.
+std::string readFile(const std::filesystem::path& path, size_t maxBytes);
+
+// Writes beside `path`, and takes its place on commit, so that no reader ever sees half a file.
+class AtomicFile {
+ public:
+  explicit AtomicFile(std::filesystem::path path);
+  ~AtomicFile();
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+
+  void write(std::span<const std::byte> bytes);
+  void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  void commit();
+
+ private:
+  std::filesystem::path path_;
+  std::filesystem::path temporary_;
+  int descriptor_ = -1;
+};
+
+}  // namespace reprise

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+namespace reprise {
+
+template <class T>
+constexpr T ceilDiv(T value, std::type_identity_t<T> divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+template <class T>
+constexpr T roundUp(T value, std::type_identity_t<T> multiple) {
+  return ceilDiv(value, multiple) * multiple;
+}
+
+// "9,120"
+std::string withCommas(int64_t value);
+
+// "134 bytes", "1.5 GiB"
+std::string formatBytes(uint64_t bytes);
+
+// Reads "512M", "1.5GiB", "2 gb" or a plain count of bytes. Every unit is a power of 1,024.
+uint64_t parseBytes(std::string_view text);
+
+}  // namespace reprise

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "formats/tensor.h"
+
+namespace reprise {
+
+// A weight matrix, one row per output channel, as a view of a stored tensor. Checkpoints fuse, stack, transpose and
+// reorder their matrices. A view undoes that without a copy, so that families and back ends see one layout.
+class Matrix {
+ public:
+  Matrix() = default;
+  // The innermost dimension gives the columns, and all others the rows.
+  explicit Matrix(Tensor tensor);
+
+  Matrix sliceRows(int64_t first, int64_t count) const;
+  // For float types only.
+  Matrix transposed() const;
+  // GGUF stores each head's rotary pairs of Llama side by side. These go between that order and ours, in which a
+  // pair's rows are half a head apart. Slice first.
+  Matrix withPairsSeparated(int64_t headDim) const;
+  Matrix withPairsAdjacent(int64_t headDim) const;
+
+  int64_t rows() const { return rows_; }
+  int64_t cols() const { return cols_; }
+  DType type() const { return tensor_.type; }
+  const Tensor& tensor() const { return tensor_; }
+
+  // Equal for two views only where they read the same elements in the same order.
+  std::string describeView() const;
+
+  void readRow(int64_t row, std::span<float> values) const;
+  std::vector<float> readAll() const;
+
+  // The row as `type` stores it: in place where it already is, else converted into the scratch vectors.
+  struct RowScratch {
+    std::vector<float> values;
+    std::vector<std::byte> bytes;
+  };
+  const std::byte* rowAs(DType type, int64_t row, RowScratch& scratch) const;
+
+ private:
+  Matrix regrouped(int64_t headDim, int64_t groups) const;
+  const std::byte* rowStart(int64_t row) const;
+
+  Tensor tensor_;
+  int64_t rows_ = 0;
+  int64_t cols_ = 0;
+  size_t offset_ = 0;
+  size_t rowStride_ = 0;
+  size_t colStride_ = 0;  // 0 where a row is contiguous
+  // Each run of headDim_ rows reads its stored rows as a transposed grid of this many groups.
+  int64_t headDim_ = 1;
+  int64_t groups_ = 1;
+};
+
+}  // namespace reprise

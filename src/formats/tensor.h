@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/mapped_file.h"
+#include "formats/dtype.h"
+
+namespace reprise {
+
+// A stored tensor, viewed in place. The readers have checked that `bytes` fits the shape and type.
+struct Tensor {
+  std::string name;
+  DType type = DType::kF32;
+  std::vector<int64_t> shape;  // outermost first, as in PyTorch, for GGUF too
+  std::span<const std::byte> bytes;
+  std::shared_ptr<const MappedFile> file;  // null where the caller owns the bytes
+};
+
+using TensorMap = std::map<std::string, Tensor, std::less<>>;
+
+}  // namespace reprise
