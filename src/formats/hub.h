@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string_view>
+
+namespace reprise {
+
+struct DownloadProgress {
+  std::string_view file;   // the one being fetched
+  uint64_t doneBytes = 0;  // both counts cover every file that the model still lacked
+  uint64_t totalBytes = 0;
+};
+
+// Called on the caller's thread, at least once a second while anything is awaited. Returning false stops the download
+// with an Error of kind kIo. What has arrived is kept for the next try.
+using DownloadCallback = std::function<bool(const DownloadProgress&)>;
+
+// Gives the local folder or file of a model. `name` is a path, or a hub name: [owner/]model[:QUANT][@revision].
+// A model that is complete in the hub's cache costs no network call and no write. Otherwise it is downloaded there.
+// A split GGUF is named by its first part.
+std::filesystem::path resolveModel(std::string_view name, const DownloadCallback& progress = {});
+
+// Like resolveModel, but asks the hub for the current revision even where the cache holds one.
+std::filesystem::path pullModel(std::string_view name, const DownloadCallback& progress = {});
+
+}  // namespace reprise
