@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "formats/gguf_metadata.h"
+#include "formats/json.h"
+#include "formats/tensor.h"
+
+namespace reprise {
+
+// A model's files, opened. It has either `gguf` or `config`.
+struct Checkpoint {
+  std::filesystem::path path;    // the .gguf file, or else the folder
+  std::filesystem::path folder;  // where tokenizer.json and the like lie
+  TensorMap tensors;
+  std::optional<GgufMetadata> gguf;
+  std::shared_ptr<const Json> config;                          // config.json, an object; null for a GGUF
+  std::shared_ptr<const Json> generationConfig;                // generation_config.json, an object; may be null
+  std::map<std::string, std::string, std::less<>> unreadable;  // as in Safetensors
+
+  // Throws an error that tells a missing tensor from one of an unreadable type.
+  const Tensor& tensor(std::string_view name) const;
+};
+
+// Opens a Hugging Face folder, a .safetensors file in one, a GGUF, or a folder that holds one GGUF model.
+Checkpoint openCheckpoint(const std::filesystem::path& path);
+
+}  // namespace reprise
