@@ -1,0 +1,1 @@
+reprise_add_layer(reference PUBLIC reprise_program)

@@ -1,0 +1,1 @@
+reprise_add_layer(program PUBLIC reprise_formats)

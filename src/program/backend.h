@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "program/program.h"
+#include "program/step.h"
+
+namespace reprise {
+
+// The most that a bound Program takes: weights + work + pages * perPage.
+struct MemoryNeed {
+  uint64_t weights = 0;
+  uint64_t work = 0;     // activations, logits, scratch, and what binding needs for a moment
+  uint64_t perPage = 0;  // taken only once the page is used
+};
+
+// A row of logits for each output that a step asked for, in order.
+struct Logits {
+  const float* data = nullptr;
+  int vocabularySize = 0;
+  int stride = 0;
+
+  std::span<const float> operator[](int output) const {
+    return {data + static_cast<size_t>(output) * stride, static_cast<size_t>(vocabularySize)};
+  }
+};
+
+// A Program bound to a device. One thread drives it.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+
+  // Runs one step. The logits are valid until the next, and their bits depend on nothing but their sequence's tokens.
+  // The caller has checked that the ids are in the vocabulary.
+  // With `opSeconds`, which has an entry for each op of the Program, each op's time is added to it.
+  virtual Logits step(const StepInputs& inputs, std::span<double> opSeconds = {}) = 0;
+};
+
+// Told the bytes done and the total, on the thread that binds. It may throw to abandon the load.
+using LoadProgress = std::function<void(uint64_t done, uint64_t total)>;
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // For people: "CPU, AVX2, 4 threads".
+  virtual std::string description() const = 0;
+
+  // Cheap, and reads no weights. It does not depend on limits.pages.
+  virtual MemoryNeed measure(const Program& program, const StepLimits& limits) const = 0;
+
+  // The result needs neither the back end nor the caller's `program` to stay alive.
+  virtual std::unique_ptr<Executable> bind(const Program& program, const StepLimits& limits,
+                                           const LoadProgress& progress = {}) const = 0;
+};
+
+}  // namespace reprise

@@ -1,0 +1,46 @@
+#include "program/ops.h"
+
+#include <type_traits>
+
+namespace reprise {
+namespace {
+
+template <class Id, class Kind>
+Operands<Id> operandsOfKind(Kind& op) {
+  using Plain = std::remove_const_t<Kind>;
+  if constexpr (std::is_same_v<Plain, EmbedOp> || std::is_same_v<Plain, AnglesOp>) {
+    return {{}, {&op.out}};
+  } else if constexpr (std::is_same_v<Plain, LinearOp>) {
+    Operands<Id> operands{{&op.in}, {}};
+    for (auto& projection : op.projections) {
+      if (projection.residual) operands.reads.push_back(&*projection.residual);
+      operands.writes.push_back(&projection.out);
+    }
+    return operands;
+  } else if constexpr (std::is_same_v<Plain, AddOp>) {
+    return {{&op.left, &op.right}, {&op.out}};
+  } else if constexpr (std::is_same_v<Plain, RopeOp>) {
+    return {{&op.in, &op.angles}, {&op.out}};
+  } else if constexpr (std::is_same_v<Plain, StoreKvOp>) {
+    return {{&op.keys, &op.values}, {}};
+  } else if constexpr (std::is_same_v<Plain, AttentionOp>) {
+    return {{&op.queries}, {&op.out}};
+  } else if constexpr (std::is_same_v<Plain, ExpertsOp>) {
+    return {{&op.in, &op.routerLogits}, {&op.out}};
+  } else {
+    static_assert(std::is_same_v<Plain, NormOp> || std::is_same_v<Plain, SelectRowsOp>);
+    return {{&op.in}, {&op.out}};
+  }
+}
+
+}  // namespace
+
+Operands<ValueId> operandsOf(Op& op) {
+  return std::visit([](auto& kind) { return operandsOfKind<ValueId>(kind); }, op);
+}
+
+Operands<const ValueId> operandsOf(const Op& op) {
+  return std::visit([](const auto& kind) { return operandsOfKind<const ValueId>(kind); }, op);
+}
+
+}  // namespace reprise

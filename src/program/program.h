@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "formats/matrix.h"
+#include "program/ops.h"
+#include "program/step.h"
+
+namespace reprise {
+
+// An fp32 activation.
+struct ValueInfo {
+  int width = 0;
+  Rows rows = Rows::kTokens;
+};
+
+struct Weight {
+  Matrix source;
+  DType type = DType::kF32;  // what the back end computes with
+};
+
+// What one attention layer keeps of every token.
+struct AttentionState {
+  int kvHeads = 0;
+  int headDim = 0;
+  int window = 0;  // a token sees this many tokens, itself included; 0 for all
+
+  int firstVisible(int position) const { return window > 0 && position >= window ? position + 1 - window : 0; }
+};
+
+// A model as a flat list of ops. It names no device, and every value is written once.
+struct Program {
+  std::vector<Op> ops;
+  std::vector<ValueInfo> values;
+  std::vector<Weight> weights;
+  std::vector<AttentionState> states;
+  ValueId logits{};
+
+  const ValueInfo& operator[](ValueId id) const { return values[static_cast<size_t>(id)]; }
+  const Weight& operator[](WeightId id) const { return weights[static_cast<size_t>(id)]; }
+  const AttentionState& operator[](StateId id) const { return states[static_cast<size_t>(id)]; }
+
+  ValueId addValue(ValueInfo info) {
+    values.push_back(info);
+    return static_cast<ValueId>(values.size() - 1);
+  }
+  Rows rowsOf(const Op& op) const {
+    const Operands<const ValueId> operands = operandsOf(op);
+    return operands.writes.empty() ? Rows::kTokens : (*this)[*operands.writes.front()].rows;
+  }
+  int vocabularySize() const { return (*this)[logits].width; }
+};
+
+}  // namespace reprise
