@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+namespace reprise {
+
+struct Message {
+  struct MessageContent {
+    std::string type;  // "text"
+    std::string content;
+  };
+  std::string role;
+  std::vector<MessageContent> contents;
+};
+
+// What a request leaves unset comes from its batch, then from the model's generation_config.json, and then from the
+// default in brackets.
+struct GenerationSettings {
+  std::optional<float> temperature;          // 0 is greedy [0.7]
+  std::optional<int64_t> topK;               // 0 for no limit [50]
+  std::optional<float> topP;                 // [1]
+  std::optional<float> minP;                 // [0]
+  std::optional<float> repetitionPenalty;    // on the tokens of the prompt and the answer [1]
+  std::optional<float> presencePenalty;      // on the tokens of the answer [0]
+  std::optional<float> frequencyPenalty;     // likewise [0]
+  std::optional<uint64_t> samplingSeed;      // [a fresh one]
+  std::optional<int64_t> maxGenerateLength;  // [until the context is full]
+  std::optional<int32_t> numLogprobs;        // the likeliest tokens to report at each step [0]
+  std::optional<bool> ignoreEos;             // go on past an end token [false]
+  std::optional<bool> applyChatTemplate;     // false joins the messages' texts into a raw prompt [true]
+  std::optional<bool> addGenerationPrompt;   // [true]
+  std::optional<bool> enableThinking;        // [only with a budget]
+  std::optional<int64_t> thinkingBudget;     // tokens of thought, after which the closing tag is forced [no limit]
+  // A request's own list or map replaces its batch's, unless it is empty.
+  std::vector<std::string> stopStrings;
+  std::unordered_map<int32_t, float> logitBias;
+};
+
+// A batch. Its settings apply to each request that does not set its own.
+struct LLMGenerationRequest : GenerationSettings {
+  // Give one of the three kinds of prompt.
+  struct Request : GenerationSettings {
+    std::vector<Message> messages;
+    std::string promptText;  // completed as it stands; control tokens written in it count as such
+    std::vector<int32_t> promptTokenIds;
+  };
+  std::vector<Request> requests;
+};
+
+}  // namespace reprise
