@@ -60,6 +60,10 @@ class GgufMetadata {
   void erase(std::string_view key);
 
  private:
+  template <class T>
+  std::optional<T> get(std::string_view key, std::string_view kind,
+                       std::optional<T> (*takeValue)(GgufType, std::string_view&)) const;
+
   std::string sourceName_ = "the GGUF";
   Entries entries_;
 };

@@ -1,0 +1,156 @@
+#include "formats/checkpoint.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/utf8.h"
+#include "formats/gguf.h"
+#include "formats/safetensors.h"
+
+namespace reprise {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kWeightsName = "model.safetensors";
+constexpr std::string_view kIndexName = "model.safetensors.index.json";
+
+// A dangling link counts, so that reading it gives an error with its name.
+bool isPresent(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+fs::path folderOf(const fs::path& file) { return file.has_parent_path() ? file.parent_path() : "."; }
+
+bool hasPickleName(const fs::path& path) {
+  constexpr std::array kExtensions = {".bin", ".pt", ".pth", ".ckpt", ".pkl"};
+  return std::ranges::find(kExtensions, path.extension().string()) != kExtensions.end();
+}
+
+// PyTorch writes a zip archive, or in old versions a bare pickle.
+bool isPickle(const fs::path& path) {
+  if (!hasPickleName(path)) return false;
+  const MappedFile file(path);
+  return file.text().starts_with("PK\3\4") || file.text().starts_with("\x80");
+}
+
+[[noreturn]] void refusePickle(const fs::path& path) {
+  fail(ErrorKind::kUnsupported,
+       "{} holds pickle weights, which are not read, since they can run code. Use the model's safetensors or a GGUF.",
+       path.string());
+}
+
+void refuseQuantized(const Json& config, const fs::path& path) {
+  // MLX writes the second key.
+  for (const char* key : {"quantization_config", "quantization"}) {
+    const auto settings = config.find(key);
+    if (settings == config.end() || !settings->is_object() || settings->empty()) continue;
+    const auto method = settings->find("quant_method");
+    const bool named = method != settings->end() && method->is_string();
+    fail(ErrorKind::kUnsupported,
+         "{} has a {}{}, and already quantised safetensors are not supported. Use the F32, F16 or BF16 model, or a "
+         "GGUF.",
+         path.string(), key, named ? " of " + printable(method->get<std::string>()) : "");
+  }
+}
+
+std::shared_ptr<const Json> readConfig(const fs::path& folder) {
+  const fs::path path = folder / "config.json";
+  if (!isPresent(path)) {
+    fail(ErrorKind::kNotFound, "{} is missing. Download it into the folder of the weights.", path.string());
+  }
+  auto config = std::make_shared<const Json>(readJsonObject(path));
+  refuseQuantized(*config, path);
+  if (const auto text = config->find("text_config"); text != config->end()) refuseQuantized(*text, path);
+  return config;
+}
+
+// `weights` is a safetensors file, one of its shards, or their index.
+Checkpoint openSafetensors(fs::path weights) {
+  const fs::path folder = folderOf(weights);
+  if (const std::optional<SplitName> shard = SplitName::parse(weights); shard && shard->count > 1) {
+    weights = folder / (shard->stem + ".safetensors.index.json");
+    if (!isPresent(weights)) {
+      fail(ErrorKind::kNotFound, "{} is missing. Download it into the folder of the shards.", weights.string());
+    }
+  }
+  Checkpoint checkpoint{.path = folder, .folder = folder, .config = readConfig(folder)};
+  if (const fs::path path = folder / "generation_config.json"; isPresent(path)) {
+    checkpoint.generationConfig = std::make_shared<const Json>(readJsonObject(path));
+  }
+  Safetensors stored = weights.extension() == ".json" ? readSafetensorsIndex(weights) : readSafetensors(weights);
+  checkpoint.tensors = std::move(stored.tensors);
+  checkpoint.unreadable = std::move(stored.unreadable);
+  return checkpoint;
+}
+
+// GGUF is known by its content, since some model stores drop the extension.
+Checkpoint openFile(const fs::path& path) {
+  if (path.extension() == ".safetensors" || path.native().ends_with(".safetensors.index.json"))
+    return openSafetensors(path);
+  if (isPickle(path)) refusePickle(path);
+  GgufFile file = readGguf(path);
+  return {.path = path, .folder = folderOf(path), .tensors = std::move(file.tensors), .gguf = std::move(file.metadata)};
+}
+
+// Sorted, with a split model under the name of its first part. Hidden files are mostly macOS's "._" companions.
+std::set<std::string> listModels(const fs::path& folder) {
+  std::set<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+    const std::optional<SplitName> split = SplitName::parse(entry->path());
+    const std::string name = split ? split->part(1) : entry->path().filename().string();
+    if (!name.starts_with('.') && name.find("mmproj") == std::string::npos) names.insert(name);
+  }
+  if (error) failOnFile("read", folder, error.value());
+  return names;
+}
+
+fs::path findWeights(const fs::path& folder) {
+  for (const std::string_view name : {kWeightsName, kIndexName}) {
+    if (isPresent(folder / name)) return folder / name;
+  }
+  const std::set<std::string> names = listModels(folder);
+  for (const std::string_view extension : {".gguf", ".safetensors"}) {
+    std::vector<std::string> found;
+    std::ranges::copy_if(names, std::back_inserter(found), [&](const auto& name) { return name.ends_with(extension); });
+    if (found.size() == 1) return folder / found[0];
+    if (found.empty()) continue;
+    std::ranges::transform(found, found.begin(), printable);
+    fail(ErrorKind::kInvalidInput, "{} holds several models: {}. Give the path of one.", folder.string(),
+         fmt::join(found, ", "));
+  }
+  if (const auto pickle = std::ranges::find_if(names, hasPickleName); pickle != names.end())
+    refusePickle(folder / printable(*pickle));
+  fail(ErrorKind::kNotFound,
+       "{} holds no weights: no {}, {} or .gguf file. Check the path, or download the model again.", folder.string(),
+       kWeightsName, kIndexName);
+}
+
+}  // namespace
+
+const Tensor& Checkpoint::tensor(std::string_view name) const {
+  if (const auto found = tensors.find(name); found != tensors.end()) return found->second;
+  if (const auto other = unreadable.find(name); other != unreadable.end()) {
+    fail(ErrorKind::kUnsupported,
+         "tensor {} in {} has the unsupported type {}. Use F32, F16 or BF16 weights, or a GGUF.", name, path.string(),
+         printable(other->second));
+  }
+  fail(ErrorKind::kInvalidInput, "{} has no tensor {}. Check that its weights and configuration belong together.",
+       path.string(), name);
+}
+
+Checkpoint openCheckpoint(const fs::path& path) {
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (error) failOnFile("read", path, error.value());
+  return openFile(fs::is_directory(status) ? findWeights(path) : path);
+}
+
+}  // namespace reprise

@@ -1,0 +1,242 @@
+#include "formats/json.h"
+
+#include <algorithm>
+#include <charconv>
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <numeric>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/numbers.h"
+#include "base/utf8.h"
+#include "formats/file_checks.h"
+
+namespace reprise {
+namespace {
+
+using Members = std::vector<std::pair<std::string, Json>>;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// Json's own insertion searches every earlier key, so repeated keys are found by sorting instead.
+Json makeObject(Members members) {
+  std::vector<uint32_t> order(members.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](uint32_t i) -> const std::string& { return members[i].first; });
+  std::vector<bool> repeated(members.size());
+  for (size_t i = order.size(); i-- > 1;) {
+    if (members[order[i]].first != members[order[i - 1]].first) continue;
+    members[order[i - 1]].second = std::move(members[order[i]].second);
+    repeated[order[i]] = true;
+  }
+  Json object = Json::object();
+  auto& entries = object.get_ref<Json::object_t&>();
+  entries.reserve(members.size());
+  for (size_t i = 0; i < members.size(); ++i) {
+    if (!repeated[i]) entries.emplace_back(std::move(members[i].first), std::move(members[i].second));
+  }
+  return object;
+}
+
+template <class T>
+bool parsesWhole(std::string_view digits, T& value) {
+  const auto [end, status] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+  return status == std::errc() && end == digits.data() + digits.size();
+}
+
+Json makeNumber(std::string_view text) {
+  if (uint64_t natural = 0; parsesWhole(text, natural)) return natural;
+  if (int64_t integer = 0; parsesWhole(text, integer)) return integer;
+  if (double real = 0; parsesWhole(text, real)) return real;
+  // Out of a double's range, at one end or the other.
+  const bool negative = text.starts_with('-');
+  const size_t exponent = text.find_first_of("eE");
+  const bool tiny = exponent == std::string_view::npos ? text[negative ? 1 : 0] == '0' : text[exponent + 1] == '-';
+  return (negative ? -1 : 1) * (tiny ? 0 : kInfinity);
+}
+
+// nlohmann's parser refuses what Python writes (NaN, lone surrogates), and takes quadratic time on big objects.
+class Parser {
+ public:
+  Parser(std::string_view text, std::string_view sourceName, size_t firstLine)
+      : text_(text), sourceName_(sourceName), firstLine_(firstLine) {}
+
+  Json document() {
+    Json root = value(0);
+    skipSpace();
+    if (!atEnd()) expected("the end of the text");
+    return root;
+  }
+
+ private:
+  Json value(int depth) {
+    skipSpace();
+    if (++values_ > kMaxJsonValues) {
+      refuse(ErrorKind::kCapacity, fmt::format("more than {} values. Split it.", withCommas(kMaxJsonValues)));
+    }
+    if (peek() == '"') return string();
+    if (peek() == '{' || peek() == '[') {
+      if (depth == kMaxJsonDepth) {
+        refuse(ErrorKind::kCapacity, fmt::format("nested deeper than {} levels. Flatten it.", kMaxJsonDepth));
+      }
+      return text_[at_++] == '{' ? object(depth + 1) : array(depth + 1);
+    }
+    if (take("true")) return true;
+    if (take("false")) return false;
+    if (take("null")) return nullptr;
+    if (take("NaN")) return std::numeric_limits<double>::quiet_NaN();
+    if (take("Infinity")) return kInfinity;
+    if (take("-Infinity")) return -kInfinity;
+    return number();
+  }
+
+  Json object(int depth) {
+    if (takeAfterSpace("}")) return Json::object();
+    Members members;
+    do {
+      skipSpace();
+      if (peek() != '"') expected("a key in double quotes");
+      std::string key = string();
+      if (!takeAfterSpace(":")) expected("':'");
+      members.emplace_back(std::move(key), value(depth));
+    } while (takeAfterSpace(","));
+    if (!take("}")) expected("',' or '}'");
+    return makeObject(std::move(members));
+  }
+
+  Json array(int depth) {
+    if (takeAfterSpace("]")) return Json::array();
+    Json::array_t items;
+    do {
+      items.push_back(value(depth));
+    } while (takeAfterSpace(","));
+    if (!take("]")) expected("',' or ']'");
+    return items;
+  }
+
+  Json number() {
+    const size_t start = at_;
+    const bool negative = take("-");
+    if (!take("0")) digits(negative ? "a digit" : "a value");
+    if (take(".")) digits("a digit");
+    if (take("e") || take("E")) {
+      if (!take("+")) take("-");
+      digits("a digit");
+    }
+    return makeNumber(text_.substr(start, at_ - start));
+  }
+
+  void digits(std::string_view wanted) {
+    const size_t start = at_;
+    while (peek() >= '0' && peek() <= '9') ++at_;
+    if (at_ == start) expected(wanted);
+  }
+
+  std::string string() {
+    std::string result;
+    for (++at_;;) {
+      const size_t start = at_;
+      while (static_cast<uint8_t>(peek()) >= ' ' && peek() != '"' && peek() != '\\') ++at_;
+      const std::string_view run = text_.substr(start, at_ - start);
+      if (validUtf8Prefix(run) == run.size()) {
+        result += run;
+      } else {
+        result += sanitizeUtf8(run);
+      }
+      if (take("\"")) return result;
+      if (peek() != '\\') expected(atEnd() ? "a closing quote" : "a closing quote, or an escape such as \\n");
+      escape(result);
+    }
+  }
+
+  void escape(std::string& result) {
+    std::u16string units;
+    while (take("\\u")) {
+      uint16_t unit = 0;
+      const std::string_view hex = text_.substr(at_, 4);
+      if (std::from_chars(hex.data(), hex.data() + hex.size(), unit, 16).ptr - hex.data() != 4) {
+        expected("four hexadecimal digits");
+      }
+      units += static_cast<char16_t>(unit);
+      at_ += hex.size();
+    }
+    if (!units.empty()) return appendUtf16(result, units);
+    ++at_;
+    const size_t which = std::string_view("\"\\/bfnrt").find(peek());
+    if (which == std::string_view::npos) expected(R"(an escape such as \n or \\ after the backslash)");
+    result += "\"\\/\b\f\n\r\t"[which];
+    ++at_;
+  }
+
+  bool atEnd() const { return at_ == text_.size(); }
+  char peek() const { return atEnd() ? '\0' : text_[at_]; }
+
+  void skipSpace() {
+    while (peek() == ' ' || peek() == '\n' || peek() == '\r' || peek() == '\t') ++at_;
+  }
+
+  bool take(std::string_view word) {
+    if (peek() != word[0] || !text_.substr(at_).starts_with(word)) return false;
+    at_ += word.size();
+    return true;
+  }
+
+  bool takeAfterSpace(std::string_view word) {
+    skipSpace();
+    return take(word);
+  }
+
+  [[noreturn]] void expected(std::string_view wanted) const {
+    const std::string_view rest = text_.substr(at_);
+    const std::string found = atEnd() ? "the end" : "'" + printable(rest.substr(0, decodeUtf8(rest).length)) + "'";
+    refuse(ErrorKind::kInvalidInput, fmt::format("invalid JSON: expected {} but found {}.", wanted, found));
+  }
+
+  // Columns count characters, as editors do.
+  [[noreturn]] void refuse(ErrorKind kind, std::string_view problem) const {
+    const std::string_view before = text_.substr(0, at_);
+    size_t column = 1;
+    for (size_t i = before.rfind('\n') + 1; i < at_; i += decodeUtf8(before.substr(i)).length) ++column;
+    fail(kind, "{}, line {}, column {}: {}", sourceName_, firstLine_ + std::ranges::count(before, '\n'), column,
+         problem);
+  }
+
+  std::string_view text_;
+  std::string_view sourceName_;
+  size_t firstLine_;
+  size_t at_ = 0;
+  size_t values_ = 0;
+};
+
+}  // namespace
+
+Json parseJson(std::string_view text, std::string_view sourceName, size_t firstLine) {
+  if (text.size() > kMaxJsonBytes) {
+    fail(ErrorKind::kCapacity, "{} is larger than the limit of {} for JSON. Split it.", sourceName,
+         formatBytes(kMaxJsonBytes));
+  }
+  // Files that were joined end to end have a byte order mark on later lines too.
+  constexpr std::string_view kMark = "\xEF\xBB\xBF";
+  if (text.starts_with(kMark)) text.remove_prefix(kMark.size());
+  return Parser(text, sourceName, firstLine).document();
+}
+
+Json readJsonFile(const std::filesystem::path& path) {
+  std::string bytes = readFile(path, kMaxJsonBytes);
+  refuseFailedDownload(path, bytes);
+  return parseJson(decodeText(std::move(bytes)), path.string());
+}
+
+Json readJsonObject(const std::filesystem::path& path) {
+  Json json = readJsonFile(path);
+  if (!json.is_object()) {
+    fail(ErrorKind::kInvalidInput, "{} holds a JSON {}, not an object. Check that it is the right file.", path.string(),
+         json.type_name());
+  }
+  return json;
+}
+
+}  // namespace reprise
