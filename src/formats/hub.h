@@ -3,13 +3,14 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <string>
 #include <string_view>
 
 namespace reprise {
 
 struct DownloadProgress {
   std::string_view file;   // the one being fetched
-  uint64_t doneBytes = 0;  // both counts cover every file that the model still lacked
+  uint64_t doneBytes = 0;  // both counts cover every file that the model lacked, and are 0 until those are known
   uint64_t totalBytes = 0;
 };
 
@@ -17,12 +18,26 @@ struct DownloadProgress {
 // with an Error of kind kIo. What has arrived is kept for the next try.
 using DownloadCallback = std::function<bool(const DownloadProgress&)>;
 
+struct HubSettings {
+  std::string endpoint = "https://huggingface.co";
+  std::filesystem::path cache;
+  std::string token;
+  bool offline = false;
+  double stallSeconds = 30;      // how long a connection may stay silent
+  double firstRetrySeconds = 1;  // each further wait is twice as long
+
+  // Reads the variables, and the stored token, that huggingface_hub reads.
+  static HubSettings fromEnvironment();
+};
+
 // Gives the local folder or file of a model. `name` is a path, or a hub name: [owner/]model[:QUANT][@revision].
 // A model that is complete in the hub's cache costs no network call and no write. Otherwise it is downloaded there.
 // A split GGUF is named by its first part.
-std::filesystem::path resolveModel(std::string_view name, const DownloadCallback& progress = {});
+std::filesystem::path resolveModel(std::string_view name, const DownloadCallback& progress = {},
+                                   const HubSettings& settings = HubSettings::fromEnvironment());
 
 // Like resolveModel, but asks the hub for the current revision even where the cache holds one.
-std::filesystem::path pullModel(std::string_view name, const DownloadCallback& progress = {});
+std::filesystem::path pullModel(std::string_view name, const DownloadCallback& progress = {},
+                                const HubSettings& settings = HubSettings::fromEnvironment());
 
 }  // namespace reprise

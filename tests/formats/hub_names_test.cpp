@@ -1,0 +1,78 @@
+#include "formats/hub_names.h"
+
+#include <gmock/gmock.h>
+
+#include "support/expect_error.h"
+
+namespace reprise {
+namespace {
+
+using ::testing::ElementsAre;
+using testing::failsWith;
+
+Selection select(const std::string& quant, const std::set<std::string>& files) {
+  return selectFiles({.repo = "owner/model", .quant = quant}, files);
+}
+
+TEST(HubName, TakesQuantAndRevisionInEitherOrder) {
+  for (const char* text : {"owner/model-1.5B:Q4_0@refs/pr/1", "owner/model-1.5B@refs/pr/1:Q4_0"}) {
+    const HubName name = parseHubName(text).value_or(HubName{});
+    EXPECT_EQ(name.repo, "owner/model-1.5B");
+    EXPECT_EQ(name.quant, "Q4_0");
+    EXPECT_EQ(name.revision, "refs/pr/1");
+  }
+  EXPECT_EQ(parseHubName("gpt2").value_or(HubName{}).repo, "gpt2");
+}
+
+TEST(HubName, RejectsWhatCanOnlyBeAPath) {
+  for (const char* text : {"./model", "../a", "/a", "~/a", "a/b/c", "a/", "a b", "model.gguf", "a/m.safetensors",
+                           "a--b", "a/b:", "a/b@", "a/b@../../x", "a/b@/x", "https://example.invalid/a/b"}) {
+    EXPECT_FALSE(parseHubName(text)) << text;
+  }
+}
+
+TEST(HubSelection, MatchesAQuantAsAWholeWordInAnyCase) {
+  const std::set<std::string> files = {"m-BF16.gguf",     "m-UD-Q6_K.gguf",  "m-Q6_K.gguf",    "m-Q6_K_L.gguf",
+                                       "m.long.f16.gguf", "mmproj-F16.gguf", "m-Q4_0_4_4.gguf"};
+  EXPECT_EQ(select("q6_k", files).gguf, "m-Q6_K.gguf");
+  EXPECT_EQ(select("UD-Q6_K", files).gguf, "m-UD-Q6_K.gguf");
+  EXPECT_EQ(select("F16", files).gguf, "m.long.f16.gguf");
+  EXPECT_EQ(select("m-BF16.gguf", files).gguf, "m-BF16.gguf");
+  EXPECT_THAT([&] { select("Q4_0", files); }, failsWith(ErrorKind::kNotFound, "no Q4_0", "m-Q6_K_L.gguf"));
+}
+
+TEST(HubSelection, TakesEveryPartOfASplitGguf) {
+  std::set<std::string> files = {"Q8_0/m-00001-of-00002.gguf", "Q8_0/m-00002-of-00002.gguf", "m-Q4_0.gguf"};
+  EXPECT_THAT(select("Q8_0", files).files, ElementsAre("Q8_0/m-00001-of-00002.gguf", "Q8_0/m-00002-of-00002.gguf"));
+  files.erase("Q8_0/m-00002-of-00002.gguf");
+  EXPECT_THAT([&] { select("Q8_0", files); }, failsWith(ErrorKind::kNotFound, "m-00002-of-00002.gguf"));
+}
+
+TEST(HubSelection, ChoosesWithoutAQuant) {
+  EXPECT_EQ(select("", {"config.json", "m-F16.gguf", "m-Q2_K.gguf", "m-Q4_K_M.gguf", "m-Q8_0.gguf"}).gguf,
+            "m-Q4_K_M.gguf");
+  EXPECT_EQ(select("", {"imatrix.gguf", "mmproj-Q8_0.gguf", "model.gguf"}).gguf, "model.gguf");
+  EXPECT_EQ(select("", {"config.json", "model.safetensors", "m-Q4_K_M.gguf"}).gguf, "");
+  EXPECT_THAT([] { select("", {"a.gguf", "b.gguf"}); }, failsWith(ErrorKind::kInvalidInput, "owner/model:a.gguf"));
+}
+
+TEST(HubSelection, RefusesARepositoryWithNothingToLoad) {
+  EXPECT_THAT(
+      [] {
+        select("", {"config.json", "pytorch_model.bin"});
+      },
+      failsWith(ErrorKind::kUnsupported, "pickle", "pytorch_model.bin", "safetensors"));
+  EXPECT_THAT(
+      [] {
+        select("", {"config.json", "model.onnx", "training_args.bin"});
+      },
+      failsWith(ErrorKind::kUnsupported, "holds no model"));
+  EXPECT_THAT(
+      [] {
+        select("Q4_0", {"config.json", "model.safetensors"});
+      },
+      failsWith(ErrorKind::kNotFound, "Leave out :Q4_0"));
+}
+
+}  // namespace
+}  // namespace reprise
