@@ -3,6 +3,8 @@ project(reprise VERSION 0.1.0 LANGUAGES CXX)
 
 option(REPRISE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(REPRISE_BUILD_CLI "Build the reprise command" ON)
+set(REPRISE_SANITIZE "" CACHE STRING "The value of -fsanitize, such as address,undefined")
+set(REPRISE_TEST_PYTHON "" CACHE FILEPATH "A Python with pytest, for the tests of the command and the scripts")
 
 include(cmake/settings.cmake)
 include(cmake/layers.cmake)
@@ -17,6 +19,10 @@ foreach(layer IN LISTS REPRISE_LAYERS)
     add_subdirectory(src/${layer})
   endif()
 endforeach()
+
+if(TARGET reprise_api)
+  add_library(reprise::reprise ALIAS reprise_api)
+endif()
 
 if(REPRISE_BUILD_TESTS)
   enable_testing()
