@@ -30,6 +30,8 @@ class Detokenizer {
   size_t maxChunkBytes() const;
 
  private:
+  void appendPending(bool atEnd, std::string& out);
+
   Tokenizer tokenizer_;
   bool keepControlTokens_;
   bool atStart_;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/utf8.h"
+
 namespace reprise {
 
 size_t StopStrings::Search::extend(size_t length, char next) const {
@@ -10,7 +12,9 @@ size_t StopStrings::Search::extend(size_t length, char next) const {
 }
 
 StopStrings::StopStrings(std::span<const std::string> stops) {
-  for (const std::string& stop : stops) {
+  for (const std::string& given : stops) {
+    // Half a character would match inside a whole one, and cut it.
+    const std::string stop = sanitizeUtf8(given);
     if (stop.empty()) continue;
     Search& search = searches_.emplace_back(Search{stop, std::vector<size_t>(stop.size())});
     for (size_t length = 2; length < stop.size(); ++length) {

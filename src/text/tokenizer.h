@@ -36,7 +36,7 @@ class Tokenizer {
   static Tokenizer load(const Checkpoint& checkpoint);
   explicit Tokenizer(TokenizerModel model);
 
-  // `plain` marks users' text, in ascending order: a control token that overlaps it is encoded as ordinary text.
+  // `plain` marks users' text: a control token that overlaps it is encoded as ordinary text.
   // Invalid UTF-8 is read as U+FFFD.
   std::vector<int32_t> encode(std::string_view text, std::span<const ByteRange> plain = {},
                               Bos bos = Bos::kAsWritten) const;
@@ -60,10 +60,11 @@ class Tokenizer {
   // The text of a special token as a chat template writes it, or "" where there is none: text(special().bos).
   std::string text(std::optional<int32_t> id) const;
 
-  const TokenizerModel& model() const { return *model_; }
+  const TokenizerModel& model() const;
 
  private:
-  std::shared_ptr<const TokenizerModel> model_;
+  struct State;
+  std::shared_ptr<const State> state_;
 };
 
 }  // namespace reprise

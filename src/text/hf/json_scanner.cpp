@@ -1,0 +1,120 @@
+#include "text/hf/json_scanner.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/error.h"
+#include "base/utf8.h"
+
+namespace reprise {
+namespace {
+
+bool isSpace(char byte) { return byte == ' ' || byte == '\n' || byte == '\r' || byte == '\t'; }
+
+}  // namespace
+
+char JsonScanner::peek() {
+  size_t at = position_;
+  while (at < text_.size() && isSpace(text_[at])) ++at;
+  position_ = at;
+  return at < text_.size() ? text_[at] : '\0';
+}
+
+bool JsonScanner::accept(char token) {
+  if (peek() != token) return false;
+  ++position_;
+  return true;
+}
+
+void JsonScanner::expect(char token) {
+  if (!accept(token)) failHere(fmt::format("expected '{}'", token));
+}
+
+// Returns whether the string has escapes.
+bool JsonScanner::skipString() {
+  expect('"');
+  bool escaped = false;
+  size_t at = position_;
+  for (; at < text_.size() && text_[at] != '"'; ++at) {
+    if (text_[at] != '\\') continue;
+    escaped = true;
+    ++at;
+  }
+  position_ = std::min(at, text_.size());
+  expect('"');
+  return escaped;
+}
+
+std::string_view JsonScanner::string(std::string& buffer) {
+  peek();
+  const size_t begin = position_ + 1;
+  const bool escaped = skipString();
+  const std::string_view content = ByteRange{begin, position_ - 1}.of(text_);
+  if (!escaped) return content;
+  buffer.clear();
+  unescape(content, buffer);
+  return buffer;
+}
+
+void JsonScanner::unescape(std::string_view escaped, std::string& out) const {
+  constexpr std::string_view kLetters = "\"\\/bfnrt";
+  constexpr std::string_view kMeanings = "\"\\/\b\f\n\r\t";
+  while (!escaped.empty()) {
+    if (escaped.starts_with("\\u")) {
+      // A run is read whole, so that surrogates can pair up.
+      std::u16string units;
+      for (; escaped.starts_with("\\u"); escaped.remove_prefix(6)) {
+        const std::string_view digits = escaped.substr(2, 4);
+        uint16_t unit = 0;
+        const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), unit, 16).ptr;
+        if (end - digits.data() != 4) failHere("expected four hexadecimal digits after \\u");
+        units += static_cast<char16_t>(unit);
+      }
+      appendUtf16(out, units);
+    } else if (escaped[0] == '\\') {
+      const size_t letter = kLetters.find(escaped[1]);
+      if (letter == std::string_view::npos) failHere("unknown escape in a string");
+      out += kMeanings[letter];
+      escaped.remove_prefix(2);
+    } else {
+      out += escaped[0];
+      escaped.remove_prefix(1);
+    }
+  }
+}
+
+int64_t JsonScanner::integer() {
+  peek();
+  int64_t value = 0;
+  const auto [end, error] = std::from_chars(text_.data() + position_, text_.data() + text_.size(), value);
+  if (error != std::errc()) failHere("expected an integer");
+  position_ = end - text_.data();
+  return value;
+}
+
+ByteRange JsonScanner::skipValue() {
+  peek();
+  const size_t begin = position_;
+  for (size_t depth = 0;;) {
+    const char next = peek();
+    const bool closes = next == '}' || next == ']';
+    if (next == '\0') failHere("expected more JSON");
+    if (depth == 0 && (closes || next == ',')) return {begin, position_};
+    if (next == '"') {
+      skipString();
+      continue;
+    }
+    if (next == '{' || next == '[') ++depth;
+    if (closes) --depth;
+    ++position_;
+  }
+}
+
+void JsonScanner::failHere(std::string_view problem) const {
+  const std::string_view before = text_.substr(0, position_);
+  const size_t lineStart = before.rfind('\n') + 1;
+  fail(ErrorKind::kInvalidInput, "{}, line {}, column {}: {}{}", sourceName_, std::ranges::count(before, '\n') + 1,
+       position_ - lineStart + 1, problem, position_ == text_.size() ? ", but the file is cut short" : "");
+}
+
+}  // namespace reprise

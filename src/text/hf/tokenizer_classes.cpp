@@ -1,0 +1,82 @@
+#include "text/hf/tokenizer_classes.h"
+
+#include <algorithm>
+#include <array>
+
+#include "text/hf/fields.h"
+
+namespace reprise {
+namespace {
+
+void buildGpt2(const Json& settings, TokenizerModel& model) {
+  if (boolField(settings, "add_prefix_space")) model.preTokenizers.emplace_back(MarkSpaces{" "});
+  model.preTokenizers.emplace_back(Split{Regex(kGpt2Pattern)});
+}
+
+void buildQwen2(const Json& settings, TokenizerModel& model) {
+  model.normalizers.emplace_back(UnicodeForm{});
+  model.preTokenizers.emplace_back(Split{Regex(kQwen2Pattern)});
+  if (boolField(settings, "add_prefix_space")) model.preTokenizers.emplace_back(MarkSpaces{" "});
+}
+
+void useSentencePiece(Bpe& bpe) {
+  bpe.alphabet = Alphabet::kSentencePiece;
+  bpe.byteFallback = true;
+  bpe.fuseUnknown = true;
+}
+
+void buildLlama(const Json& settings, TokenizerModel& model) {
+  useSentencePiece(model.bpe);
+  MarkSpaces marking{std::string(kSpaceMark), MarkSpaces::Prefix::kNever};
+  if (boolField(settings, "add_prefix_space", true)) {
+    marking.prefix = boolField(settings, "legacy") ? MarkSpaces::Prefix::kAlways : MarkSpaces::Prefix::kFirst;
+    model.leadingSpace = LeadingSpace::kDropOne;
+  }
+  model.preTokenizers.emplace_back(marking);
+}
+
+void buildGemma(const Json& /*settings*/, TokenizerModel& model) {
+  useSentencePiece(model.bpe);
+  model.bpe.unknown = model.bpe.vocabulary.find("<unk>");
+  model.normalizers.emplace_back(Replace{Regex(" "), std::string(kSpaceMark)});
+}
+
+constexpr std::string_view kEndOfText = "<|endoftext|>";
+constexpr std::array<TokenizerClass, 4> kClasses = {{
+    {"GPT2Tokenizer", buildGpt2, kEndOfText, kEndOfText, "", kEndOfText},
+    {"Qwen2Tokenizer", buildQwen2, "", kEndOfText, kEndOfText, kEndOfText},
+    {"LlamaTokenizer", buildLlama, "<s>", "</s>", "", "<unk>"},
+    {"GemmaTokenizer", buildGemma, "<bos>", "<eos>", "<pad>", "<unk>"},
+}};
+
+struct ModelType {
+  std::string_view name;
+  std::string_view tokenizerClass;
+  bool overridesFiles;  // The class that this type's files name is known to be wrong.
+};
+
+constexpr std::array<ModelType, 5> kModelTypes = {{
+    {"gpt2", "GPT2Tokenizer", false},
+    {"mistral", "TokenizersBackend", true},
+    {"qwen2", "Qwen2Tokenizer", true},
+    {"qwen3", "Qwen2Tokenizer", false},
+    {"qwen3_moe", "Qwen2Tokenizer", false},
+}};
+
+bool isByteLevel(const Json& stage) {
+  return field(stage, "type") == "ByteLevel" || std::ranges::any_of(listField(stage, "pretokenizers"), isByteLevel);
+}
+
+}  // namespace
+
+const TokenizerClass* chooseTokenizerClass(const Json& settings, const Json& config, const Json& file) {
+  std::string name = stringField(settings, "tokenizer_class", stringField(config, "tokenizer_class"));
+  if (name.ends_with("Fast")) name.resize(name.rfind("Fast"));
+  const auto* type = std::ranges::find(kModelTypes, stringField(config, "model_type"), &ModelType::name);
+  if (type != kModelTypes.end() && (type->overridesFiles || name.empty())) name = type->tokenizerClass;
+  if (name == "LlamaTokenizer" && isByteLevel(field(file, "pre_tokenizer"))) return nullptr;
+  const auto* chosen = std::ranges::find(kClasses, name, &TokenizerClass::name);
+  return chosen == kClasses.end() ? nullptr : chosen;
+}
+
+}  // namespace reprise
