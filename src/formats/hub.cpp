@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "base/utf8.h"
 #include "formats/hub_cache.h"
 #include "formats/hub_client.h"
 #include "formats/hub_names.h"
@@ -37,7 +38,7 @@ void addShards(Selection& selection, const HubSnapshot& snapshot, const std::set
     if (!files.contains(file) || !file.ends_with(".safetensors")) {
       fail(ErrorKind::kInvalidInput,
            "{} names the shard {}, which the repository lacks. Use another revision of the model.", path.string(),
-           Json(file).dump());
+           printable(file));
     }
     shards.insert(file);
   }

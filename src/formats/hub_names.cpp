@@ -7,6 +7,7 @@
 #include <cctype>
 
 #include "base/error.h"
+#include "formats/gguf.h"
 
 namespace reprise {
 namespace {
@@ -24,7 +25,6 @@ constexpr std::array kPreferredQuants = {"q4_k_m", "q4_k_xl", "q4_k_s", "q4_0", 
 
 constexpr size_t kMaxNamePart = 96;
 constexpr size_t kMaxNamesInMessage = 12;
-constexpr size_t kSplitSuffixLength = std::string_view("-00001-of-00002.gguf").size();
 
 bool isWordCharacter(unsigned char c) { return std::isalnum(c) != 0 || c == '_'; }
 
@@ -58,30 +58,15 @@ std::string listed(const Names& names) {
                      names.size() > kMaxNamesInMessage ? ", ..." : "");
 }
 
-struct SplitPart {
-  std::string stem;
-  unsigned number = 0;
-  unsigned count = 0;
-};
-
-std::optional<SplitPart> splitPart(const std::string& file) {
-  if (file.size() < kSplitSuffixLength) return std::nullopt;
-  const std::string suffix = file.substr(file.size() - kSplitSuffixLength);
-  std::string shape = suffix;
-  std::ranges::replace_if(
-      shape, [](unsigned char c) { return std::isdigit(c) != 0; }, '#');
-  if (shape != "-#####-of-#####.gguf") return std::nullopt;
-  return SplitPart{file.substr(0, file.size() - kSplitSuffixLength), static_cast<unsigned>(std::stoi(suffix.substr(1))),
-                   static_cast<unsigned>(std::stoi(suffix.substr(10)))};
-}
+std::string baseName(const std::string& file) { return file.substr(file.rfind('/') + 1); }
 
 // One name for each model: projectors, importance matrices and later parts are GGUF files too.
 Names ggufModels(const std::set<std::string>& files) {
   Names models;
   for (const std::string& file : files) {
-    const std::string base = lowerCase(file.substr(file.rfind('/') + 1));
+    const std::string base = lowerCase(baseName(file));
     if (!base.ends_with(".gguf") || base.find("mmproj") != std::string::npos || base.starts_with("imatrix")) continue;
-    if (const auto part = splitPart(file); !part || part->number == 1) models.push_back(file);
+    if (const auto split = SplitName::parse(file); !split || split->part(1) == baseName(file)) models.push_back(file);
   }
   return models;
 }
@@ -126,9 +111,9 @@ std::string chooseGguf(const HubName& name, const Names& models) {
 
 Selection selectGguf(const HubName& name, const std::string& model, const std::set<std::string>& files) {
   Selection selection{.files = {model}, .gguf = model};
-  const std::optional<SplitPart> part = splitPart(model);
-  for (unsigned number = 2; part && number <= part->count; ++number) {
-    std::string file = fmt::format("{}-{:05}-of-{:05}.gguf", part->stem, number, part->count);
+  const std::optional<SplitName> split = SplitName::parse(model);
+  for (int number = 2; split && number <= split->count; ++number) {
+    std::string file = std::filesystem::path(model).replace_filename(split->part(number));
     if (!files.contains(file)) fail(ErrorKind::kNotFound, "{} lacks {}. Choose another :QUANT.", name.repo, file);
     selection.files.push_back(std::move(file));
   }
