@@ -45,8 +45,8 @@ struct Model {
   Program program;  // keeps the files mapped, so the Checkpoint may go
 };
 
-// Checks the config and every tensor's shape, and writes the family's Program. It reads norms and biases but no matrix,
-// so it is quick at any size.
+// Checks the config and every tensor's shape, and writes the family's Program. It reads norms and biases but no whole
+// matrix, so it is quick at any size.
 Model buildModel(const Checkpoint& checkpoint, Precision precision);
 
 }  // namespace reprise

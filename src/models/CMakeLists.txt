@@ -1,0 +1,1 @@
+reprise_add_layer(models PUBLIC reprise_program PRIVATE reprise_text)

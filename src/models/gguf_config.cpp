@@ -1,0 +1,214 @@
+#include "models/gguf_config.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "formats/checkpoint.h"
+#include "models/family.h"
+
+namespace reprise {
+namespace {
+
+using Scaling = RopeSettings::Scaling;
+
+constexpr std::string_view kArchitectureKey = "general.architecture";
+
+std::string keyOf(const Family& family, std::string_view key) { return fmt::format("{}.{}", family.architecture, key); }
+
+std::string_view epsilonKey(const Family& family) {
+  return family.gguf.layerNorm ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon";
+}
+
+// Checked access to the keys under a GGUF's architecture. Without a fallback, a key must be there.
+class Keys {
+ public:
+  Keys(const Checkpoint& checkpoint, const GgufMetadata& metadata, const Family& family)
+      : metadata_(metadata), family_(family), file_(checkpoint.path.string()) {}
+
+  int size(std::string_view key, int max, std::optional<int64_t> fallback = {}) const {
+    return checkedSize(describe(key), required(key, metadata_.getInteger(keyOf(family_, key)), fallback), max);
+  }
+  double positive(std::string_view key, std::optional<double> fallback = {}) const {
+    return checkedPositive(describe(key), required(key, number(key), fallback));
+  }
+  std::optional<double> number(std::string_view key) const { return metadata_.getFloat(keyOf(family_, key)); }
+  std::optional<bool> flag(std::string_view key) const { return metadata_.getBool(keyOf(family_, key)); }
+  std::optional<std::string_view> text(std::string_view key) const { return metadata_.getString(keyOf(family_, key)); }
+
+  // For a key that changes the maths unless it is absent, 0 or `supported`.
+  void allowOnly(std::string_view key, float supported) const {
+    const auto value = static_cast<float>(number(key).value_or(0));
+    if (value == 0 || value == supported) return;
+    refuseSetting(describe(key), fmt::format("{}", value), fmt::format("{}", supported));
+  }
+
+  std::string describe(std::string_view key) const { return fmt::format("{} in {}", keyOf(family_, key), file_); }
+
+ private:
+  template <class T>
+  T required(std::string_view key, std::optional<T> value, std::optional<T> fallback) const {
+    if (value) return *value;
+    if (fallback) return *fallback;
+    fail(ErrorKind::kInvalidInput, "{} is missing. Download or convert the model again.", describe(key));
+  }
+
+  const GgufMetadata& metadata_;
+  const Family& family_;
+  std::string file_;
+};
+
+std::vector<float> readRopeDivisors(const Checkpoint& checkpoint, int headDim) {
+  if (!checkpoint.tensors.contains(kRopeDivisorsTensor)) return {};
+  const Tensor& tensor = checkpoint.tensor(kRopeDivisorsTensor);
+  if (tensor.shape != std::vector<int64_t>{headDim / 2}) {
+    fail(ErrorKind::kInvalidInput, "tensor {} in {} must hold {} numbers. Download or convert the model again.",
+         tensor.name, checkpoint.path.string(), headDim / 2);
+  }
+  return Matrix(tensor).readAll();
+}
+
+RopeSettings readRope(const Checkpoint& checkpoint, const Keys& keys, const Config& config) {
+  keys.allowOnly("rope.dimension_count", static_cast<float>(config.headDim));
+  keys.allowOnly("rope.scaling.yarn_ext_factor", 1);
+  keys.allowOnly("rope.scaling.yarn_log_multiplier", 0);
+  const std::string_view type = keys.text("rope.scaling.type").value_or("linear");
+  if (type != "none" && type != "linear" && type != "yarn") {
+    refuseSetting(keys.describe("rope.scaling.type"), type, "none, linear, yarn");
+  }
+  RopeSettings rope;
+  rope.theta = keys.positive("rope.freq_base", rope.theta);
+  rope.divisors = readRopeDivisors(checkpoint, config.headDim);
+  const std::string_view factorKey = keys.number("rope.scaling.factor") ? "rope.scaling.factor" : "rope.scale_linear";
+  if (type != "none" && keys.number(factorKey).value_or(0) != 0) {
+    rope.scaling = type == "yarn" ? Scaling::kYarn : Scaling::kLinear;
+    rope.factor = keys.positive(factorKey);
+  }
+  if (rope.scaling == Scaling::kYarn) {
+    rope.originalContext = keys.size("rope.scaling.original_context_length", kMaxContext, config.context);
+    rope.fastTurns = keys.positive("rope.scaling.yarn_beta_fast", RopeSettings::kBetaFast);
+    rope.slowTurns = keys.positive("rope.scaling.yarn_beta_slow", RopeSettings::kBetaSlow);
+    rope.truncate = keys.flag("rope.scaling.yarn_truncate").value_or(true);
+    rope.scale = keys.positive("rope.scaling.yarn_attn_factor", yarnScale(rope.factor));
+  }
+  rope.scale *= keys.positive("rope.scaling.attn_factor", 1);
+  return rope;
+}
+
+void readFeedForward(const Keys& keys, const Family& family, Config& config) {
+  config.activation = family.gguf.activation;
+  if (!family.gguf.experts) {
+    keys.allowOnly("expert_count", 0);
+    config.hidden = keys.size("feed_forward_length", kMaxChannels);
+    return;
+  }
+  keys.allowOnly("expert_weights_scale", 1);
+  config.experts = {.count = keys.size("expert_count", kMaxCount),
+                    .chosen = keys.size("expert_used_count", kMaxCount),
+                    .hidden = keys.size("expert_feed_forward_length", kMaxChannels),
+                    .renormalize = true};
+  for (LayerConfig& layer : config.layers) layer.sparse = true;
+}
+
+void requireCarried(bool carried, const Family& family, std::string_view setting, std::string_view otherFix = "") {
+  if (carried) return;
+  fail(ErrorKind::kUnsupported,
+       "a GGUF of the {} architecture cannot carry {}, so it would give other results. Run the model from its folder "
+       "with --weights{}.",
+       family.architecture, setting, otherFix);
+}
+
+void refuseUncarried(const Config& config) {
+  const Family& family = *config.family;
+  requireCarried(config.activation == family.gguf.activation, family, "this model's activation function");
+  requireCarried(!config.outputBias || family.gguf.outputBias, family, "attention_bias");
+  requireCarried(config.heads * config.headDim == config.width || family.gguf.freeHeadDim, family,
+                 "this model's head_dim");
+  requireCarried(config.experts.renormalize == family.gguf.experts, family, "norm_topk_prob set to false");
+  const float usualScale = plainLayers(1, config.headDim).front().scoreScale;
+  for (const LayerConfig& layer : config.layers) {
+    requireCarried(layer.window == 0 || layer.window >= config.context, family, "a sliding_window",
+                   ", or lower max_position_embeddings to the window");
+    requireCarried(layer.scoreScale == usualScale, family, "scale_attn_weights or scale_attn_by_inverse_layer_idx");
+    requireCarried(layer.sparse == family.gguf.experts, family, "mlp_only_layers or decoder_sparse_step");
+  }
+}
+
+// llama.cpp's keys cover linear scaling and YaRN with its default blend. Any other scaling needs the divisors.
+std::vector<float> writeRope(const RopeSettings& rope, const Config& config, GgufMetadata& metadata) {
+  const Family& family = *config.family;
+  const bool isPlainYarn = rope.scaling == Scaling::kYarn && rope.truncate && rope.factor >= 1 &&
+                           rope.fastTurns == RopeSettings::kBetaFast && rope.slowTurns == RopeSettings::kBetaSlow;
+  metadata.setUint32(keyOf(family, "rope.dimension_count"), config.headDim);
+  metadata.setFloat(keyOf(family, "rope.freq_base"), static_cast<float>(rope.theta));
+  if (const double extra = rope.scale / (isPlainYarn ? yarnScale(rope.factor) : 1); extra != 1) {
+    metadata.setFloat(keyOf(family, "rope.scaling.attn_factor"), static_cast<float>(extra));
+  }
+  if (rope.scaling == Scaling::kNone) return {};
+  if (rope.scaling == Scaling::kLinear || isPlainYarn) {
+    metadata.setString(keyOf(family, "rope.scaling.type"), isPlainYarn ? "yarn" : "linear");
+    metadata.setFloat(keyOf(family, "rope.scaling.factor"), static_cast<float>(rope.factor));
+    if (isPlainYarn) metadata.setUint32(keyOf(family, "rope.scaling.original_context_length"), rope.originalContext);
+    return {};
+  }
+  requireCarried(family.gguf.ropeDivisors, family,
+                 rope.scaling == Scaling::kLlama3 ? "llama3 rope scaling" : "YaRN's beta_fast, beta_slow or truncate");
+  std::vector<float> divisors = makeRope({.theta = rope.theta}, config.headDim).frequencies;
+  std::ranges::transform(divisors, makeRope(rope, config.headDim).frequencies, divisors.begin(), std::divides());
+  return divisors;
+}
+
+}  // namespace
+
+Config readGgufConfig(const Checkpoint& checkpoint) {
+  const GgufMetadata& metadata = checkpoint.gguf.value();
+  const Family& family = findFamily(&Family::architecture, metadata.getString(kArchitectureKey).value_or("missing"),
+                                    fmt::format("{} in {}", kArchitectureKey, checkpoint.path.string()));
+  const Keys keys(checkpoint, metadata, family);
+  Config config{.family = &family};
+  const Tensor& embeddings = checkpoint.tensor("token_embd.weight");
+  config.vocabulary = checkedSize(fmt::format("the vocabulary of {}", checkpoint.path.string()),
+                                  Matrix(embeddings).rows(), kMaxChannels);
+  config.context = keys.size("context_length", kMaxContext);
+  config.width = keys.size("embedding_length", kMaxChannels);
+  config.heads = keys.size("attention.head_count", kMaxCount);
+  config.kvHeads = keys.size("attention.head_count_kv", kMaxCount, config.heads);
+  config.headDim = keys.size("attention.key_length", kMaxCount, config.width / config.heads);
+  config.epsilon = static_cast<float>(keys.positive(epsilonKey(family)));
+  config.tiedEmbeddings = !checkpoint.tensors.contains("output.weight");
+  config.layers = plainLayers(keys.size("block_count", kMaxCount), config.headDim);
+  keys.allowOnly("attention.value_length", static_cast<float>(config.headDim));
+  keys.allowOnly("attention.scale", config.layers.front().scoreScale);
+  if (keys.flag("attention.causal") == false) {
+    refuseSetting(keys.describe("attention.causal"), "false", "causal attention");
+  }
+  readFeedForward(keys, family, config);
+  if (!family.gguf.learnedPositions) config.rope = readRope(checkpoint, keys, config);
+  return config;
+}
+
+std::vector<float> writeGgufConfig(const Config& config, GgufMetadata& metadata) {
+  refuseUncarried(config);
+  const Family& family = *config.family;
+  const auto setSize = [&](std::string_view key, size_t value) {
+    metadata.setUint32(keyOf(family, key), static_cast<uint32_t>(value));
+  };
+  metadata.setString(kArchitectureKey, family.architecture);
+  setSize("vocab_size", config.vocabulary);
+  setSize("context_length", config.context);
+  setSize("embedding_length", config.width);
+  setSize("feed_forward_length", config.hidden);
+  setSize("block_count", config.layers.size());
+  setSize("attention.head_count", config.heads);
+  setSize("attention.head_count_kv", config.kvHeads);
+  setSize("attention.key_length", config.headDim);
+  setSize("attention.value_length", config.headDim);
+  metadata.setFloat(keyOf(family, epsilonKey(family)), config.epsilon);
+  if (family.gguf.experts) {
+    setSize("expert_count", config.experts.count);
+    setSize("expert_used_count", config.experts.chosen);
+    setSize("expert_feed_forward_length", config.experts.hidden);
+  }
+  return config.rope ? writeRope(*config.rope, config, metadata) : std::vector<float>();
+}
+
+}  // namespace reprise

@@ -1,0 +1,42 @@
+#include "models/model.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "models/family.h"
+#include "models/generation_defaults.h"
+
+namespace reprise {
+namespace {
+
+std::vector<StoredType> countStoredTypes(const std::vector<UsedTensor>& tensors) {
+  std::map<DType, int64_t> counts;
+  for (const UsedTensor& tensor : tensors) {
+    for (const Matrix& part : tensor.parts) counts[part.type()] += part.rows() * part.cols();
+  }
+  std::vector<StoredType> types;
+  types.reserve(counts.size());
+  for (const auto& [type, parameters] : counts) types.push_back({type, parameters});
+  std::ranges::stable_sort(types, std::greater(), &StoredType::parameters);
+  return types;
+}
+
+}  // namespace
+
+Model buildModel(const Checkpoint& checkpoint, Precision precision) {
+  Assembly assembly = assemble(checkpoint, precision);
+  const Config& config = assembly.config;
+  ModelFacts facts{.family = std::string(config.family->name),
+                   .layers = static_cast<int>(config.layers.size()),
+                   .vocabularySize = config.vocabulary,
+                   .context = config.context,
+                   .contextIsHardLimit = !config.rope,
+                   .storedTypes = countStoredTypes(assembly.tensors),
+                   .endTokens = readEndTokens(checkpoint, config.vocabulary),
+                   .sampling = readSamplingDefaults(checkpoint)};
+  for (const StoredType& stored : facts.storedTypes) facts.parameters += stored.parameters;
+  return {std::move(facts), std::move(assembly.program)};
+}
+
+}  // namespace reprise

@@ -1,0 +1,95 @@
+#include "models/model_builder.h"
+
+#include <utility>
+
+namespace reprise {
+
+ModelBuilder::ModelBuilder(const Config& config, Precision precision)
+    : config_(config), builder_(precision), rope_(config.rope ? makeRope(*config.rope, config.headDim) : Rope{}) {}
+
+Value ModelBuilder::embedTokens(const Weights& table) {
+  embeddings_ = table.embeddings();
+  return builder_.embedTokens(embeddings_);
+}
+
+Value ModelBuilder::embedPositions(const Weights& table) {
+  return builder_.embedPositions(table.matrix(config_.context, config_.width, WeightRole::kExact));
+}
+
+Value ModelBuilder::layers(Value x, const Weights& stack, Layer layer) {
+  for (int index = 0; index < std::ssize(config_.layers); ++index) {
+    x = layer(*this, config_.layers[index], stack[index], x);
+  }
+  return x;
+}
+
+Value ModelBuilder::logits(Value x, const Weights& head) {
+  return builder_.linear(
+      x, {head.outputProjection(embeddings_), head.bias(config_.vocabulary, false), WeightRole::kVocabulary});
+}
+
+Value ModelBuilder::decoder(const Weights& model, Layer layer) {
+  const Value x = layers(embedTokens(model["embed_tokens"]), model["layers"], layer);
+  return logits(rmsNorm(x, model["norm"]), model["lm_head"]);
+}
+
+Value ModelBuilder::rmsNorm(Value x, const Weights& norm) {
+  return builder_.norm(x, {Norm::Kind::kRms, config_.epsilon, norm.gain(x.width)});
+}
+
+Value ModelBuilder::headNorm(Value x, const Weights& norm) {
+  return builder_.norm(x, {Norm::Kind::kRms, config_.epsilon, norm.gain(config_.headDim)});
+}
+
+Value ModelBuilder::layerNorm(Value x, const Weights& norm) {
+  return builder_.norm(x, {Norm::Kind::kLayer, config_.epsilon, norm.gain(x.width), norm.bias(x.width, true)});
+}
+
+ModelBuilder::Qkv ModelBuilder::qkv(Value x, const Weights& attention) {
+  const auto project = [&](std::string_view name, int heads) {
+    return builder_.linear(x, attention[name].linear(widthOf(heads), x.width, config_.qkvBias));
+  };
+  // Neighbouring projections of one input are fused into one op.
+  return {project("q_proj", config_.heads), project("k_proj", config_.kvHeads), project("v_proj", config_.kvHeads)};
+}
+
+ModelBuilder::Qkv ModelBuilder::fusedQkv(Value x, const Weights& projection) {
+  const LinearWeights all = projection.linear(widthOf(config_.heads + 2 * config_.kvHeads), x.width, config_.qkvBias);
+  int first = 0;
+  const auto projectNext = [&](int heads) {
+    const int count = widthOf(heads);
+    LinearWeights part{all.matrix.sliceRows(first, count)};
+    if (!all.bias.empty()) part.bias.assign(all.bias.begin() + first, all.bias.begin() + first + count);
+    first += count;
+    return builder_.linear(x, std::move(part));
+  };
+  return {projectNext(config_.heads), projectNext(config_.kvHeads), projectNext(config_.kvHeads)};
+}
+
+Value ModelBuilder::attention(Value queries, Value keys, Value values, const LayerConfig& layer) {
+  return builder_.attention(queries, keys, values, {config_.headDim, layer.scoreScale, layer.window});
+}
+
+Value ModelBuilder::attentionOutput(Value x, const Weights& projection) {
+  return builder_.linear(x, projection.linear(config_.width, x.width, config_.outputBias));
+}
+
+Value ModelBuilder::mlp(Value x, const Weights& up, const Weights& down) {
+  const Value h = builder_.linear(x, up.linear(config_.hidden, x.width, config_.mlpBias), config_.activation);
+  return builder_.linear(h, down.linear(x.width, h.width, config_.mlpBias));
+}
+
+Value ModelBuilder::gatedMlp(Value x, const Weights& mlp) {
+  LinearWeights gate = mlp["gate_proj"].linear(config_.hidden, x.width, config_.mlpBias);
+  LinearWeights up = mlp["up_proj"].linear(config_.hidden, x.width, config_.mlpBias);
+  const Value h = builder_.gatedLinear(x, std::move(gate), std::move(up), config_.activation);
+  return builder_.linear(h, mlp["down_proj"].linear(x.width, h.width, config_.mlpBias));
+}
+
+Value ModelBuilder::experts(Value x, const Weights& mlp) {
+  const ExpertsConfig& experts = config_.experts;
+  const Value router = builder_.linear(x, mlp["gate"].linear(experts.count, x.width, false, WeightRole::kExact));
+  return builder_.experts(x, router, mlp["experts"].experts(), experts.chosen, experts.renormalize, config_.activation);
+}
+
+}  // namespace reprise

@@ -1,0 +1,211 @@
+#include "models/weights.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "formats/checkpoint.h"
+#include "models/family.h"
+
+namespace reprise {
+namespace {
+
+enum class Layout {
+  kPlain,
+  kRotary,  // a GGUF may store its rows with the rotary pairs side by side
+  kConv1d,  // safetensors store it transposed
+};
+
+struct Module {
+  std::string_view path;
+  std::string_view ggufName;
+  Layout layout = Layout::kPlain;
+};
+
+constexpr auto kModules = std::to_array<Module>({
+    {"embed_tokens", "token_embd"},
+    {"norm", "output_norm"},
+    {"lm_head", "output"},
+    {"layers.#.input_layernorm", "blk.#.attn_norm"},
+    {"layers.#.self_attn.q_proj", "blk.#.attn_q", Layout::kRotary},
+    {"layers.#.self_attn.k_proj", "blk.#.attn_k", Layout::kRotary},
+    {"layers.#.self_attn.v_proj", "blk.#.attn_v"},
+    {"layers.#.self_attn.o_proj", "blk.#.attn_output"},
+    {"layers.#.self_attn.q_norm", "blk.#.attn_q_norm"},
+    {"layers.#.self_attn.k_norm", "blk.#.attn_k_norm"},
+    {"layers.#.post_attention_layernorm", "blk.#.ffn_norm"},
+    {"layers.#.mlp.gate_proj", "blk.#.ffn_gate"},
+    {"layers.#.mlp.up_proj", "blk.#.ffn_up"},
+    {"layers.#.mlp.down_proj", "blk.#.ffn_down"},
+    {"layers.#.mlp.gate", "blk.#.ffn_gate_inp"},
+    {"layers.#.mlp.experts.gate_proj", "blk.#.ffn_gate_exps"},
+    {"layers.#.mlp.experts.up_proj", "blk.#.ffn_up_exps"},
+    {"layers.#.mlp.experts.down_proj", "blk.#.ffn_down_exps"},
+    {"wte", "token_embd"},
+    {"wpe", "position_embd"},
+    {"ln_f", "output_norm"},
+    {"h.#.ln_1", "blk.#.attn_norm"},
+    {"h.#.attn.c_attn", "blk.#.attn_qkv", Layout::kConv1d},
+    {"h.#.attn.c_proj", "blk.#.attn_output", Layout::kConv1d},
+    {"h.#.ln_2", "blk.#.ffn_norm"},
+    {"h.#.mlp.c_fc", "blk.#.ffn_up", Layout::kConv1d},
+    {"h.#.mlp.c_proj", "blk.#.ffn_down", Layout::kConv1d},
+});
+
+// What safetensors put before a path: the class that was saved decides, and a multimodal one nests the language model.
+constexpr auto kPrefixes =
+    std::to_array<std::string_view>({"model.", "transformer.", "", "model.language_model.", "language_model.model.",
+                                     "language_model.", "model.text_model."});
+
+const Module& moduleAt(std::string_view path) {
+  const auto* module = std::ranges::find(kModules, path, &Module::path);
+  if (module == kModules.end()) fail(ErrorKind::kInternal, "the table of tensor names lacks {}.", path);
+  return *module;
+}
+
+bool holds(const Checkpoint& checkpoint, std::string_view name) {
+  return checkpoint.tensors.contains(name) || checkpoint.unreadable.contains(name);
+}
+
+// Training moves every row of an output projection, so its two ends tell a copy from a matrix of its own.
+bool looksLikeCopy(const Tensor& left, const Tensor& right) {
+  if (left.type != right.type) return false;
+  const size_t sample = std::min<size_t>(left.bytes.size(), 4096);
+  return std::ranges::equal(left.bytes.first(sample), right.bytes.first(sample)) &&
+         std::ranges::equal(left.bytes.last(sample), right.bytes.last(sample));
+}
+
+}  // namespace
+
+Weights Weights::operator[](std::string_view child) const {
+  Weights inner = *this;
+  inner.path_ += fmt::format("{}{}", path_.empty() ? "" : ".", child);
+  return inner;
+}
+
+Weights Weights::operator[](int layer) const {
+  Weights inner = (*this)["#"];
+  inner.layer_ = layer;
+  return inner;
+}
+
+std::string Weights::nameOf(std::string_view suffix, bool inGguf) const {
+  std::string name = fmt::format("{}{}", inGguf ? moduleAt(path_).ggufName : path_, suffix);
+  if (const size_t mark = name.find('#'); mark != std::string::npos) name.replace(mark, 1, std::to_string(layer_));
+  return name;
+}
+
+std::string Weights::storedName(std::string_view suffix) const {
+  std::string name = nameOf(suffix, checkpoint_->gguf.has_value());
+  for (const std::string_view prefix : kPrefixes) {
+    if (std::string full = fmt::format("{}{}", prefix, name); holds(*checkpoint_, full)) return full;
+  }
+  return name;
+}
+
+bool Weights::has(std::string_view suffix) const { return holds(*checkpoint_, storedName(suffix)); }
+
+const Tensor& Weights::tensor(std::string_view suffix, const std::vector<int64_t>& shape) const {
+  const Tensor& tensor = checkpoint_->tensor(storedName(suffix));
+  if (tensor.shape != shape) {
+    fail(ErrorKind::kInvalidInput,
+         "tensor {} in {} has the shape [{}], but the model's settings call for [{}]. Check that they belong together.",
+         tensor.name, checkpoint_->path.string(), fmt::join(tensor.shape, ", "), fmt::join(shape, ", "));
+  }
+  if (checkpoint_->gguf && has(".scale")) {
+    refuseSetting(fmt::format("tensor {} in {}", storedName(".scale"), checkpoint_->path.string()), "present",
+                  "weights without a separate scale");
+  }
+  return tensor;
+}
+
+bool Weights::hasAdjacentPairs() const {
+  return moduleAt(path_).layout == Layout::kRotary && config_->family->gguf.adjacentPairs;
+}
+
+// Lists a tensor as used, and gives it with its rotary pairs apart.
+Matrix Weights::note(std::string_view suffix, Matrix stored, std::vector<int64_t> shape, WeightRole role) const {
+  const bool isGguf = checkpoint_->gguf.has_value();
+  const bool regroup = hasAdjacentPairs();
+  const Matrix asGguf = regroup && !isGguf ? stored.withPairsAdjacent(config_->headDim) : stored;
+  used_->push_back({nameOf(suffix, true), std::move(shape), {asGguf}, role});
+  if (regroup && isGguf) return stored.withPairsSeparated(config_->headDim);
+  return stored;
+}
+
+Matrix Weights::matrix(int64_t rows, int64_t cols, WeightRole role) const {
+  const bool transposed = moduleAt(path_).layout == Layout::kConv1d && !checkpoint_->gguf;
+  return note(
+      ".weight",
+      transposed ? Matrix(tensor(".weight", {cols, rows})).transposed() : Matrix(tensor(".weight", {rows, cols})),
+      {rows, cols}, role);
+}
+
+std::vector<float> Weights::vector(std::string_view suffix, int64_t size) const {
+  Tensor column = tensor(suffix, {size});
+  if (infoOf(column.type).quantized()) {
+    refuseSetting(fmt::format("the type of tensor {} in {}", column.name, checkpoint_->path.string()),
+                  infoOf(column.type).name, "F32, F16 or BF16 for norms and biases");
+  }
+  // A bias is reordered with its matrix's rows, which only a column can be.
+  if (hasAdjacentPairs()) column.shape.push_back(1);
+  return note(suffix, Matrix(std::move(column)), {size}, WeightRole::kExact).readAll();
+}
+
+std::vector<float> Weights::gain(int64_t size) const { return vector(".weight", size); }
+
+std::vector<float> Weights::bias(int64_t size, bool inConfig) const {
+  return inConfig || (checkpoint_->gguf && has(".bias")) ? vector(".bias", size) : std::vector<float>();
+}
+
+LinearWeights Weights::linear(int64_t outputs, int64_t inputs, bool biasInConfig, WeightRole role) const {
+  return {matrix(outputs, inputs, role), bias(outputs, biasInConfig), role};
+}
+
+// Experts come stacked in a GGUF. In safetensors each has its own tensors, or they are stacked with gate and up fused.
+std::vector<Matrix> Weights::expertMatrices(std::string_view projection, int64_t rows, int64_t cols) const {
+  const int64_t count = config_->experts.count;
+  const Weights stack = (*this)[projection];
+  const auto matrixOf = [&](int64_t expert) {
+    if (checkpoint_->gguf) return Matrix(stack.tensor(".weight", {count, rows, cols})).sliceRows(expert * rows, rows);
+    if (!has(".gate_up_proj")) return Matrix(tensor(fmt::format(".{}.{}.weight", expert, projection), {rows, cols}));
+    if (projection == "down_proj") return Matrix(stack.tensor("", {count, rows, cols})).sliceRows(expert * rows, rows);
+    const int64_t half = 2 * expert + (projection == "up_proj" ? 1 : 0);
+    return Matrix(tensor(".gate_up_proj", {count, 2 * rows, cols})).sliceRows(half * rows, rows);
+  };
+  std::vector<Matrix> matrices;
+  matrices.reserve(count);
+  for (int64_t expert = 0; expert < count; ++expert) matrices.push_back(matrixOf(expert));
+  used_->push_back({stack.nameOf(".weight", true), {count, rows, cols}, matrices, WeightRole::kMatrix});
+  return matrices;
+}
+
+std::vector<ExpertWeights> Weights::experts() const {
+  const std::vector<Matrix> gates = expertMatrices("gate_proj", config_->experts.hidden, config_->width);
+  const std::vector<Matrix> ups = expertMatrices("up_proj", config_->experts.hidden, config_->width);
+  const std::vector<Matrix> downs = expertMatrices("down_proj", config_->width, config_->experts.hidden);
+  std::vector<ExpertWeights> experts;
+  experts.reserve(gates.size());
+  for (size_t index = 0; index < gates.size(); ++index) experts.push_back({gates[index], ups[index], downs[index]});
+  return experts;
+}
+
+Matrix Weights::embeddings() const {
+  // Of two tied tensors, a file may have kept either.
+  const Weights head = Weights(*checkpoint_, *config_, *used_)["lm_head"];
+  const Weights& holder = config_->tiedEmbeddings && !has(".weight") && head.has(".weight") ? head : *this;
+  const std::vector<int64_t> shape = {config_->vocabulary, config_->width};
+  return note(".weight", Matrix(holder.tensor(".weight", shape)), shape, WeightRole::kVocabulary);
+}
+
+Matrix Weights::outputProjection(const Matrix& embeddings) const {
+  // Many tied checkpoints store the matrix twice. If the two differ, transformers uses both, whatever the config says.
+  const bool tied =
+      config_->tiedEmbeddings &&
+      (!has(".weight") || looksLikeCopy(tensor(".weight", embeddings.tensor().shape), embeddings.tensor()));
+  return tied ? embeddings : matrix(config_->vocabulary, config_->width, WeightRole::kVocabulary);
+}
+
+}  // namespace reprise
