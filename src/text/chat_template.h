@@ -1,17 +1,17 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "formats/json.h"
+#include "text/chat_template_sources.h"
 #include "text/tokenizer.h"
 
 namespace reprise {
-
-struct Checkpoint;
 
 // The pointers are borrowed for the call, and may be null.
 struct ChatOptions {
@@ -33,23 +33,25 @@ class ChatTemplate {
   // runs.
   static std::optional<ChatTemplate> load(const Checkpoint& checkpoint, const Tokenizer& tokenizer);
 
-  // The text of the default template.
+  // `specialTokens` gives variables such as bos_token their text.
+  ChatTemplate(ChatTemplateSources sources, const std::map<std::string, std::string>& specialTokens);
+
+  // The texts of the default template and of the one for requests with tools. Either may be empty.
   const std::string& source() const;
+  const std::string& toolUseSource() const;
 
   // `messages` is a list of objects with a `role` and a `content`, which is a string or a list of text parts.
   RenderedChat render(const Json& messages, const ChatOptions& options = {}) const;
 
-  // The start of the rendered chat, as far as it depends only on the opening system message. Empty without one.
+  // The opening system message as the template writes it ahead of a first user message. Empty without one.
   std::string formatSystemPrompt(const Json& messages, const ChatOptions& options = {}) const;
 
  private:
   struct State;
-  explicit ChatTemplate(std::shared_ptr<const State> state) : state_(std::move(state)) {}
-
   std::shared_ptr<const State> state_;
 };
 
-// The prompt's ids. Only the template writes BOS, so that there are never two.
+// The prompt's ids. As in `transformers`, only the template writes BOS, so that there are never two.
 std::vector<int32_t> encodeChat(const Tokenizer& tokenizer, const RenderedChat& chat);
 
 }  // namespace reprise

@@ -1,0 +1,62 @@
+#include "text/chat_template_sources.h"
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/utf8.h"
+#include "formats/checkpoint.h"
+#include "text/jinja/budget.h"
+
+namespace reprise {
+namespace {
+
+std::string readFromGguf(const GgufMetadata& metadata, std::string_view key) {
+  const std::string_view source = metadata.getString(key).value_or("");
+  // Some files hold only the name of a format, such as "chatml", which would render as that word.
+  return source.find('{') != std::string_view::npos ? sanitizeUtf8(source) : "";
+}
+
+std::string readJinjaFile(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (!std::filesystem::exists(path, ignored)) return "";
+  return decodeText(readFile(path, jinja::kMaxSourceBytes));
+}
+
+bool isNamedTemplate(const Json& entry) {
+  return entry.contains("name") && entry.contains("template") && entry["template"].is_string();
+}
+
+ChatTemplateSources readFromJson(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (!std::filesystem::exists(path, ignored)) return {};
+  const Json templates = readJsonObject(path).value("chat_template", Json());
+  if (templates.is_string()) return {.standard = templates.get<std::string>()};
+  ChatTemplateSources sources;
+  for (const Json& entry : templates) {
+    if (!isNamedTemplate(entry)) {
+      fail(ErrorKind::kInvalidInput,
+           "{}: chat_template must be a string, or a list of objects with a name and a template.", path.string());
+    }
+    if (entry["name"] == "default") sources.standard = entry["template"].get<std::string>();
+    if (entry["name"] == "tool_use") sources.toolUse = entry["template"].get<std::string>();
+  }
+  return sources;
+}
+
+}  // namespace
+
+ChatTemplateSources readChatTemplateSources(const Checkpoint& checkpoint) {
+  if (checkpoint.gguf) {
+    return {readFromGguf(*checkpoint.gguf, "tokenizer.chat_template"),
+            readFromGguf(*checkpoint.gguf, "tokenizer.chat_template.tool_use")};
+  }
+  ChatTemplateSources sources{readJinjaFile(checkpoint.folder / "chat_template.jinja"),
+                              readJinjaFile(checkpoint.folder / "additional_chat_templates" / "tool_use.jinja")};
+  if (sources.empty()) sources = readFromJson(checkpoint.folder / "tokenizer_config.json");
+  if (sources.empty()) sources = readFromJson(checkpoint.folder / "chat_template.json");
+  return sources;
+}
+
+}  // namespace reprise
