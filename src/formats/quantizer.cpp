@@ -19,32 +19,31 @@ constexpr float kTiny = 1e-12F;
 
 // The levels that a type uses, and those onto which the search tries to map a group's largest value.
 template <DType kType>
-struct Search;
+struct Levels;
 
 template <>
-struct Search<DType::kQ80> {
+struct Levels<DType::kQ80> {
   // Integer kernels negate weights, which -128 would not survive.
   static constexpr float kLowest = -127;
   static constexpr float kHighest = 127;
-  static constexpr std::array kPeakLevels = {Lanes{127, 126, 125, 124}};
 };
 
 template <>
-struct Search<DType::kQ40> {
+struct Levels<DType::kQ40> {
   static constexpr float kLowest = -8;
   static constexpr float kHighest = 7;
-  static constexpr std::array kPeakLevels = {Lanes{-8, -7.7F, -8.3F, -7.4F}, Lanes{-8.7F, -7.1F, -6.8F, 7}};
+  static constexpr std::array kTrials = {Lanes{-8, -7.7F, -8.3F, -7.4F}, Lanes{-8.7F, -7.1F, -6.8F, 7}};
 };
 
 template <>
-struct Search<DType::kQ6K> {
+struct Levels<DType::kQ6K> {
   static constexpr float kLowest = -32;
   static constexpr float kHighest = 31;
-  static constexpr std::array kPeakLevels = {Lanes{-32, -32.5F, -31.5F, -31}, Lanes{-30.5F, -30, -29.5F, -29},
-                                             Lanes{-28.5F, -28, -27.5F, -27}};
+  static constexpr std::array kTrials = {Lanes{-32, -32.5F, -31.5F, -31}, Lanes{-30.5F, -30, -29.5F, -29},
+                                         Lanes{-28.5F, -28, -27.5F, -27}};
 };
 
-// These three take a float or Lanes.
+// These two take a float or Lanes.
 template <class T>
 T larger(T a, T b) {
   return a > b ? a : b;
@@ -55,12 +54,27 @@ T smaller(T a, T b) {
   return a < b ? a : b;
 }
 
-// Floats near 1.5 * 2^23 are whole numbers, so the addition rounds, with no call into libm.
+// The multiples of a step, between two levels.
 template <class T>
-T nearestLevel(T value, float lowest, float highest) {
-  constexpr float kRounder = 0x1.8p23F;
-  return smaller(larger(value, T{} + lowest), T{} + highest) + kRounder - kRounder;
-}
+class Grid {
+ public:
+  Grid(T step, float lowest, float highest)
+      : inverse_(step == 0 ? step : 1 / step),
+        low_(smaller(step * lowest, step * highest)),
+        high_(larger(step * lowest, step * highest)) {}
+
+  T nearestLevel(T value) const {
+    // Floats near this one are whole numbers, so the addition rounds, with no call into libm.
+    constexpr float kRounder = 0x1.8p23F;
+    // The value is clamped rather than the level, since GCC has no single instruction for a constant bound.
+    return smaller(larger(value, low_), high_) * inverse_ + kRounder - kRounder;
+  }
+
+ private:
+  T inverse_;
+  T low_;
+  T high_;
+};
 
 // The value of the largest magnitude, with its sign.
 template <int kCount>
@@ -81,42 +95,58 @@ float peakOf(const float* values) {
 // Rounds a group at several trial steps, one to a lane, fits each result's step by least squares, and keeps the best.
 // With levels q, that step is <x,q> / <q,q>, and it takes <x,q>^2 / <q,q> off the squared error.
 template <DType kType>
-float fitStep(const float* values) {
-  constexpr int kCount = infoOf(kType).groupSize;
-  const float peak = peakOf<kCount>(values);
-  if (std::abs(peak) < kTiny) return 0;
-  float bestStep = 0;
-  float bestGain = 0;
-  for (const Lanes peakLevels : Search<kType>::kPeakLevels) {
-    const Lanes inverse = peakLevels / peak;
+float searchStep(const float* values, float peak) {
+  Lanes bestSteps{};
+  Lanes bestGains{};
+  for (const Lanes trials : Levels<kType>::kTrials) {
+    const Grid grid(peak / trials, Levels<kType>::kLowest, Levels<kType>::kHighest);
     Lanes products{};
     Lanes squares{};
-    for (int i = 0; i < kCount; ++i) {
-      const Lanes levels = nearestLevel(values[i] * inverse, Search<kType>::kLowest, Search<kType>::kHighest);
-      products += levels * values[i];
+    for (int i = 0; i < infoOf(kType).groupSize; ++i) {
+      const Lanes value = values[i] - Lanes{};  // in every lane
+      const Lanes levels = grid.nearestLevel(value);
+      products += levels * value;
       squares += levels * levels;
     }
     const Lanes steps = products / squares;
-    const Lanes gains = steps * products;
-    for (int lane = 0; lane < kLanes; ++lane) {
-      bestStep = gains[lane] > bestGain ? steps[lane] : bestStep;
-      bestGain = larger(gains[lane], bestGain);
-    }
+    bestSteps = steps * products > bestGains ? steps : bestSteps;
+    bestGains = larger(steps * products, bestGains);
   }
-  return bestStep;
+  int best = 0;
+  for (int lane = 1; lane < kLanes; ++lane) best = bestGains[lane] > bestGains[best] ? lane : best;
+  return bestSteps[best];
 }
 
-float inverseOrZero(float step) { return step == 0 ? 0 : 1 / step; }
+template <DType kType>
+float chooseStep(const float* values) {
+  const float peak = peakOf<infoOf(kType).groupSize>(values);
+  if (std::abs(peak) < kTiny) return 0;
+  // At 8 bits a search lowers the squared error, but not a model's KL divergence.
+  if constexpr (kType == DType::kQ80) {
+    return std::abs(peak) / Levels<kType>::kHighest;
+  } else {
+    return searchStep<kType>(values, peak);
+  }
+}
+
+// Returns `values`, or a copy in `scratch` where some are NaN or huge.
+template <size_t kCount>
+const float* tamed(const float* values, std::array<float, kCount>& scratch) {
+  uint32_t tame = 0;
+  for (size_t i = 0; i < kCount; ++i) tame += std::abs(values[i]) <= kHuge ? 1 : 0;
+  if (tame == kCount) return values;
+  for (size_t i = 0; i < kCount; ++i) scratch[i] = std::isnan(values[i]) ? 0 : std::clamp(values[i], -kHuge, kHuge);
+  return scratch.data();
+}
 
 uint16_t saturatedHalf(float value) { return floatToHalf(std::clamp(value, -kHalfMax, kHalfMax)); }
 
 // `step` is the one that a reader will compute, with its rounding.
 template <DType kType>
 void chooseCodes(const float* __restrict values, float step, uint8_t* __restrict codes) {
-  const float inverse = inverseOrZero(step);
+  const Grid grid(step, Levels<kType>::kLowest, Levels<kType>::kHighest);
   for (int i = 0; i < infoOf(kType).groupSize; ++i) {
-    const float level = nearestLevel(values[i] * inverse, Search<kType>::kLowest, Search<kType>::kHighest);
-    codes[i] = static_cast<uint8_t>(static_cast<int>(level) + infoOf(kType).offset);
+    codes[i] = static_cast<uint8_t>(static_cast<int>(grid.nearestLevel(values[i])) + infoOf(kType).offset);
   }
 }
 
@@ -126,18 +156,16 @@ template <DType kType>
 void quantizeBlock(const float* values, IntegerBlock& block) {
   constexpr DTypeInfo kInfo = infoOf(kType);
   constexpr int kGroups = kInfo.blockSize / kInfo.groupSize;
-  std::array<float, kInfo.blockSize> finite;
-  for (int i = 0; i < kInfo.blockSize; ++i) {
-    finite[i] = smaller(larger(std::isnan(values[i]) ? 0.0F : values[i], -kHuge), kHuge);
-  }
+  std::array<float, kInfo.blockSize> scratch;
+  values = tamed(values, scratch);
   std::array<float, kGroups> steps;
-  for (int group = 0; group < kGroups; ++group) steps[group] = fitStep<kType>(&finite[group * kInfo.groupSize]);
+  for (int group = 0; group < kGroups; ++group) steps[group] = chooseStep<kType>(values + group * kInfo.groupSize);
 
   if constexpr (kInfo.hasGroupScales()) {
     block.scale = saturatedHalf(peakOf<kGroups>(steps.data()) / INT8_MIN);
-    const float inverse = inverseOrZero(halfToFloat(block.scale));
+    const Grid grid(halfToFloat(block.scale), INT8_MIN, INT8_MAX);
     for (int group = 0; group < kGroups; ++group) {
-      block.groupScale[group] = static_cast<int8_t>(nearestLevel(steps[group] * inverse, INT8_MIN, INT8_MAX));
+      block.groupScale[group] = static_cast<int8_t>(grid.nearestLevel(steps[group]));
     }
   } else {
     block.scale = saturatedHalf(steps[0]);
@@ -145,7 +173,7 @@ void quantizeBlock(const float* values, IntegerBlock& block) {
   }
   for (int group = 0; group < kGroups; ++group) {
     const float step = halfToFloat(block.scale) * static_cast<float>(block.groupScale[group]);
-    chooseCodes<kType>(&finite[group * kInfo.groupSize], step, &block.code[group * kInfo.groupSize]);
+    chooseCodes<kType>(values + group * kInfo.groupSize, step, &block.code[group * kInfo.groupSize]);
   }
 }
 

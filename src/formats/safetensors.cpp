@@ -115,12 +115,11 @@ Safetensors readSafetensorsIndex(const fs::path& path) {
   std::map<std::string, Safetensors> shards;
   for (const auto& [name, shardName] : weightMap->get_ref<const Json::object_t&>()) {
     if (!shardName.is_string()) failDamaged(path, fmt::format("it names no file for tensor {}", printable(name)));
-    const auto [shard, isNew] = shards.try_emplace(shardName.get<std::string>());
+    const auto [shard, isNew] = shards.try_emplace(fs::path(shardName.get<std::string>()).lexically_normal());
     if (isNew) shard->second = readShard(path, shard->first);
     result.tensors.insert(shard->second.tensors.extract(name));
   }
-  // Like transformers, take what the index forgot to list too. What it lists in vain is missed only by a model that
-  // needs it.
+  // Like transformers, take the tensors that the index forgot to list, too.
   for (auto& [name, shard] : shards) {
     result.tensors.merge(shard.tensors);
     result.unreadable.merge(shard.unreadable);
