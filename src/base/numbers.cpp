@@ -12,7 +12,7 @@ namespace reprise {
 std::string withCommas(int64_t value) {
   std::string text = std::to_string(value);
   const size_t firstDigit = value < 0 ? 1 : 0;
-  for (size_t end = text.size(); end > firstDigit + 3; end -= 3) text.insert(end - 3, ",");
+  for (size_t end = text.size(); end > firstDigit + 3; end -= 3) text.insert(end - 3, 1, ',');
   return text;
 }
 

@@ -30,6 +30,7 @@ class Matrix {
   int64_t cols() const { return cols_; }
   DType type() const { return tensor_.type; }
   const Tensor& tensor() const { return tensor_; }
+  bool rowsAreContiguous() const { return colStride_ == 0; }
 
   // Equal for two views only where they read the same elements in the same order.
   std::string describeView() const;

@@ -11,7 +11,7 @@ namespace reprise {
 
 // Where each activation lives in one block of floats. Values whose lives do not overlap share room.
 struct ArenaPlan {
-  // Rows start on a cache line and are padded to one, so that kernels need no loop tails.
+  // Rows start on a cache line, so that no vector straddles two and no two threads write one.
   static constexpr int kRowAlignment = 16;
 
   struct Slot {

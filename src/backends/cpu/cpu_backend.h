@@ -15,6 +15,9 @@ struct CpuOptions {
   std::filesystem::path weightCache;
 };
 
+// What `options.threads` comes to on this machine.
+int threadCount(const CpuOptions& options);
+
 // reprise/weights under the user's cache folder, or empty where REPRISE_WEIGHT_CACHE is "off".
 std::filesystem::path defaultWeightCache();
 

@@ -1,0 +1,23 @@
+# Each instruction set is one source file with its own flags. The program picks among them when it runs.
+set(flags_portable "")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(isas portable avx2 avx512_vnni)
+  set(flags_avx2 -mavx2 -mfma -mf16c)
+  set(flags_avx512_vnni ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set(isas portable neon_dotprod)
+  set(flags_neon_dotprod -march=armv8.2-a+dotprod)
+else()
+  set(isas portable)
+endif()
+
+reprise_add_layer(cpu PUBLIC reprise_program)
+
+file(GLOB all_isas isa/*.cpp)
+set_source_files_properties(${all_isas} PROPERTIES HEADER_FILE_ONLY ON)
+foreach(isa IN LISTS isas)
+  # Optimised in every build: a shared inline function that is left as a call could be linked in with instructions that
+  # the processor lacks. GCC takes the intrinsics' deliberately undefined vectors for mistakes.
+  set(options ${flags_${isa}} -O2 -fno-math-errno -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  set_source_files_properties(isa/${isa}.cpp PROPERTIES HEADER_FILE_ONLY OFF COMPILE_OPTIONS "${options}")
+endforeach()

@@ -1,0 +1,221 @@
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "backends/cpu/worker.h"
+
+// Each split of keys is attended to on its own, and the splits are merged from left to right. So it makes no difference
+// to the bits which thread took which split.
+namespace reprise::cpu {
+namespace {
+
+// Copies a small page's tile into a full one, at `token`.
+void gatherTile(const KvTile& small, KvPages::Place from, int token, const KvTile& full, KvPages::Place to) {
+  const auto copyLines = [&](const std::byte* source, std::byte* target, int lines, size_t width) {
+    for (int line = 0; line < lines; ++line) {
+      std::memcpy(target + (line * full.tokens + token) * width, source + line * small.tokens * width,
+                  small.tokens * width);
+    }
+  };
+  const size_t width = elementBytes(small.type);
+  copyLines(from.keys, to.keys, small.headDim, width);
+  copyLines(from.values, to.values, 1, small.channels() * width);
+  copyLines(from.keys + small.scalesOffset(), to.keys + full.scalesOffset(), small.scaleBlocks(), sizeof(float));
+  copyLines(from.values + small.scalesOffset(), to.values + full.scalesOffset(), small.scaleBlocks(), sizeof(float));
+}
+
+// The queries of some consecutive rows of one sequence, in the heads that share one head of keys.
+class QueryBlock {
+ public:
+  QueryBlock(const Worker& worker, const AttentionOp& op, int kvHead, Range rows)
+      : worker_(worker),
+        op_(op),
+        state_(worker.program[op.state]),
+        tile_{worker.limits.kv, state_.headDim},
+        kvHead_(kvHead),
+        group_(groupSize(worker, op)),
+        rows_(rows),
+        first_(state_.firstVisible(worker.inputs.positions()[rows.begin])),
+        last_(worker.inputs.positions()[rows.end - 1]) {}
+
+  static int groupSize(const Worker& worker, const AttentionOp& op) {
+    const AttentionState& state = worker.program[op.state];
+    return worker.widthOf(op.queries) / (state.headDim * state.kvHeads);
+  }
+
+  Range splits() const { return {first_ / kSplitTokens, last_ / kSplitTokens + 1}; }
+  // How many Partials one split fills.
+  int partialCount() const { return (rows_.end - rows_.begin) * group_ * Partial::stride(tile_); }
+
+  void attend(int split, Partial* partials) const {
+    forEachQuery([&](int index, int row, int channel) {
+      const Range seen = seenBy(row, split);
+      worker_.own().queries[index] = {worker_[op_.queries][row] + channel, seen.begin, seen.end - 1};
+    });
+    const bool smallPages = worker_.limits.pageSize < kTileTokens;
+    const SplitTiles tiles = smallPages ? gather(split) : locate(split, {});
+    const SplitTiles next = smallPages ? tiles : locate(split + 1, tiles);
+    worker_.kernels.attend(
+        {tile_, op_.scale, &tiles, &next, worker_.own().queries, (rows_.end - rows_.begin) * group_, partials});
+  }
+
+  // Folds a split into the running totals, and writes the result of each query for which it was the last.
+  void merge(int split, Partial* partials) const {
+    const int stride = Partial::stride(tile_);
+    const auto blend = worker_.kernels.blend;
+    forEachQuery([&](int index, int row, int channel) {
+      const int position = worker_.inputs.positions()[row];
+      const Range own = {state_.firstVisible(position) / kSplitTokens, position / kSplitTokens + 1};
+      if (split < own.begin || split >= own.end) return;
+      Partial& part = partials[index * stride];
+      Partial& total = worker_.own().mergedPartials[index * stride];
+      if (split == own.begin) {
+        std::memcpy(&total, &part, stride * sizeof(Partial));
+      } else {
+        const bool higher = part.largest > total.largest;
+        const float fade = std::exp(-std::abs(part.largest - total.largest));
+        const float old = higher ? fade : 1;
+        const float added = higher ? 1 : fade;
+        blend(old, total.values(), added, part.values(), total.values(), state_.headDim);
+        total = {higher ? part.largest : total.largest, old * total.sum + added * part.sum};
+      }
+      if (split + 1 == own.end) {
+        blend(1 / total.sum, total.values(), 0, total.values(), worker_[op_.out][row] + channel, state_.headDim);
+      }
+    });
+  }
+
+ private:
+  // Calls body(index in the block, row, first channel in the row).
+  template <class Body>
+  void forEachQuery(Body body) const {
+    int index = 0;
+    for (int row = rows_.begin; row < rows_.end; ++row) {
+      for (int head = kvHead_ * group_; head < (kvHead_ + 1) * group_; ++head)
+        body(index++, row, head * state_.headDim);
+    }
+  }
+
+  static Range clip(int first, int last, int split) {
+    const int start = split * kSplitTokens;
+    return {std::max(first - start, 0), std::min(last + 1 - start, kSplitTokens)};
+  }
+  Range seenBy(int row, int split) const {
+    const int position = worker_.inputs.positions()[row];
+    return clip(state_.firstVisible(position), position, split);
+  }
+
+  // Calls body(token in the split, place) for each stored tile of `tokens` tokens that the block sees.
+  template <class Body>
+  void forEachTile(int split, int tokens, Body body) const {
+    const Range seen = clip(first_, last_, split);
+    const PageId* pages = worker_.inputs.pagesOfRow(rows_.begin);
+    for (int token = seen.begin / tokens * tokens; token < seen.end; token += tokens) {
+      body(token, worker_.kv.find(op_.state, kvHead_, pages, split * kSplitTokens + token));
+    }
+  }
+
+  // Tiles that the block does not see stay as they are in `tiles`.
+  SplitTiles locate(int split, SplitTiles tiles) const {
+    forEachTile(split, kTileTokens, [&](int token, KvPages::Place place) {
+      tiles.keys[token / kTileTokens] = place.keys;
+      tiles.values[token / kTileTokens] = place.values;
+    });
+    return tiles;
+  }
+
+  SplitTiles gather(int split) const {
+    const KvTile small = KvPages::tileOf(state_, worker_.limits);
+    SplitTiles tiles{};
+    forEachTile(split, small.tokens, [&](int token, KvPages::Place place) {
+      const int index = token / kTileTokens;
+      std::byte* keys = worker_.own().gatheredTiles + tile_.bytes() * 2 * index;
+      gatherTile(small, place, token % kTileTokens, tile_, {keys, keys + tile_.bytes()});
+      tiles.keys[index] = keys;
+      tiles.values[index] = keys + tile_.bytes();
+    });
+    return tiles;
+  }
+
+  const Worker& worker_;
+  const AttentionOp& op_;
+  const AttentionState& state_;
+  KvTile tile_;
+  int kvHead_;
+  int group_;
+  Range rows_;
+  int first_;  // the positions that any of the rows sees
+  int last_;
+};
+
+// The step's rows, cut into blocks that stay within a sequence.
+struct RowBlocks {
+  std::span<const StepInputs::Sequence> sequences;
+  int size;
+
+  int count() const {
+    int blocks = 0;
+    for (const StepInputs::Sequence& sequence : sequences) blocks += ceilDiv(sequence.rowCount, size);
+    return blocks;
+  }
+  Range operator[](int index) const {
+    const StepInputs::Sequence* sequence = sequences.data();
+    for (; index * size >= sequence->rowCount; ++sequence) index -= ceilDiv(sequence->rowCount, size);
+    return {sequence->firstRow + index * size, sequence->firstRow + std::min((index + 1) * size, sequence->rowCount)};
+  }
+};
+
+}  // namespace
+
+void runTogether(const Worker& worker, const AttentionOp& op) {
+  const AttentionState& state = worker.program[op.state];
+  const int group = QueryBlock::groupSize(worker, op);
+  const RowBlocks rows{worker.inputs.sequences(), std::max(1, kBlockQueries / group)};
+  const int perHead = rows.count();
+  const int blocks = perHead * state.kvHeads;
+  // Head by head, so that its state stays in the cache; and later rows first, since they take longest.
+  const auto rowsAt = [&](int index) { return rows[perHead - 1 - index % perHead]; };
+  const auto blockAt = [&](int index) { return QueryBlock(worker, op, index / perHead, rowsAt(index)); };
+
+  const int threads = worker.pool.size();
+  const int splitCount = std::ranges::max(worker.inputs.positions()) / kSplitTokens + 1;
+  if (worker.inputs.rows() > kSpreadRows || splitCount == 1 || threads == 1) {
+    return worker.forTasks(blocks, [&](int index) {
+      const QueryBlock block = blockAt(index);
+      for (int split = block.splits().begin; split < block.splits().end; ++split) {
+        block.attend(split, worker.own().splitPartials);
+        block.merge(split, worker.own().splitPartials);
+      }
+    });
+  }
+
+  const auto partialsAt = [&](int index, int split) {
+    const size_t firstQuery = static_cast<size_t>(index / perHead * worker.inputs.rows() + rowsAt(index).begin) * group;
+    return worker.scratch.spreadPartials +
+           firstQuery * splitCount * Partial::stride({worker.limits.kv, state.headDim}) +
+           static_cast<size_t>(split) * blockAt(index).partialCount();
+  };
+  // Every thread walks all splits, and takes an equal run of them.
+  const auto forEachSplit = [&](auto body) {
+    for (int index = 0; index < blocks; ++index) {
+      const QueryBlock block = blockAt(index);
+      for (int split = block.splits().begin; split < block.splits().end; ++split) body(block, index, split);
+    }
+  };
+  int total = 0;
+  forEachSplit([&](const QueryBlock& /*block*/, int /*index*/, int /*split*/) { ++total; });
+  const Range share = partOf(total, worker.thread, threads);
+  int number = 0;
+  forEachSplit([&](const QueryBlock& block, int index, int split) {
+    if (number >= share.begin && number < share.end) block.attend(split, partialsAt(index, split));
+    ++number;
+  });
+  worker.pool.barrier();
+  worker.forOwnShare(blocks, [&](int index) {
+    const QueryBlock block = blockAt(index);
+    for (int split = block.splits().begin; split < block.splits().end; ++split)
+      block.merge(split, partialsAt(index, split));
+  });
+}
+
+}  // namespace reprise::cpu

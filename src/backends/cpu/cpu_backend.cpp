@@ -1,0 +1,150 @@
+#include "backends/cpu/cpu_backend.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "backends/cpu/worker.h"
+#include "base/error.h"
+#include "base/stopwatch.h"
+#include "base/system.h"
+
+namespace reprise {
+namespace cpu {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+// A thread's stack, and what the allocator keeps for it.
+constexpr size_t kThreadBytes = size_t{256} << 10;
+
+template <class Kind>
+concept RowOp = requires(const Worker& worker, const Kind& op) {
+  runOnRow(worker, op, 0);
+};
+
+// A barrier ends each phase. Row ops that follow one another share a phase.
+std::vector<int> phasesOf(const Program& program) {
+  std::vector<int> phases;
+  bool joinable = false;
+  for (const Op& op : program.ops) {
+    const bool byRow = std::visit([]<class Kind>(const Kind& /*op*/) { return RowOp<Kind>; }, op);
+    phases.push_back(phases.empty() ? 0 : phases.back() + (joinable && byRow ? 0 : 1));
+    joinable = byRow;
+  }
+  return phases;
+}
+
+// The arena, and the scratch after it.
+size_t workBytes(const Program& program, const StepLimits& limits, int threads, const ArenaPlan& plan) {
+  return plan.floats * sizeof(float) + Scratch(program, limits, threads, nullptr).bytes;
+}
+
+class CpuExecutable : public Executable {
+ public:
+  CpuExecutable(Program program, const StepLimits& limits, const Kernels& kernels, const CpuOptions& options,
+                const LoadProgress& progress)
+      : program_(std::move(program)),
+        limits_(limits),
+        kernels_(kernels),
+        pool_(options.threads),
+        weights_(program_, pool_, options.weightCache, progress),
+        kv_(program_, limits),
+        phases_(phasesOf(program_)),
+        plan_(planArena(program_, limits, phases_)),
+        work_(workBytes(program_, limits, pool_.size(), plan_), Buffer::Pages::kHuge),
+        scratch_(program_, limits, pool_.size(), work_.data() + plan_.floats * sizeof(float)) {
+    for (const Op& op : program_.ops) rows_.push_back(program_.rowsOf(op));
+  }
+
+  Logits step(const StepInputs& inputs, std::span<double> opSeconds) override {
+    if (inputs.rows() > 0) {
+      pool_.run([&](int thread) {
+        runOps({program_, limits_, kernels_, weights_, kv_, plan_, work_.as<float>(), scratch_, inputs, pool_, thread},
+               opSeconds);
+      });
+    }
+    const ArenaPlan::Slot& slot = plan_[program_.logits];
+    return {work_.as<float>() + slot.offset, program_.vocabularySize(), slot.stride};
+  }
+
+ private:
+  void runOps(const Worker& worker, std::span<double> opSeconds) {
+    // The last thread is the one whose share is never empty.
+    const bool timed = !opSeconds.empty() && worker.thread == pool_.size() - 1;
+    Stopwatch watch;
+    for (size_t index = 0; index < program_.ops.size(); ++index) {
+      std::visit(
+          [&]<class Kind>(const Kind& op) {
+            if constexpr (RowOp<Kind>) {
+              worker.forOwnShare(worker.inputs.rowsOf(rows_[index]), [&](int row) { runOnRow(worker, op, row); });
+            } else {
+              runTogether(worker, op);
+            }
+          },
+          program_.ops[index]);
+      if (index + 1 == phases_.size() || phases_[index + 1] != phases_[index]) pool_.barrier();
+      if (timed) opSeconds[index] += std::exchange(watch, {}).seconds();
+    }
+  }
+
+  Program program_;
+  StepLimits limits_;
+  const Kernels& kernels_;
+  ThreadPool pool_;
+  PackedWeights weights_;
+  KvPages kv_;
+  std::vector<int> phases_;
+  std::vector<Rows> rows_;
+  ArenaPlan plan_;
+  Buffer work_;
+  Scratch scratch_;
+};
+
+class CpuBackend : public Backend {
+ public:
+  explicit CpuBackend(CpuOptions options) : options_(std::move(options)), isa_(chooseInstructionSet(options_.isa)) {
+    options_.threads = threadCount(options_);
+  }
+
+  std::string description() const override {
+    return fmt::format("CPU, {}, {} thread{}", isa_.label, options_.threads, options_.threads == 1 ? "" : "s");
+  }
+
+  MemoryNeed measure(const Program& program, const StepLimits& limits) const override {
+    const size_t work = workBytes(program, limits, options_.threads, planArena(program, limits, phasesOf(program)));
+    // Packing is over before the first step touches the arena.
+    return {.weights = PackedWeights::bytes(program),
+            .work = std::max(work, PackedWeights::packingBytes(program)) + kThreadBytes * options_.threads,
+            .perPage = KvPages::pageBytes(program, limits)};
+  }
+
+  std::unique_ptr<Executable> bind(const Program& program, const StepLimits& limits,
+                                   const LoadProgress& progress) const override {
+    return std::make_unique<CpuExecutable>(program, limits, *isa_.kernels, options_, progress);
+  }
+
+ private:
+  CpuOptions options_;
+  const InstructionSet& isa_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+int threadCount(const CpuOptions& options) {
+  if (options.threads < 0 || options.threads > cpu::kMaxThreads) {
+    fail(ErrorKind::kInvalidInput, "cannot run on {} threads. Give --threads from 1 to {}.", options.threads,
+         cpu::kMaxThreads);
+  }
+  return options.threads == 0 ? usableCores() : options.threads;
+}
+
+std::filesystem::path defaultWeightCache() {
+  const std::filesystem::path base = userCacheFolder();
+  return base.empty() || environment("REPRISE_WEIGHT_CACHE") == "off" ? "" : base / "reprise" / "weights";
+}
+
+std::unique_ptr<Backend> makeCpuBackend(const CpuOptions& options) {
+  return std::make_unique<cpu::CpuBackend>(options);
+}
+
+}  // namespace reprise

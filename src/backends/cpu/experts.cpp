@@ -1,0 +1,115 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "backends/cpu/projection.h"
+
+// Rows are grouped by expert, so that each expert's weights are read once in a step.
+namespace reprise::cpu {
+namespace {
+
+// Picks one row's experts, best first, and the lower index among equals.
+void choose(const ExpertsOp& op, const float* logits, const ExpertScratch& scratch, int row) {
+  const std::span shares(scratch.shares, op.experts.size());
+  const float largest = *std::max_element(logits, logits + shares.size());
+  std::transform(logits, logits + shares.size(), shares.begin(), [&](float x) { return std::exp(x - largest); });
+  const float all = std::accumulate(shares.begin(), shares.end(), 0.0F);
+  const std::span weights(scratch.choiceWeights + row * op.chosen, op.chosen);
+  for (int choice = 0; choice < op.chosen; ++choice) {
+    const auto best = std::ranges::max_element(shares);
+    scratch.choiceExperts[row * op.chosen + choice] = static_cast<int32_t>(best - shares.begin());
+    weights[choice] = std::exchange(*best, -1.0F);
+  }
+  const float total = op.renormalize ? std::accumulate(weights.begin(), weights.end(), 0.0F) : all;
+  for (float& weight : weights) weight /= total;
+}
+
+// A counting sort of the choices.
+void assignSlots(const ExpertScratch& scratch, int experts, int choices) {
+  const std::span ends(scratch.firstSlots, experts + 1);
+  std::ranges::fill(ends, 0);
+  for (int choice = 0; choice < choices; ++choice) ++ends[scratch.choiceExperts[choice]];
+  std::partial_sum(ends.begin(), ends.end(), ends.begin());
+  for (int choice = choices - 1; choice >= 0; --choice) {
+    const int slot = --ends[scratch.choiceExperts[choice]];
+    scratch.choiceSlots[choice] = slot;
+    scratch.slotChoices[slot] = choice;
+  }
+}
+
+// One of the two layers of all experts. `fill(slot)` writes that slot's input, and `layerOf(expert)` gives its weights.
+template <class Fill, class LayerOf>
+void runLayer(const Worker& worker, const ExpertsOp& op, RowsView in, RowsView out, Fill fill, LayerOf layerOf) {
+  const ExpertScratch& scratch = worker.scratch.experts;
+  const int experts = static_cast<int>(op.experts.size());
+  const int slots = scratch.firstSlots[experts];
+  const auto inputOf = [&](int expert) {
+    const int first = scratch.firstSlots[expert];
+    return ProjectionInput{{in[first], in.stride},
+                           scratch.blocks + first * (in.stride / kSliceColumns),
+                           scratch.firstSlots[expert + 1] - first,
+                           static_cast<int>(in.stride)};
+  };
+  worker.forOwnShare(slots, [&](int slot) {
+    const int expert = scratch.choiceExperts[scratch.slotChoices[slot]];
+    fill(slot);
+    if (layerOf(op.experts[expert]).quantized()) {
+      inputOf(expert).quantizeRow(worker.kernels, slot - scratch.firstSlots[expert]);
+    }
+  });
+  worker.pool.barrier();
+
+  int used = 0;
+  for (int expert = 0; expert < experts; ++expert) used += inputOf(expert).rows > 0 ? 1 : 0;
+  const int panels = layerOf(op.experts.front()).map->panels();
+  // The panels of the experts in use are numbered through.
+  forPanelTasks(worker, used * panels, worker.rowsOf(op.in), [&](Range range) {
+    for (int expert = 0; range.end > 0; ++expert) {
+      if (scratch.firstSlots[expert] == scratch.firstSlots[expert + 1]) continue;
+      if (range.begin < panels) {
+        BoundProjection layer = layerOf(op.experts[expert]);
+        layer.out = {out[scratch.firstSlots[expert]], out.stride};
+        project(worker, layer, inputOf(expert), {std::max(range.begin, 0), std::min(range.end, panels)});
+      }
+      range = {range.begin - panels, range.end - panels};
+    }
+  });
+  worker.pool.barrier();
+}
+
+}  // namespace
+
+void runTogether(const Worker& worker, const ExpertsOp& op) {
+  const ExpertScratch& scratch = worker.scratch.experts;
+  const PackedWeights& weights = worker.weights;
+  const int rows = worker.rowsOf(op.in);
+  const int width = worker.widthOf(op.in);
+  if (worker.thread == 0) {
+    for (int row = 0; row < rows; ++row) choose(op, worker[op.routerLogits][row], scratch, row);
+    assignSlots(scratch, static_cast<int>(op.experts.size()), rows * op.chosen);
+  }
+  worker.pool.barrier();
+
+  const RowsView wide{scratch.wide, static_cast<size_t>(width)};
+  const RowsView hidden{scratch.hidden, static_cast<size_t>(weights[op.experts.front().up].channels)};
+  runLayer(
+      worker, op, wide, hidden,
+      [&](int slot) { std::copy_n(worker[op.in][scratch.slotChoices[slot] / op.chosen], width, wide[slot]); },
+      [&](const Expert& expert) {
+        return BoundProjection{&weights[expert.up], &weights[expert.gate], op.activation};
+      });
+  runLayer(
+      worker, op, hidden, wide, [](int /*slot*/) {},
+      [&](const Expert& expert) { return BoundProjection{&weights[expert.down]}; });
+
+  // In the order of choice, which no other row affects.
+  worker.forOwnShare(rows, [&](int row) {
+    float* out = worker[op.out][row];
+    std::fill_n(out, width, 0.0F);
+    for (int choice = row * op.chosen; choice < (row + 1) * op.chosen; ++choice) {
+      worker.kernels.blend(1, out, scratch.choiceWeights[choice], wide[scratch.choiceSlots[choice]], out, width);
+    }
+  });
+}
+
+}  // namespace reprise::cpu

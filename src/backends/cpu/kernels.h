@@ -1,0 +1,116 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "backends/cpu/kv_layout.h"
+#include "backends/cpu/panels.h"
+#include "program/ops.h"
+
+namespace reprise::cpu {
+
+// 32 activations of one row at 8 bits.
+struct InputBlock {
+  std::array<int8_t, kSliceColumns> codes;
+  float scale;
+  // Less the sum of the codes, which turns a product with unsigned weights into one with offset weights.
+  int32_t negatedSum;
+  std::array<int32_t, 2> negatedHalfSums;
+};
+
+// Up to Kernels::tileRows rows of activations, as [block][row] for quantised weights and as floats for the others.
+struct InputTile {
+  const InputBlock* blocks = nullptr;
+  const float* floats = nullptr;
+  size_t floatStride = 0;
+  int rows = 0;
+};
+
+// out[row][channel] = input[row] . weights[channel], for a run of panels. A row of `out` holds them all.
+struct MultiplyArgs {
+  const std::byte* panels;
+  int panelCount;
+  int columns;
+  InputTile input;
+  float* out;
+};
+
+// A Projection's work after its products, on `count` channels of one row. Absent terms are null.
+struct FinishArgs {
+  const float* product;
+  const float* bias;
+  const float* gateProduct;
+  const float* gateBias;
+  Activation activation;
+  const float* residual;
+  float* out;
+  int count;
+};
+
+// Where a split's tiles lie. Only the tiles that some query sees are set.
+struct SplitTiles {
+  std::array<const std::byte*, kSplitTiles> keys;
+  std::array<const std::byte*, kSplitTiles> values;
+};
+
+// One query's attention within a split, before it is divided by the sum. Its weighted values follow it in memory.
+struct alignas(64) Partial {
+  float largest;  // of the scores
+  float sum;      // of exp(score - largest)
+
+  float* values() { return reinterpret_cast<float*>(this + 1); }
+  // In Partials.
+  static constexpr int stride(const KvTile& tile) { return 1 + tile.channels() / 16; }
+};
+
+struct Query {
+  const float* channels;
+  int first;  // the tokens that it sees, counted from the split's start; none where first > last
+  int last;
+};
+
+struct AttendArgs {
+  KvTile tile;
+  float scale;
+  const SplitTiles* split;
+  const SplitTiles* nextSplit;  // whose keys are prefetched
+  const Query* queries;
+  int queryCount;
+  Partial* partials;
+};
+
+// The kernels of one instruction set. Each is written once, in kernels/, over the traits in isa/.
+struct Kernels {
+  int tileRows;
+  std::array<void (*)(const MultiplyArgs&), kDTypes.size()> multiply;
+  void (*quantize)(const float* row, int width, InputBlock* blocks, int blockStride);
+  void (*finish)(const FinishArgs&);
+  void (*normalize)(const Norm&, const float* in, float* out, int width);
+  void (*rotate)(const float* in, const float* angles, int pairs, int headDim, float* out, int width);
+  // out = a * x + b * y
+  void (*blend)(float a, const float* x, float b, const float* y, float* out, int count);
+  void (*storeKv)(const KvTile&, const float* key, const float* value, int token, std::byte* keys, std::byte* values);
+  void (*attend)(const AttendArgs&);
+
+  // For measuring the machine. The last two return the operations that they did.
+  void (*readAll)(const std::byte* bytes, size_t size, int streams);
+  double (*spinInt8)(int64_t iterations);
+  double (*spinFp32)(int64_t iterations);
+};
+
+struct InstructionSet {
+  std::string_view name;  // as REPRISE_ISA takes it
+  std::string_view label;
+  const Kernels* kernels;  // null where this build or this processor lacks it
+};
+
+// Every set that Reprise knows, best first.
+std::span<const InstructionSet> instructionSets();
+
+// The named set; without a name the one in REPRISE_ISA, or else the best here.
+const InstructionSet& chooseInstructionSet(std::string_view name);
+
+}  // namespace reprise::cpu

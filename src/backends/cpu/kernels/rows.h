@@ -1,0 +1,101 @@
+#pragma once
+
+#include "backends/cpu/kernels/vector.h"
+
+// Kernels that work on one row at a time.
+namespace reprise::cpu::REPRISE_ISA {
+
+constexpr int kVectorsPerBlock = kSliceColumns / kLanes;
+
+// Rounds 32 floats to integers from -127 to 127, and returns their scale.
+inline float roundBlock(const float* values, Ints (&codes)[kVectorsPerBlock]) {
+  Floats magnitudes = abs(load(values));
+  REPRISE_UNROLL
+  for (int v = 1; v < kVectorsPerBlock; ++v) magnitudes = max(magnitudes, abs(load(values + v * kLanes)));
+  const float magnitude = largest(magnitudes);
+  const float inverse = magnitude > 1e-30F ? 127 / magnitude : 0;
+  REPRISE_UNROLL
+  for (int v = 0; v < kVectorsPerBlock; ++v) codes[v] = roundToInts(load(values + v * kLanes) * inverse);
+  return magnitude / 127;
+}
+
+[[gnu::flatten]] inline void quantize(const float* row, int width, InputBlock* blocks, int blockStride) {
+  for (int column = 0; column < width; column += kSliceColumns, blocks += blockStride) {
+    Ints codes[kVectorsPerBlock];
+    blocks->scale = roundBlock(row + column, codes);
+    // Each half's sum fits 16 bits, so one pass across the lanes adds up both.
+    Ints halves{};
+    REPRISE_UNROLL
+    for (int v = 0; v < kVectorsPerBlock; ++v) {
+      storeBytes(&blocks->codes[v * kLanes], codes[v]);
+      halves -= shiftLeft(codes[v], v < kVectorsPerBlock / 2 ? 0 : 16);
+    }
+    const int32_t both = total(halves);
+    const int32_t first = static_cast<int16_t>(both);
+    const int32_t second = (both - first) >> 16;
+    blocks->negatedHalfSums = {first, second};
+    blocks->negatedSum = first + second;
+  }
+}
+
+inline Floats activate(Activation activation, Floats x) {
+  if (activation == Activation::kNone) return x;
+  // (1 + tanh(u)) / 2 is the logistic function of 2u, so both activations are x times a logistic.
+  const Floats logit = activation == Activation::kSilu ? x : fma(x * x, splat(0.0713548163F), splat(1.59576912F)) * x;
+  return x / (1.0F + exp(-logit));
+}
+
+[[gnu::flatten]] inline void finish(const FinishArgs& given) {
+  const FinishArgs args = given;  // a copy, which no store can change
+  forEachVector(args.count, [&](Lanes lanes) {
+    const auto plus = [&](Floats x, const float* term) { return term == nullptr ? x : x + lanes.of(term); };
+    const Floats y = plus(lanes.of(args.product), args.bias);
+    const bool gated = args.gateProduct != nullptr;
+    const Floats activated = activate(args.activation, gated ? plus(lanes.of(args.gateProduct), args.gateBias) : y);
+    lanes.put(args.out, plus(gated ? activated * y : activated, args.residual));
+  });
+}
+
+[[gnu::flatten]] inline void normalize(const Norm& norm, const float* in, float* out, int width) {
+  const int size = static_cast<int>(norm.gain.size());
+  const float* gain = norm.gain.data();
+  const float* bias = norm.bias.empty() ? nullptr : norm.bias.data();
+  for (const float* end = in + width; in < end; in += size, out += size) {
+    const float* centred = in;
+    if (norm.kind == Norm::Kind::kLayer) {
+      Floats sums{};
+      forEachVector(size, [&](Lanes lanes) { sums += lanes.of(in); });
+      const float mean = total(sums) / static_cast<float>(size);
+      forEachVector(size, [&](Lanes lanes) { lanes.put(out, lanes.of(in) - mean); });
+      centred = out;
+    }
+    Floats squares{};
+    forEachVector(size, [&](Lanes lanes) { squares += lanes.of(centred) * lanes.of(centred); });
+    const float scale = 1 / __builtin_sqrtf(total(squares) / static_cast<float>(size) + norm.epsilon);
+    forEachVector(size, [&](Lanes lanes) {
+      const Floats y = lanes.of(centred) * scale * lanes.of(gain);
+      lanes.put(out, bias == nullptr ? y : y + lanes.of(bias));
+    });
+  }
+}
+
+[[gnu::flatten]] inline void rotate(const float* in, const float* angles, int pairs, int headDim, float* out,
+                                    int width) {
+  for (const float* end = in + width; in < end; in += headDim, out += headDim) {
+    forEachVector(pairs, [&](Lanes lanes) {
+      const Floats cosine = lanes.of(angles);
+      const Floats sine = lanes.of(angles + pairs);
+      const Floats x = lanes.of(in);
+      const Floats y = lanes.of(in + pairs);
+      lanes.put(out, x * cosine - y * sine);
+      lanes.put(out + pairs, y * cosine + x * sine);
+    });
+    for (int channel = 2 * pairs; channel < headDim; ++channel) out[channel] = in[channel];
+  }
+}
+
+[[gnu::flatten]] inline void blend(float a, const float* x, float b, const float* y, float* out, int count) {
+  forEachVector(count, [&](Lanes lanes) { lanes.put(out, fma(lanes.of(y), splat(b), lanes.of(x) * a)); });
+}
+
+}  // namespace reprise::cpu::REPRISE_ISA

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/matmul.h"
+#include "backends/cpu/kernels/peaks.h"
+#include "backends/cpu/kernels/rows.h"
+
+namespace reprise::cpu::REPRISE_ISA {
+
+template <size_t... Types>
+constexpr auto multiplyByType(std::index_sequence<Types...> /*all*/) {
+  return std::array{&multiply<static_cast<DType>(Types)>...};
+}
+
+constexpr Kernels kernelTable() {
+  return {.tileRows = kTileRows,
+          .multiply = multiplyByType(std::make_index_sequence<kDTypes.size()>{}),
+          .quantize = quantize,
+          .finish = finish,
+          .normalize = normalize,
+          .rotate = rotate,
+          .blend = blend,
+          .storeKv = storeKv,
+          .attend = attend,
+          .readAll = readAll,
+          .spinInt8 = spinInt8,
+          .spinFp32 = spinFp32};
+}
+
+}  // namespace reprise::cpu::REPRISE_ISA

@@ -1,0 +1,126 @@
+#include "backends/cpu/panels.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/half.h"
+#include "formats/codec.h"
+#include "formats/matrix.h"
+
+namespace reprise::cpu {
+namespace {
+
+constexpr uint32_t kEachByte = 0x01010101;
+
+template <class T>
+T load(const void* from) {
+  T value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <class T>
+void store(void* to, T value) {
+  std::memcpy(to, &value, sizeof value);
+}
+
+// Calls visit(offset in the block, index of the first code, field, mask) for each field of one channel's codes. Four
+// codes move at a time, as the bytes of a word.
+template <class Visit>
+void forEachField(const DTypeInfo& info, int lane, Visit visit) {
+  const PanelBlock layout(info);
+  for (int planeBits = 8; planeBits > 0; planeBits /= 2) {
+    if ((info.codeBits & planeBits) == 0) continue;
+    const uint32_t mask = ((1U << planeBits) - 1) * kEachByte;
+    for (int quad = 0; quad < kQuadsPerSlice; ++quad) {
+      const PlaneField field = planeField(info.codeBits, planeBits, quad);
+      for (int slice = 0; slice < info.blockSize / kSliceColumns; ++slice) {
+        visit(layout.codes + slice * layout.sliceBytes + field.offset + 4 * lane, slice * kSliceColumns + 4 * quad,
+              field, mask);
+      }
+    }
+  }
+}
+
+uint32_t signFlip(const DTypeInfo& info) { return info.codeBits == 8 ? 0x80 * kEachByte : 0; }
+
+void packBlock(const DTypeInfo& info, const IntegerBlock& block, int lane, std::byte* packed) {
+  const PanelBlock layout(info);
+  store(packed + 2 * lane, block.scale);
+  if (info.hasMin) store(packed + layout.minScales + 2 * lane, block.minScale);
+  for (int group = 0; info.hasGroupScales() && group < info.blockSize / info.groupSize; ++group) {
+    store(packed + layout.groupScales + group * kPanelChannels + lane, block.groupScale[group]);
+    if (info.hasMin) store(packed + layout.groupMins + group * kPanelChannels + lane, block.groupMin[group]);
+  }
+  forEachField(info, lane, [&](int offset, int index, PlaneField field, uint32_t mask) {
+    const uint32_t codes = load<uint32_t>(&block.code[index]) ^ signFlip(info);
+    store(packed + offset, load<uint32_t>(packed + offset) | ((codes >> field.codeShift) & mask) << field.bit);
+  });
+}
+
+IntegerBlock readBlock(const DTypeInfo& info, const std::byte* packed, int lane) {
+  const PanelBlock layout(info);
+  IntegerBlock block{.scale = load<uint16_t>(packed + 2 * lane), .groupScale = {1}, .groupMin = {1}};
+  if (info.hasMin) block.minScale = load<uint16_t>(packed + layout.minScales + 2 * lane);
+  for (int group = 0; info.hasGroupScales() && group < info.blockSize / info.groupSize; ++group) {
+    block.groupScale[group] = load<int8_t>(packed + layout.groupScales + group * kPanelChannels + lane);
+    if (info.hasMin) block.groupMin[group] = load<int8_t>(packed + layout.groupMins + group * kPanelChannels + lane);
+  }
+  forEachField(info, lane, [&](int offset, int index, PlaneField field, uint32_t mask) {
+    const uint32_t bits = ((load<uint32_t>(packed + offset) ^ signFlip(info)) >> field.bit) & mask;
+    store(&block.code[index], load<uint32_t>(&block.code[index]) | bits << field.codeShift);
+  });
+  return block;
+}
+
+template <class Element>
+void interleave(const std::byte* row, int64_t columns, int lane, std::byte* packed) {
+  for (int64_t column = 0; column < columns; ++column) {
+    store(packed + (column * kPanelChannels + lane) * sizeof(Element), load<Element>(row + column * sizeof(Element)));
+  }
+}
+
+}  // namespace
+
+void packPanel(const Matrix& source, DType type, int panel, std::byte* packed) {
+  const DTypeInfo& info = infoOf(type);
+  const int64_t firstRow = int64_t{panel} * kPanelChannels;
+  const size_t blockBytes = panelBytes(type, info.blockSize);
+  Matrix::RowScratch scratch;
+  IntegerBlock block{};
+  for (int lane = 0; lane < std::min<int64_t>(kPanelChannels, source.rows() - firstRow); ++lane) {
+    const std::byte* row = source.rowAs(type, firstRow + lane, scratch);
+    if (!info.quantized()) {
+      (type == DType::kF32 ? interleave<uint32_t> : interleave<uint16_t>)(row, source.cols(), lane, packed);
+      continue;
+    }
+    for (int64_t index = 0; index < source.cols() / info.blockSize; ++index) {
+      unpackBlock(type, row + index * info.blockBytes, block);
+      packBlock(info, block, lane, packed + index * blockBytes);
+    }
+  }
+}
+
+void readChannel(const PackedMatrix& matrix, int channel, float* values) {
+  const DTypeInfo& info = infoOf(matrix.type);
+  const int lane = channel % kPanelChannels;
+  const size_t blockBytes = panelBytes(matrix.type, info.blockSize);
+  const std::byte* packed = matrix.panel(channel / kPanelChannels);
+  for (int column = 0; column < matrix.columns; column += info.blockSize, packed += blockBytes) {
+    const std::span<float> out(values + column, info.blockSize);
+    if (info.quantized()) {
+      const IntegerBlock block = readBlock(info, packed, lane);
+      const float scale = info.scaleType == DType::kF16 ? halfToFloat(block.scale) : bfloatToFloat(block.scale);
+      for (int g = 0; g < info.blockSize / info.groupSize; ++g) {
+        const float a = scale * block.groupScale[g];
+        const float b = halfToFloat(block.minScale) * block.groupMin[g];
+        for (int i = g * info.groupSize; i < (g + 1) * info.groupSize; ++i)
+          out[i] = a * (info.table ? (*info.table)[block.code[i]] : block.code[i] - info.offset) - b;
+      }
+    } else {
+      decodeRow(matrix.type, packed + lane * info.blockBytes, out);
+    }
+  }
+}
+
+}  // namespace reprise::cpu

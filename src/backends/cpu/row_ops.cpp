@@ -1,0 +1,56 @@
+#include <algorithm>
+#include <cmath>
+
+#include "backends/cpu/worker.h"
+
+namespace reprise::cpu {
+
+void runOnRow(const Worker& worker, const EmbedOp& op, int row) {
+  const auto keys = op.key == EmbedOp::Key::kToken ? worker.inputs.tokens() : worker.inputs.positions();
+  readChannel(worker.weights[op.table], keys[row], worker[op.out][row]);
+}
+
+void runOnRow(const Worker& worker, const NormOp& op, int row) {
+  worker.kernels.normalize(op.norm, worker[op.in][row], worker[op.out][row], worker.widthOf(op.in));
+}
+
+void runOnRow(const Worker& worker, const AddOp& op, int row) {
+  worker.kernels.blend(1, worker[op.left][row], 1, worker[op.right][row], worker[op.out][row], worker.widthOf(op.out));
+}
+
+void runOnRow(const Worker& worker, const AnglesOp& op, int row) {
+  float* cosines = worker[op.out][row];
+  float* sines = cosines + op.frequencies.size();
+  for (const float frequency : op.frequencies) {
+    const float angle = static_cast<float>(worker.inputs.positions()[row]) * frequency;
+    const float cosine = std::cos(angle);
+    const float sine = std::sin(angle);
+    *cosines++ = op.scale * cosine;
+    *sines++ = op.scale * sine;
+  }
+}
+
+void runOnRow(const Worker& worker, const RopeOp& op, int row) {
+  worker.kernels.rotate(worker[op.in][row], worker[op.angles][row], worker.widthOf(op.angles) / 2, op.headDim,
+                        worker[op.out][row], worker.widthOf(op.in));
+}
+
+void runOnRow(const Worker& worker, const StoreKvOp& op, int row) {
+  const AttentionState& state = worker.program[op.state];
+  const KvTile tile = KvPages::tileOf(state, worker.limits);
+  const int position = worker.inputs.positions()[row];
+  for (int head = 0; head < state.kvHeads; ++head) {
+    const KvPages::Place place = worker.kv.find(op.state, head, worker.inputs.pagesOfRow(row), position);
+    worker.kernels.storeKv(tile, worker[op.keys][row] + head * state.headDim,
+                           worker[op.values][row] + head * state.headDim, position % tile.tokens, place.keys,
+                           place.values);
+  }
+}
+
+void runTogether(const Worker& worker, const SelectRowsOp& op) {
+  worker.forOwnShare(worker.rowsOf(op.out), [&](int row) {
+    std::copy_n(worker[op.in][worker.inputs.outputRows()[row]], worker.widthOf(op.in), worker[op.out][row]);
+  });
+}
+
+}  // namespace reprise::cpu

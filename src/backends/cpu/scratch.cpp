@@ -1,0 +1,86 @@
+#include "backends/cpu/scratch.h"
+
+#include <algorithm>
+
+namespace reprise::cpu {
+namespace {
+
+// The largest of each size among a Program's ops.
+struct Extents {
+  size_t normedWidth = 0;
+  size_t inputWidth = 0;
+  size_t blockQueries = 0;
+  size_t partialsPerQuery = 0;
+  size_t partialsPerRow = 0;
+  size_t tileBytes = 0;
+  size_t experts = 0;
+  size_t chosen = 0;
+  size_t expertWidth = 0;
+  size_t expertHidden = 0;
+};
+
+Extents extentsOf(const Program& program, KvType kv) {
+  Extents most;
+  const auto raise = [](size_t& extent, size_t value) { extent = std::max(extent, value); };
+  for (const Op& op : program.ops) {
+    if (const auto* linear = std::get_if<LinearOp>(&op)) {
+      raise(most.inputWidth, program[linear->in].width);
+      if (linear->norm) raise(most.normedWidth, program[linear->in].width);
+    } else if (const auto* attention = std::get_if<AttentionOp>(&op)) {
+      const AttentionState& state = program[attention->state];
+      const KvTile tile{kv, state.headDim};
+      const int heads = program[attention->queries].width / state.headDim;
+      raise(most.blockQueries, std::max(kBlockQueries, heads / state.kvHeads));
+      raise(most.partialsPerQuery, Partial::stride(tile));
+      raise(most.partialsPerRow, static_cast<size_t>(heads) * Partial::stride(tile));
+      raise(most.tileBytes, tile.bytes());
+    } else if (const auto* experts = std::get_if<ExpertsOp>(&op)) {
+      raise(most.experts, experts->experts.size());
+      raise(most.chosen, experts->chosen);
+      raise(most.expertWidth, program[experts->in].width);
+      raise(most.expertHidden, program[experts->experts.front().up].source.rows());
+    }
+  }
+  return most;
+}
+
+}  // namespace
+
+Scratch::Scratch(const Program& program, const StepLimits& limits, int threadCount, std::byte* memory)
+    : threads(threadCount) {
+  const Extents most = extentsOf(program, limits.kv);
+  const auto take = [&]<class T>(T*& pointer, size_t count) {
+    if (memory != nullptr) pointer = reinterpret_cast<T*>(memory + bytes);
+    bytes += roundUp(count * sizeof(T), 64);
+  };
+  const auto takeInput = [&](InputScratch& scratch, size_t rows) {
+    take(scratch.floats, rows * most.normedWidth);
+    take(scratch.blocks, rows * (most.inputWidth / kSliceColumns));
+  };
+
+  for (ThreadScratch& thread : threads) {
+    takeInput(thread.input, kPrivateRows);
+    take(thread.products, kProductFloats);
+    take(thread.gateProducts, kProductFloats);
+    take(thread.queries, most.blockQueries);
+    take(thread.splitPartials, most.blockQueries * most.partialsPerQuery);
+    take(thread.mergedPartials, most.blockQueries * most.partialsPerQuery);
+    take(thread.gatheredTiles, limits.pageSize < kTileTokens ? most.tileBytes * 2 * kSplitTiles : 0);
+  }
+  takeInput(input, limits.maxRows);
+
+  const size_t slots = limits.maxRows * most.chosen;
+  take(experts.shares, most.experts);
+  take(experts.choiceExperts, slots);
+  take(experts.choiceWeights, slots);
+  take(experts.choiceSlots, slots);
+  take(experts.slotChoices, slots);
+  take(experts.firstSlots, most.experts + 1);
+  take(experts.wide, slots * most.expertWidth);
+  take(experts.hidden, slots * most.expertHidden);
+  take(experts.blocks, slots * (std::max(most.expertWidth, most.expertHidden) / kSliceColumns));
+
+  take(spreadPartials, most.partialsPerRow * kSpreadRows * ceilDiv(limits.context, kSplitTokens));
+}
+
+}  // namespace reprise::cpu

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "backends/cpu/kernels.h"
+#include "program/program.h"
+
+namespace reprise::cpu {
+
+// A linear op with no more rows than this has each thread prepare its own copy of the input, which saves a barrier.
+inline constexpr int kPrivateRows = 8;
+// Floats that a thread holds between a tile's products and their finishing. They stay in the first-level cache.
+inline constexpr int kProductFloats = 2048;
+// Queries that go through a split together, and so share its trip from memory.
+inline constexpr int kBlockQueries = 96;
+// A step with no more rows than this has too few heads to share out, so the threads share out each head's splits.
+inline constexpr int kSpreadRows = 4;
+
+// Room for a linear op's input, after its norm and at 8 bits.
+struct InputScratch {
+  float* floats = nullptr;
+  InputBlock* blocks = nullptr;
+};
+
+struct ThreadScratch {
+  InputScratch input;
+  float* products = nullptr;
+  float* gateProducts = nullptr;
+  Query* queries = nullptr;
+  Partial* splitPartials = nullptr;
+  Partial* mergedPartials = nullptr;
+  std::byte* gatheredTiles = nullptr;  // a split's keys and values, where pages are smaller than tiles
+};
+
+// A slot is one row's visit to one expert. Slots are sorted by expert.
+struct ExpertScratch {
+  float* shares = nullptr;
+  int32_t* choiceExperts = nullptr;  // these three are [row][choice]
+  float* choiceWeights = nullptr;
+  int32_t* choiceSlots = nullptr;
+  int32_t* slotChoices = nullptr;
+  int32_t* firstSlots = nullptr;  // of each expert, and then the end
+  float* wide = nullptr;          // each slot's input, and later its output
+  float* hidden = nullptr;
+  InputBlock* blocks = nullptr;
+};
+
+// What ops need beside their values, sized for the most demanding op of a Program.
+struct Scratch {
+  // With a null `memory`, only `bytes` is of use.
+  Scratch(const Program& program, const StepLimits& limits, int threadCount, std::byte* memory);
+
+  InputScratch input;
+  ExpertScratch experts;
+  Partial* spreadPartials = nullptr;
+  std::vector<ThreadScratch> threads;
+  size_t bytes = 0;
+};
+
+}  // namespace reprise::cpu

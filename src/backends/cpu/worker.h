@@ -1,0 +1,79 @@
+#pragma once
+
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/kv_pages.h"
+#include "backends/cpu/packed_weights.h"
+#include "backends/cpu/scratch.h"
+#include "base/thread_pool.h"
+#include "program/arena.h"
+
+namespace reprise::cpu {
+
+// Rows of floats. The default is no rows, each of which is null.
+struct RowsView {
+  float* data = nullptr;
+  size_t stride = 0;
+
+  float* operator[](int row) const { return data + row * stride; }
+};
+
+struct Range {
+  int begin;
+  int end;
+};
+
+// Part `part` of `parts` nearly equal ones.
+constexpr Range partOf(int count, int part, int parts) {
+  return {static_cast<int>(int64_t{count} * part / parts), static_cast<int>(int64_t{count} * (part + 1) / parts)};
+}
+
+// What one thread sees during a step. All threads run every op, each with its own Worker.
+struct Worker {
+  const Program& program;
+  const StepLimits& limits;
+  const Kernels& kernels;
+  const PackedWeights& weights;
+  const KvPages& kv;
+  const ArenaPlan& plan;
+  float* arena;
+  const Scratch& scratch;
+  const StepInputs& inputs;
+  ThreadPool& pool;
+  int thread;
+
+  RowsView operator[](ValueId id) const { return {arena + plan[id].offset, static_cast<size_t>(plan[id].stride)}; }
+  int widthOf(ValueId id) const { return program[id].width; }
+  int rowsOf(ValueId id) const { return inputs.rowsOf(program[id].rows); }
+  const ThreadScratch& own() const { return scratch.threads[thread]; }
+
+  // The same count gives a thread the same share in every op.
+  template <class Body>
+  void forOwnShare(int count, Body body) const {
+    const Range share = partOf(count, thread, pool.size());
+    for (int index = share.begin; index < share.end; ++index) body(index);
+  }
+
+  // Tasks go to whichever thread is free. At most once between two barriers.
+  template <class Body>
+  void forTasks(int count, Body body) const {
+    // The first task is known without asking, which spares a small op a contested cache line.
+    for (int task = thread; task < count; task = count <= pool.size() ? count : pool.size() + pool.nextTask())
+      body(task);
+  }
+};
+
+// Ops in which each thread keeps to its own share of the rows, so that they need no barrier between them.
+void runOnRow(const Worker& worker, const EmbedOp& op, int row);
+void runOnRow(const Worker& worker, const NormOp& op, int row);
+void runOnRow(const Worker& worker, const AddOp& op, int row);
+void runOnRow(const Worker& worker, const AnglesOp& op, int row);
+void runOnRow(const Worker& worker, const RopeOp& op, int row);
+void runOnRow(const Worker& worker, const StoreKvOp& op, int row);
+
+// Ops in which any thread may read or write any row.
+void runTogether(const Worker& worker, const SelectRowsOp& op);
+void runTogether(const Worker& worker, const LinearOp& op);
+void runTogether(const Worker& worker, const AttentionOp& op);
+void runTogether(const Worker& worker, const ExpertsOp& op);
+
+}  // namespace reprise::cpu

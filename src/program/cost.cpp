@@ -1,0 +1,86 @@
+#include "program/cost.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace reprise {
+namespace {
+
+struct CostModel {
+  const Program& program;
+  const StepInputs& inputs;
+  KvType kv;
+
+  // `rows` rows go through the matrix, which is read `reads` times.
+  void addProduct(OpCost& cost, WeightId id, double rows, double reads) const {
+    const Weight& weight = program[id];
+    const int64_t count = weight.source.rows() * weight.source.cols();
+    cost.bytes += reads * static_cast<double>(storedBytes(weight.type, count));
+    (infoOf(weight.type).quantized() ? cost.int8Ops : cost.fp32Ops) += 2 * rows * static_cast<double>(count);
+  }
+
+  OpCost operator()(const LinearOp& op) const {
+    const int rows = inputs.rowsOf(program[op.in].rows);
+    OpCost cost;
+    int64_t channels = 0;
+    const auto add = [&](const Affine& affine) {
+      addProduct(cost, affine.weight, rows, std::min(rows, 1));
+      channels += program[affine.weight].source.rows();
+    };
+    for (const Projection& projection : op.projections) {
+      add(projection.map);
+      if (projection.gate) add(*projection.gate);
+    }
+    cost.name = fmt::format("linear {} to {}", program[op.in].width, channels);
+    return cost;
+  }
+
+  OpCost operator()(const AttentionOp& op) const {
+    const AttentionState& state = program[op.state];
+    const double elementBytes = kv == KvType::kF32 ? 4 : kv == KvType::kF16 ? 2 : 1 + 4.0 / kKvBlock;
+    OpCost cost{"attention"};
+    for (const auto [firstRow, rowCount] : inputs.sequences()) {
+      const auto positions = inputs.positions().subspan(firstRow, rowCount);
+      const int tokens = positions.back() + 1 - state.firstVisible(positions.front());
+      cost.bytes += 2 * elementBytes * tokens * state.kvHeads * state.headDim;
+      for (const int position : positions) {
+        cost.fp32Ops += 4.0 * (position + 1 - state.firstVisible(position)) * program[op.queries].width;
+      }
+    }
+    return cost;
+  }
+
+  OpCost operator()(const ExpertsOp& op) const {
+    const double rows = inputs.rowsOf(program[op.in].rows);
+    // As if the rows chose at random.
+    const double chance = op.chosen / static_cast<double>(op.experts.size());
+    OpCost cost{"experts"};
+    for (const Expert& expert : op.experts) {
+      for (const WeightId id : {expert.gate, expert.up, expert.down}) {
+        addProduct(cost, id, rows * chance, 1 - std::pow(1 - chance, rows));
+      }
+    }
+    return cost;
+  }
+
+  OpCost operator()(const EmbedOp& /*op*/) const { return {"embed"}; }
+  OpCost operator()(const NormOp& /*op*/) const { return {"norm"}; }
+  OpCost operator()(const AddOp& /*op*/) const { return {"add"}; }
+  OpCost operator()(const AnglesOp& /*op*/) const { return {"rope"}; }
+  OpCost operator()(const RopeOp& /*op*/) const { return {"rope"}; }
+  OpCost operator()(const StoreKvOp& /*op*/) const { return {"store state"}; }
+  OpCost operator()(const SelectRowsOp& /*op*/) const { return {"select rows"}; }
+};
+
+}  // namespace
+
+std::vector<OpCost> costOfStep(const Program& program, const StepInputs& inputs, KvType kv) {
+  std::vector<OpCost> costs;
+  costs.reserve(program.ops.size());
+  for (const Op& op : program.ops) costs.push_back(std::visit(CostModel{program, inputs, kv}, op));
+  return costs;
+}
+
+}  // namespace reprise

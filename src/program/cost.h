@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "program/program.h"
+#include "program/step.h"
+
+namespace reprise {
+
+// The least work that an op needs, on any back end: the weights and state that it must read once, at their stored
+// size, and its multiply-adds, each counted as two operations.
+struct OpCost {
+  std::string name;  // the same for like ops of different layers
+  double bytes = 0;
+  double int8Ops = 0;
+  double fp32Ops = 0;
+};
+
+// One entry for each op of the program.
+std::vector<OpCost> costOfStep(const Program& program, const StepInputs& inputs, KvType kv);
+
+}  // namespace reprise
