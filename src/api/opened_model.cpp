@@ -1,0 +1,64 @@
+#include "api/opened_model.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "backends/cpu/cpu_backend.h"
+#include "base/log.h"
+#include "base/numbers.h"
+#include "base/system.h"
+#include "formats/checkpoint.h"
+
+namespace reprise {
+namespace {
+
+Precision precisionFor(WeightPrecision wanted, const Checkpoint& checkpoint) {
+  if (wanted == WeightPrecision::kAuto) return checkpoint.gguf ? Precision::kStored : Precision::kQ8;
+  if (wanted == WeightPrecision::kStored) return Precision::kStored;
+  return wanted == WeightPrecision::kQ4 ? Precision::kQ4 : Precision::kQ8;
+}
+
+std::vector<int32_t> endTokensOf(const ModelFacts& facts, const SpecialTokens& special) {
+  std::vector<int32_t> tokens = facts.endTokens;
+  for (const std::optional<int32_t> id : {special.eos, special.eot, special.eom}) {
+    if (id && std::ranges::count(tokens, *id) == 0) tokens.push_back(*id);
+  }
+  return tokens;
+}
+
+}  // namespace
+
+OpenedModel openModel(const RuntimeConfig& config, const DownloadCallback& progress) {
+  const Checkpoint checkpoint = openCheckpoint(resolveModel(config.model, progress));
+  const Precision precision = precisionFor(config.weights, checkpoint);
+  Model model = buildModel(checkpoint, precision);
+  const Tokenizer tokenizer = Tokenizer::load(checkpoint);
+  std::vector<int32_t> endTokens = endTokensOf(model.facts, tokenizer.special());
+  return {std::move(model),    checkpoint.path, precision, tokenizer, ChatTemplate::load(checkpoint, tokenizer),
+          std::move(endTokens)};
+}
+
+std::unique_ptr<Backend> makeBackend(const RuntimeConfig& config) {
+  return makeCpuBackend({.threads = config.threads, .weightCache = defaultWeightCache()});
+}
+
+MemoryPlan planMemory(const OpenedModel& model, const Backend& backend, const RuntimeConfig& config, Outputs outputs) {
+  // Parsing the tokenizer leaves freed memory behind, which would count as the process's own.
+  trimHeap();
+  const MemoryPlan plan = planMemory(model, backend, config, outputs, {residentBytes(), availableMemory()});
+  if (plan.limits.context > model.facts.context) {
+    logWarning("--context is {}, but the model was trained for {} tokens. Answers past that may be poor.",
+               withCommas(plan.limits.context), withCommas(model.facts.context));
+  }
+  return plan;
+}
+
+std::unique_ptr<Executable> bindModel(const OpenedModel& model, const Backend& backend, const MemoryPlan& plan,
+                                      const LoadProgress& progress) {
+  requireFit(plan);
+  std::unique_ptr<Executable> executable = backend.bind(model.program, plan.limits, progress);
+  trimHeap();
+  return executable;
+}
+
+}  // namespace reprise

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "api/opened_model.h"
+#include "engine/thinking_budget.h"
+#include "reprise/request.h"
+#include "reprise/response.h"
+
+namespace reprise {
+
+struct Prompt {
+  std::vector<int32_t> tokens;
+  FormattedRequest formatted;
+  bool isChat = false;  // the answer is a turn of its own, and does not go on from the prompt's text
+};
+
+// Formats and tokenizes whichever kind of prompt the request has. `settings` are the request's, with its batch's.
+Prompt makePrompt(const OpenedModel& model, const LLMGenerationRequest::Request& request,
+                  const GenerationSettings& settings);
+
+// Nothing where no budget is set, or the vocabulary has no thinking tags.
+std::optional<ThinkingBudget> makeThinkingBudget(const Tokenizer& tokenizer, const Prompt& prompt,
+                                                 const GenerationSettings& settings);
+
+}  // namespace reprise

@@ -1,0 +1,77 @@
+#include "reprise/runtime.h"
+
+#include <algorithm>
+#include <deque>
+#include <utility>
+
+#include "api/generator.h"
+#include "base/error.h"
+
+namespace reprise {
+namespace {
+
+RuntimeConfig folderConfig(const std::string& modelDir, const std::string& multimodalDir, bool hasAdapters) {
+  if (!multimodalDir.empty()) {
+    fail(ErrorKind::kUnsupported, "image and audio encoders are not supported. Leave multimodalDir empty.");
+  }
+  if (hasAdapters) fail(ErrorKind::kUnsupported, "LoRA adapters are not supported. Leave loraWeightsMap empty.");
+  return {.model = modelDir};
+}
+
+void append(LLMGenerationResponse& response, GenerationResult result) {
+  response.outputIds.push_back(std::move(result.outputIds));
+  response.outputTexts.push_back(std::move(result.outputText));
+  response.logprobs.push_back(std::move(result.logprobs));
+  response.finishReasons.push_back(result.finishReason);
+  response.inputTokenCounts.push_back(result.inputTokenCount);
+  response.formattedRequests.push_back(std::move(result.formattedRequest));
+  response.timings.push_back(result.timing);
+  response.errors.push_back(std::move(result.error));
+}
+
+}  // namespace
+
+LLMInferenceRuntime::LLMInferenceRuntime(const RuntimeConfig& config) {
+  const std::unique_ptr<Backend> backend = makeBackend(config);
+  OpenedModel model = openModel(config);
+  const MemoryPlan plan = planMemory(model, *backend, config);
+  generator_ = std::make_unique<Generator>(std::move(model), *backend, plan);
+}
+
+LLMInferenceRuntime::LLMInferenceRuntime(const std::string& modelDir, const std::string& multimodalDir,
+                                         const std::unordered_map<std::string, std::string>& loraWeightsMap,
+                                         Stream /*stream*/)
+    : LLMInferenceRuntime(folderConfig(modelDir, multimodalDir, !loraWeightsMap.empty())) {}
+
+LLMInferenceRuntime::LLMInferenceRuntime(LLMInferenceRuntime&& other) noexcept = default;
+LLMInferenceRuntime& LLMInferenceRuntime::operator=(LLMInferenceRuntime&& other) noexcept = default;
+LLMInferenceRuntime::~LLMInferenceRuntime() = default;
+
+bool LLMInferenceRuntime::handleRequest(const LLMGenerationRequest& request, LLMGenerationResponse& response,
+                                        Stream /*stream*/) {
+  response = {};
+  // A queued request holds a few pages of memory, so a long batch is fed in gradually. The window is wide enough to
+  // keep the engine full while its oldest request gives a long answer.
+  const size_t window = 16 * static_cast<size_t>(generator_->plan().limits.maxSequences);
+  std::deque<RequestHandle> handles;
+  const auto collectOldest = [&] {
+    append(response, handles.front().result());
+    handles.pop_front();
+  };
+  for (const LLMGenerationRequest::Request& one : request.requests) {
+    if (handles.size() == window) collectOldest();
+    handles.push_back(generator_->submit(one, request));
+  }
+  while (!handles.empty()) collectOldest();
+  return std::ranges::count(response.finishReasons, FinishReason::kError) == 0;
+}
+
+RequestHandle LLMInferenceRuntime::submit(const LLMGenerationRequest::Request& request) {
+  return generator_->submit(request);
+}
+
+LLMPrefillMetrics LLMInferenceRuntime::getPrefillMetrics() const { return generator_->prefillMetrics(); }
+
+LLMGenerationMetrics LLMInferenceRuntime::getGenerationMetrics() const { return generator_->generationMetrics(); }
+
+}  // namespace reprise

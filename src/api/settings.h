@@ -1,0 +1,15 @@
+#pragma once
+
+#include "engine/job.h"
+#include "models/model.h"
+#include "reprise/request.h"
+
+namespace reprise {
+
+// `own`, with what it leaves unset taken from `fallback`.
+GenerationSettings withFallback(GenerationSettings own, const GenerationSettings& fallback);
+
+// A job with the settings' sampling and length, and no prompt yet. Throws for a setting that is out of range.
+Job startJob(const GenerationSettings& settings, const SamplingDefaults& model);
+
+}  // namespace reprise

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <vector>
+
+#include "engine/sampler.h"
+#include "engine/text_stream.h"
+#include "engine/thinking_budget.h"
+
+namespace reprise {
+
+// A request as the engine takes it: tokens, with every setting resolved.
+struct Job {
+  std::vector<int32_t> prompt;
+  SamplingParams sampling;
+  int64_t maxTokens = std::numeric_limits<int64_t>::max();  // the context may end the answer sooner
+  std::vector<int32_t> endTokens;
+  std::optional<TextStream> text;  // without it, the answer is only tokens
+  std::optional<ThinkingBudget> thinking;
+};
+
+// Throws for a setting that no model could take.
+void checkJobSettings(const Job& job);
+
+// Throws for anything that would harm the engine or the other requests.
+void checkJob(const Job& job, int vocabularySize, int context);
+
+}  // namespace reprise

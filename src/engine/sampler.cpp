@@ -1,0 +1,157 @@
+#include "engine/sampler.h"
+
+#include <algorithm>
+#include <cmath>
+#include <string_view>
+
+#include "base/error.h"
+
+namespace reprise {
+namespace {
+
+// Below this, the reciprocal could overflow, and only the best token has any weight.
+constexpr float kLeastTemperature = 1e-6F;
+
+void checkRange(std::string_view name, float value, float low, float high) {
+  if (value >= low && value <= high) return;
+  fail(ErrorKind::kInvalidInput, "{} is {}, but must be from {} to {}.", name, value, low, high);
+}
+
+// One output of SplitMix64: the one at `index` in the stream that starts from `state`.
+uint64_t splitMix(uint64_t state, uint64_t index) {
+  uint64_t bits = state + (index + 1) * 0x9E3779B97F4A7C15;
+  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
+  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB;
+  return bits ^ (bits >> 31);
+}
+
+double weightOf(std::span<const Candidate> candidates) {
+  double total = 0;
+  for (const Candidate& candidate : candidates) total += candidate.weight;
+  return total;
+}
+
+// The fewest of the likeliest candidates that weigh `wanted` together. Halving finds them in linear time, with no sort.
+std::span<Candidate> nucleus(std::span<Candidate> candidates, double wanted) {
+  size_t low = 0;
+  size_t high = candidates.size();
+  while (high - low > 1) {
+    const size_t middle = (low + high) / 2;
+    std::nth_element(candidates.begin() + low, candidates.begin() + middle, candidates.begin() + high, kLikelier);
+    const double weight = weightOf(candidates.subspan(low, middle - low));
+    if (weight >= wanted) {
+      high = middle;
+    } else {
+      wanted -= weight;
+      low = middle;
+    }
+  }
+  return candidates.first(high);
+}
+
+}  // namespace
+
+void checkSampling(const SamplingParams& params) {
+  checkRange("temperature", params.temperature, 0, 100);
+  checkRange("top_p", params.topP, 0, 1);
+  checkRange("min_p", params.minP, 0, 1);
+  checkRange("repetition_penalty", params.repetitionPenalty, 0.01F, 100);
+  checkRange("presence_penalty", params.presencePenalty, -2, 2);
+  checkRange("frequency_penalty", params.frequencyPenalty, -2, 2);
+  checkRange("num_logprobs", static_cast<float>(params.numLogprobs), 0, kMaxLogprobs);
+  for (const auto& [id, bias] : params.logitBias)
+    checkRange(fmt::format("logit_bias of token {}", id), bias, -100, 100);
+  if (params.topK < 0) {
+    fail(ErrorKind::kInvalidInput, "top_k is {}, but must be a count, or 0 for no limit.", params.topK);
+  }
+}
+
+double uniformRandom(uint64_t seed, uint32_t choice, uint64_t position) {
+  return static_cast<double>(splitMix(splitMix(splitMix(seed, 0), choice), position) >> 11) * 0x1p-53;
+}
+
+Sampler::Sampler(int vocabularySize)
+    : vocabularySize_(vocabularySize),
+      blocks_(vocabularySize),
+      adjusted_(vocabularySize),
+      logprobs_(kMaxLogprobs),
+      uses_(vocabularySize * sizeof(int32_t)) {}
+
+uint64_t Sampler::scratchBytes(int vocabularySize) {
+  return vocabularySize * (sizeof(Candidate) + sizeof(float) + sizeof(int32_t));
+}
+
+Sampler::Choice Sampler::sample(std::span<const float> logits, const SamplingParams& params,
+                                std::span<const int32_t> history, size_t promptLength) {
+  blocks_.scan(logits);
+  findLogprobs(std::min(params.numLogprobs, vocabularySize_));
+
+  const bool penalizes = params.repetitionPenalty != 1 || params.presencePenalty != 0 || params.frequencyPenalty != 0;
+  if (penalizes || !params.logitBias.empty()) {
+    adjusted_.truncate(0);
+    adjusted_.append(logits);
+    for (const auto& [id, bias] : params.logitBias) adjusted_.items()[id] += bias;
+    if (penalizes) penalize(params, history, promptLength);
+    blocks_.scan(adjusted_.items());
+  }
+  const bool greedy = params.temperature < kLeastTemperature;
+  return {greedy ? blocks_.argmax() : draw(params, uniformRandom(params.seed, params.choice, history.size())),
+          logprobs_.items()};
+}
+
+void Sampler::findLogprobs(int count) {
+  logprobs_.truncate(0);
+  if (count == 0) return;
+  const double logTotal = blocks_.max() + std::log(blocks_.totalWeight(1));
+  const std::span<Candidate> best = blocks_.best(count);
+  std::ranges::sort(best, kLikelier);
+  for (const Candidate& candidate : best)
+    logprobs_.push({candidate.id, static_cast<float>(candidate.logit - logTotal)});
+}
+
+void Sampler::penalize(const SamplingParams& params, std::span<const int32_t> history, size_t promptLength) {
+  // 1 for a token of the history, and 1 more for each time that it was generated.
+  auto* uses = uses_.as<int32_t>();
+  for (const int32_t token : history) uses[token] = 1;
+  for (const int32_t token : history.subspan(promptLength)) ++uses[token];
+  for (const int32_t token : history) {
+    if (uses[token] == 0) continue;
+    const auto generated = static_cast<float>(std::exchange(uses[token], 0) - 1);
+    float& logit = adjusted_.items()[token];
+    logit = logit < 0 ? logit * params.repetitionPenalty : logit / params.repetitionPenalty;
+    if (generated > 0) logit -= params.presencePenalty + params.frequencyPenalty * generated;
+  }
+}
+
+int32_t Sampler::draw(const SamplingParams& params, double share) {
+  const float scale = 1 / params.temperature;
+  const bool cutsByRank = params.topK > 0 && params.topK < vocabularySize_;
+  if (!cutsByRank && params.topP == 1 && params.minP == 0) return blocks_.draw(scale, share);
+
+  std::span<Candidate> candidates;
+  double total = 0;
+  if (cutsByRank) {
+    candidates = blocks_.best(static_cast<int>(params.topK));
+  } else {
+    // Tokens lighter than the second bound weigh less than 1 - topP all together, so none is in the nucleus.
+    if (params.topP < 1) total = blocks_.totalWeight(scale);
+    const double least = std::max<double>(params.minP, (1 - params.topP) * total / vocabularySize_);
+    constexpr double kMargin = 0.99;  // for rounding; the exact cuts follow
+    candidates = blocks_.atLeast(static_cast<float>(blocks_.max() + params.temperature * std::log(least * kMargin)));
+  }
+  for (Candidate& candidate : candidates) candidate.weight = blocks_.weight(candidate.logit, scale);
+  if (cutsByRank) total = weightOf(candidates);
+  if (params.topP < 1) candidates = nucleus(candidates, params.topP * total);
+  for (Candidate& candidate : candidates) {
+    if (candidate.weight < params.minP) candidate.weight = 0;
+  }
+
+  double left = share * weightOf(candidates);
+  for (const Candidate& candidate : candidates) {
+    left -= candidate.weight;
+    if (left < 0) return candidate.id;
+  }
+  return blocks_.argmax();
+}
+
+}  // namespace reprise

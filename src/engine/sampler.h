@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "base/buffer.h"
+#include "engine/logit_blocks.h"
+#include "engine/reserved_array.h"
+
+namespace reprise {
+
+// The settings apply in this order, as in `transformers`. The defaults leave the model's distribution as it is.
+struct SamplingParams {
+  std::vector<std::pair<int32_t, float>> logitBias;
+  float repetitionPenalty = 1;
+  float presencePenalty = 0;
+  float frequencyPenalty = 0;
+  float temperature = 1;  // 0 is greedy
+  int64_t topK = 0;       // 0 for no limit
+  float topP = 1;
+  float minP = 0;
+
+  uint64_t seed = 0;
+  uint32_t choice = 0;  // tells apart answers that share a prompt and a seed
+  int numLogprobs = 0;
+};
+
+inline constexpr int kMaxLogprobs = 1024;
+
+// Throws an error that names the setting. The ids of the bias are left to whoever knows the vocabulary.
+void checkSampling(const SamplingParams& params);
+
+// In [0, 1). It has no state, so a token does not depend on what was sampled before it or beside it.
+double uniformRandom(uint64_t seed, uint32_t choice, uint64_t position);
+
+struct TokenLogprob {
+  int32_t id = 0;
+  float logprob = 0;
+};
+
+// Picks tokens from logits. It holds only scratch memory, so one serves every request, and it never allocates.
+class Sampler {
+ public:
+  struct Choice {
+    int32_t token = 0;
+    std::span<const TokenLogprob> logprobs;  // of the untouched logits, best first; valid until the next call
+  };
+
+  explicit Sampler(int vocabularySize);
+  static uint64_t scratchBytes(int vocabularySize);
+
+  // Picks the token after `history`, which starts with a prompt of `promptLength`. Throws if a logit is not finite.
+  Choice sample(std::span<const float> logits, const SamplingParams& params, std::span<const int32_t> history,
+                size_t promptLength);
+
+ private:
+  void findLogprobs(int count);
+  void penalize(const SamplingParams& params, std::span<const int32_t> history, size_t promptLength);
+  int32_t draw(const SamplingParams& params, double share);
+
+  int vocabularySize_;
+  LogitBlocks blocks_;
+  ReservedArray<float> adjusted_;
+  ReservedArray<TokenLogprob> logprobs_;
+  Buffer uses_;  // an int32_t for each token, all 0 between calls
+};
+
+}  // namespace reprise
