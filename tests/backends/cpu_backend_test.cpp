@@ -1,0 +1,94 @@
+#include "backends/cpu/cpu_backend.h"
+
+#include <gmock/gmock.h>
+
+#include "backends/cpu/weight_cache.h"
+#include "backends/harness.h"
+#include "support/expect_error.h"
+#include "support/temp_dir.h"
+
+namespace reprise::testing {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::span<const std::byte> bytesOf(const std::string& text) { return std::as_bytes(std::span(text)); }
+
+TEST(CpuBackend, NamesTheInstructionSetsThatWork) {
+  EXPECT_THAT([] { makeCpuBackend({.isa = "mmx"}); }, failsWith(ErrorKind::kUnsupported, "mmx", "portable"));
+}
+
+TEST(CpuBackend, RefusesAnAbsurdCountOfThreads) {
+  EXPECT_THAT([] { makeCpuBackend({.threads = 100000}); }, failsWith(ErrorKind::kInvalidInput, "--threads"));
+}
+
+TEST(WeightCache, RemovesTheEntryUsedLongestAgo) {
+  const TempDir folder;
+  const cpu::WeightCache cache(folder.path(), 250);
+  const std::string content(100, 'x');
+  cache.store("a", bytesOf(content));
+  cache.store("b", bytesOf(content));
+  fs::last_write_time(folder.path() / "a.panels", fs::file_time_type::clock::now() - std::chrono::hours(2));
+  fs::last_write_time(folder.path() / "b.panels", fs::file_time_type::clock::now() - std::chrono::hours(1));
+  ASSERT_NE(cache.find("a", 100), nullptr);
+  cache.store("c", bytesOf(content));
+  EXPECT_NE(cache.find("a", 100), nullptr);
+  EXPECT_EQ(cache.find("b", 100), nullptr);
+  EXPECT_NE(cache.find("c", 100), nullptr);
+}
+
+// A model of one matrix in a file, large enough to be worth caching.
+class CachedModel : public ::testing::Test {
+ protected:
+  static constexpr int kWidth = 20000;
+
+  void write(float value) const {
+    const std::vector<float> values(size_t{kTokens} * kWidth, value);
+    fs::rename(folder.write("new", {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)}),
+               model);
+  }
+
+  // The first weight, as the back end has it.
+  float load(const fs::path& cacheFolder) {
+    const auto file = std::make_shared<const MappedFile>(model);
+    Builder b(Precision::kStored);
+    const Program program =
+        b.finish(b.embedTokens(Matrix({"table", DType::kF32, {kTokens, kWidth}, file->bytes(), file})));
+    const auto backend = makeCpuBackend({.weightCache = cacheFolder});
+    packed = false;
+    backend->bind(program, {1, 1, 1, 4, 4, 1}, [&](uint64_t /*done*/, uint64_t /*total*/) { packed = true; });
+    return feed(*backend, program, {.tokens = 1}).front();
+  }
+
+  TempDir folder;
+  fs::path model = folder.path() / "model";
+  fs::path cache = folder.path() / "cache";
+  bool packed = false;
+};
+
+TEST_F(CachedModel, IsPackedOnceAndAgainWhenItsFileChanges) {
+  write(1);
+  EXPECT_EQ(load(cache), 1);
+  EXPECT_TRUE(packed);
+  EXPECT_EQ(load(cache), 1);
+  EXPECT_FALSE(packed);
+  write(2);
+  EXPECT_EQ(load(cache), 2);
+  EXPECT_TRUE(packed);
+}
+
+TEST_F(CachedModel, IsPackedAgainWhenItsEntryIsCutShort) {
+  write(3);
+  load(cache);
+  fs::resize_file(fs::directory_iterator(cache)->path(), 1000);
+  EXPECT_EQ(load(cache), 3);
+  EXPECT_TRUE(packed);
+}
+
+TEST_F(CachedModel, LoadsWhereTheCacheCannotBeWritten) {
+  write(4);
+  EXPECT_EQ(load(folder.write("a file", "") / "cache"), 4);
+}
+
+}  // namespace
+}  // namespace reprise::testing

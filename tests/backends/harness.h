@@ -1,0 +1,49 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <string>
+#include <vector>
+
+#include "program/backend.h"
+#include "program/builder.h"
+#include "support/random_weights.h"
+
+namespace reprise::testing {
+
+// The rows that every test's embedding table has.
+inline constexpr int kTokens = 61;
+
+// How a sequence is fed through a back end. None of it but `kv` may change a bit.
+struct Feeding {
+  int tokens = 21;
+  int chunk = 1000;
+  int pageSize = 16;
+  int threads = 2;
+  int mates = 0;  // other sequences in each step
+  KvType kv = KvType::kF32;
+};
+
+// The logits of every position, one after another.
+std::vector<float> feed(const Backend& backend, const Program& program, const Feeding& feeding);
+
+// Runs on each instruction set, and says so where this machine lacks one.
+class OpSuite : public ::testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override;
+
+  std::vector<float> runCpu(const Program& program, const Feeding& feeding) const;
+  // The largest difference is at most `tolerance` times the root mean square of the reference's result.
+  void expectNearReference(const Program& program, double tolerance, const Feeding& feeding = {}) const;
+
+  Value input(int width) { return b.embedTokens(random.exactRows(kTokens, width)); }
+  LinearWeights weights(int rows, int cols, DType type = DType::kF32) {
+    return {random.matrix(rows, cols, type), random.vector(rows)};
+  }
+  std::vector<ExpertWeights> experts(int count, int width, int hidden, DType type);
+
+  RandomWeights random;
+  Builder b{Precision::kStored};
+};
+
+}  // namespace reprise::testing

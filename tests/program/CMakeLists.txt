@@ -1,0 +1,1 @@
+reprise_add_tests(program reprise_program)
