@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "formats/checkpoint.h"
 #include "text/bpe/tokenizer_model.h"
 #include "text/gguf_vocabulary.h"
@@ -12,39 +13,49 @@
 namespace reprise {
 namespace {
 
-AddedTokenMatcher matcherFor(const TokenizerModel& model, bool normalized) {
+// The added tokens that are sought in raw text, or in normalized text and then in their own normalized form.
+std::vector<AddedToken> addedTokens(const TokenizerModel& model, bool normalized) {
   std::vector<AddedToken> tokens;
   for (AddedToken token : model.addedTokens) {
     if (token.normalized != normalized) continue;
-    token.text = normalize(replaceInvalidUtf8(MarkedText(token.text)),
-                           normalized ? model.normalizers : std::span<const Normalizer>())
-                     .text();
+    token.text = sanitizeUtf8(token.text);
+    if (normalized) token.text = normalize(MarkedText(token.text), model.normalizers).text();
     tokens.push_back(std::move(token));
   }
-  return AddedTokenMatcher(std::move(tokens));
+  return tokens;
 }
 
-void appendTokenBytes(const Bpe& bpe, int32_t id, std::string& bytes) {
-  const TokenKind kind = bpe.vocabulary.kind(id);
+void appendTokenBytes(const Bpe& bpe, TokenKind kind, std::string_view spelling, std::string& bytes) {
   // Added tokens are plain text, but SentencePiece's may still hold space marks.
   if (kind == TokenKind::kNormal || (kind == TokenKind::kAdded && bpe.alphabet == Alphabet::kSentencePiece)) {
-    appendUnspelled(bpe.alphabet, bpe.vocabulary.spelling(id), bytes);
+    appendUnspelled(bpe.alphabet, spelling, bytes);
   } else if (kind != TokenKind::kUnused) {
-    bytes += bpe.vocabulary.spelling(id);
+    bytes += spelling;
   }
 }
 
 }  // namespace
 
 struct Tokenizer::State {
-  explicit State(TokenizerModel loaded)
-      : model(std::move(loaded)), rawTokens(matcherFor(model, false)), normalizedTokens(matcherFor(model, true)) {
+  explicit State(TokenizerModel loaded) : model(std::move(loaded)), rawTokens(addedTokens(model, false)) {
     model.bpe.index();
+    std::vector<AddedToken> normalized = addedTokens(model, true);
+    tabulateBytes(normalized);
+    normalizedTokens = AddedTokenMatcher(std::move(normalized));
+  }
+
+  void tabulateBytes(std::span<const AddedToken> normalized) {
     const Vocabulary& vocabulary = model.bpe.vocabulary;
     bytes.reserve(vocabulary.totalBytes());
     offsets.resize(vocabulary.size() + 1);
     for (int32_t id = 0; id < vocabulary.size(); ++id) {
-      appendTokenBytes(model.bpe, id, bytes);
+      std::string_view spelling = vocabulary.spelling(id);
+      if (!normalized.empty() && normalized.front().id == id) {
+        // It stands for what it matched, such as a space in front.
+        if (!normalized.front().control) spelling = normalized.front().text;
+        normalized = normalized.subspan(1);
+      }
+      appendTokenBytes(model.bpe, vocabulary.kind(id), spelling, bytes);
       offsets[id + 1] = static_cast<uint32_t>(bytes.size());
       maxTokenBytes = std::max(maxTokenBytes, bytes.size() - offsets[id]);
     }

@@ -29,7 +29,8 @@ struct Fragment {
 
 class AddedTokenMatcher {
  public:
-  explicit AddedTokenMatcher(std::vector<AddedToken> tokens = {});
+  AddedTokenMatcher() = default;
+  explicit AddedTokenMatcher(std::vector<AddedToken> tokens);
 
   // The leftmost token wins, and then the longest. A control token that touches plain text is no match.
   std::vector<Fragment> split(const MarkedText& text) const;

@@ -11,7 +11,7 @@
 namespace reprise {
 namespace {
 
-uint64_t hashOf(int32_t left, int32_t right) {
+uint32_t hashOf(int32_t left, int32_t right) {
   return (static_cast<uint64_t>(left) * Vocabulary::kMaxTokens + right) * 0x9E3779B97F4A7C15 >> 32;
 }
 
@@ -22,6 +22,17 @@ auto joins(const std::vector<Merge>& merges, int32_t left, int32_t right) {
 std::optional<int32_t> findJoined(const Vocabulary& vocabulary, std::string_view left, std::string_view right) {
   std::string joined(left);
   return vocabulary.find(joined += right);
+}
+
+// Tokens are mostly numbered in the order of their merges, so two guesses save a lookup that misses the CPU's cache.
+std::optional<int32_t> findMergeResult(const Bpe& bpe, std::string_view left, std::string_view right) {
+  const int32_t previous = bpe.merges.empty() ? 0 : bpe.merges.back().result;
+  for (const int32_t guess : {previous + 1, previous}) {
+    if (!bpe.vocabulary.contains(guess) || bpe.vocabulary.kind(guess) == TokenKind::kUnused) continue;
+    const std::string_view joined = bpe.vocabulary.spelling(guess);
+    if (joined.starts_with(left) && joined.substr(left.size()) == right) return guess;
+  }
+  return findJoined(bpe.vocabulary, left, right);
 }
 
 // Appends one token for each character or byte.
@@ -97,9 +108,9 @@ class Merger {
       const std::optional<int32_t> id = findJoined(vocabulary, vocabulary.spelling(left), vocabulary.spelling(right));
       return id ? std::optional(Candidate{bpe_.scores[*id], position, *id}) : std::nullopt;
     }
-    const int32_t rank = bpe_.mergeRanks.find(hashOf(left, right), joins(bpe_.merges, left, right));
-    if (rank == IdTable::kEmpty) return std::nullopt;
-    return Candidate{-static_cast<double>(rank), position, bpe_.merges[rank].result};
+    const std::optional<int32_t> rank = bpe_.mergeRanks.find(hashOf(left, right), joins(bpe_.merges, left, right));
+    if (!rank) return std::nullopt;
+    return Candidate{-static_cast<double>(*rank), position, bpe_.merges[*rank].result};
   }
 
   void offer(size_t position) {
@@ -119,7 +130,7 @@ class Merger {
 bool Bpe::addMerge(std::string_view left, std::string_view right) {
   const std::optional<int32_t> leftId = vocabulary.find(left);
   const std::optional<int32_t> rightId = vocabulary.find(right);
-  const std::optional<int32_t> result = findJoined(vocabulary, left, right);
+  const std::optional<int32_t> result = findMergeResult(*this, left, right);
   if (!leftId || !rightId || !result) return false;
   merges.push_back({*leftId, *rightId, *result});
   return true;

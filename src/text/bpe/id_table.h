@@ -3,39 +3,43 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 namespace reprise {
 
-// A hash table of indices into an array that holds the keys, so that an entry costs four bytes.
+// A hash table of indices into an array that holds the keys, so that a slot takes four bytes. A slot's spare bits hold
+// part of the hash, which saves most looks at the keys.
 class IdTable {
  public:
-  static constexpr int32_t kEmpty = -1;
+  explicit IdTable(size_t count = 0) : slots_(std::bit_ceil(count + count / 2 + 1)) {}
 
-  explicit IdTable(size_t capacity = 0) : slots_(std::bit_ceil(capacity + capacity / 2 + 1), kEmpty) {}
-
-  // The index that `matches` accepts, or kEmpty.
+  // The index that `matches` accepts.
   template <class Matches>
-  int32_t find(uint64_t hash, Matches matches) const {
-    return slots_[probe(hash, matches)];
+  std::optional<int32_t> find(uint32_t hash, Matches matches) const {
+    const uint32_t entry = slots_[probe(hash, matches)];
+    return entry == 0 ? std::nullopt : std::optional(indexIn(entry));
   }
 
-  // Adds `index`, in place of the one that `matches` accepts. The capacity must not be exceeded.
+  // Adds an index below `count`, in place of the one that `matches` accepts.
   template <class Matches>
-  void set(uint64_t hash, Matches matches, int32_t index) {
-    slots_[probe(hash, matches)] = index;
+  void set(uint32_t hash, Matches matches, int32_t index) {
+    slots_[probe(hash, matches)] = (hash & ~mask()) | static_cast<uint32_t>(index + 1);
   }
 
  private:
+  uint32_t mask() const { return static_cast<uint32_t>(slots_.size() - 1); }
+  int32_t indexIn(uint32_t entry) const { return static_cast<int32_t>(entry & mask()) - 1; }
+
   template <class Matches>
-  size_t probe(uint64_t hash, Matches matches) const {
-    const size_t mask = slots_.size() - 1;
-    size_t slot = hash & mask;
-    while (slots_[slot] != kEmpty && !matches(slots_[slot])) slot = (slot + 1) & mask;
-    return slot;
+  uint32_t probe(uint32_t hash, Matches matches) const {
+    for (uint32_t slot = hash & mask();; slot = (slot + 1) & mask()) {
+      const uint32_t entry = slots_[slot];
+      if (entry == 0 || ((entry ^ hash) <= mask() && matches(indexIn(entry)))) return slot;
+    }
   }
 
-  std::vector<int32_t> slots_;
+  std::vector<uint32_t> slots_;
 };
 
 }  // namespace reprise

@@ -17,7 +17,7 @@ enum class LeadingSpace { kKept, kDropOne, kDropAllInFirstToken };
 
 // What a tokenizer's files say, whatever their format. Text passes through the first four fields in order.
 struct TokenizerModel {
-  std::vector<AddedToken> addedTokens;
+  std::vector<AddedToken> addedTokens;  // In order of id.
   std::vector<Normalizer> normalizers;
   std::vector<PreTokenizer> preTokenizers;
   Bpe bpe;

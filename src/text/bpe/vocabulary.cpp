@@ -9,7 +9,7 @@
 namespace reprise {
 namespace {
 
-uint64_t hashOf(std::string_view text) { return std::hash<std::string_view>{}(text); }
+uint32_t hashOf(std::string_view text) { return static_cast<uint32_t>(std::hash<std::string_view>{}(text)); }
 
 }  // namespace
 
@@ -42,8 +42,7 @@ void Vocabulary::index() {
 }
 
 std::optional<int32_t> Vocabulary::find(std::string_view wanted) const {
-  const int32_t id = ids_.find(hashOf(wanted), [&](int32_t other) { return spelling(other) == wanted; });
-  return id == IdTable::kEmpty ? std::nullopt : std::optional(id);
+  return ids_.find(hashOf(wanted), [&](int32_t other) { return spelling(other) == wanted; });
 }
 
 }  // namespace reprise

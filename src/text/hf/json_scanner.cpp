@@ -7,28 +7,6 @@
 #include "base/utf8.h"
 
 namespace reprise {
-namespace {
-
-bool isSpace(char byte) { return byte == ' ' || byte == '\n' || byte == '\r' || byte == '\t'; }
-
-}  // namespace
-
-char JsonScanner::peek() {
-  size_t at = position_;
-  while (at < text_.size() && isSpace(text_[at])) ++at;
-  position_ = at;
-  return at < text_.size() ? text_[at] : '\0';
-}
-
-bool JsonScanner::accept(char token) {
-  if (peek() != token) return false;
-  ++position_;
-  return true;
-}
-
-void JsonScanner::expect(char token) {
-  if (!accept(token)) failHere(fmt::format("expected '{}'", token));
-}
 
 // Returns whether the string has escapes.
 bool JsonScanner::skipString() {
@@ -49,7 +27,7 @@ std::string_view JsonScanner::string(std::string& buffer) {
   peek();
   const size_t begin = position_ + 1;
   const bool escaped = skipString();
-  const std::string_view content = ByteRange{begin, position_ - 1}.of(text_);
+  const std::string_view content = text_.substr(begin, position_ - 1 - begin);
   if (!escaped) return content;
   buffer.clear();
   unescape(content, buffer);
@@ -92,14 +70,12 @@ int64_t JsonScanner::integer() {
   return value;
 }
 
-ByteRange JsonScanner::skipValue() {
-  peek();
-  const size_t begin = position_;
+void JsonScanner::skipValue() {
   for (size_t depth = 0;;) {
     const char next = peek();
     const bool closes = next == '}' || next == ']';
     if (next == '\0') failHere("expected more JSON");
-    if (depth == 0 && (closes || next == ',')) return {begin, position_};
+    if (depth == 0 && (closes || next == ',')) return;
     if (next == '"') {
       skipString();
       continue;

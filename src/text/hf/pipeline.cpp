@@ -101,9 +101,6 @@ void readPreTokenizer(const Json& step, TokenizerModel& model) {
 }
 
 void readBpeSettings(const Json& settings, Bpe& bpe) {
-  for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
-    if (!stringField(settings, affix).empty()) refuse(affix, stringField(settings, affix), "none");
-  }
   const Json& dropout = field(settings, "dropout");
   if (dropout.is_number() && dropout != 0) refuse("dropout", dropout.dump(), "none");
   bpe.ignoreMerges = boolField(settings, "ignore_merges");

@@ -63,10 +63,6 @@ constexpr std::array<ModelType, 5> kModelTypes = {{
     {"qwen3_moe", "Qwen2Tokenizer", false},
 }};
 
-bool isByteLevel(const Json& stage) {
-  return field(stage, "type") == "ByteLevel" || std::ranges::any_of(listField(stage, "pretokenizers"), isByteLevel);
-}
-
 }  // namespace
 
 const TokenizerClass* chooseTokenizerClass(const Json& settings, const Json& config, const Json& file) {
@@ -74,7 +70,8 @@ const TokenizerClass* chooseTokenizerClass(const Json& settings, const Json& con
   if (name.ends_with("Fast")) name.resize(name.rfind("Fast"));
   const auto* type = std::ranges::find(kModelTypes, stringField(config, "model_type"), &ModelType::name);
   if (type != kModelTypes.end() && (type->overridesFiles || name.empty())) name = type->tokenizerClass;
-  if (name == "LlamaTokenizer" && isByteLevel(field(file, "pre_tokenizer"))) return nullptr;
+  // Many models with Llama 3's byte-level tokenizer name Llama 2's class.
+  if (name == "LlamaTokenizer" && file.dump().find(R"("ByteLevel")") != std::string::npos) return nullptr;
   const auto* chosen = std::ranges::find(kClasses, name, &TokenizerClass::name);
   return chosen == kClasses.end() ? nullptr : chosen;
 }

@@ -1,6 +1,7 @@
 #include "text/hf/vocabulary_files.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "base/mapped_file.h"
 #include "text/hf/fields.h"
@@ -8,10 +9,6 @@
 
 namespace reprise {
 namespace {
-
-// Room is reserved by the least that an entry takes in a file. What goes unused is never touched, and so costs no
-// memory, whereas a table that grows leaves its old copies behind.
-constexpr size_t kLeastEntryBytes = 6;
 
 std::string_view textOf(const MappedFile& file) {
   std::string_view text = file.text();
@@ -25,87 +22,111 @@ std::string_view textOf(const MappedFile& file) {
   return text;
 }
 
-void readVocabulary(JsonScanner scanner, size_t fileBytes, Vocabulary& vocabulary) {
-  vocabulary.reserve(fileBytes / kLeastEntryBytes, fileBytes);
+void readVocabulary(JsonScanner& scanner, Vocabulary& vocabulary) {
   scanner.members([&](std::string_view token) { vocabulary.set(scanner.integer(), token, TokenKind::kNormal); });
   vocabulary.index();
 }
 
-void readMerges(JsonScanner scanner, size_t fileBytes, Bpe& bpe) {
-  bpe.merges.reserve(fileBytes / kLeastEntryBytes);
-  std::string leftBuffer;
-  std::string rightBuffer;
-  const auto addPair = [&] {
-    const std::string_view left = scanner.string(leftBuffer);
-    scanner.expect(',');
-    const std::string_view right = scanner.string(rightBuffer);
-    scanner.expect(']');
-    return bpe.addMerge(left, right);
-  };
-  scanner.elements([&] {
-    const bool added = scanner.accept('[') ? addPair() : bpe.addMerge(scanner.string(leftBuffer));
-    if (!added) scanner.failHere("this merge does not join two tokens of the vocabulary into a third");
-  });
+// Room that goes unused is never touched, and so costs no memory, whereas a table that grows leaves old copies behind.
+void reserveFor(size_t fileBytes, Bpe& bpe) {
+  constexpr size_t kLeastEntryBytes = 6;
+  bpe.vocabulary.reserve(fileBytes / kLeastEntryBytes, fileBytes);
+  bpe.merges.reserve(std::min<size_t>(fileBytes / kLeastEntryBytes, Vocabulary::kMaxTokens));
 }
 
-struct BigValues {
-  ByteRange vocab;
-  ByteRange merges;
-};
+// Takes the vocabulary and merges out of a tokenizer.json, in one pass where the vocabulary comes first.
+class TokenizerJsonReader {
+ public:
+  TokenizerJsonReader(std::string_view text, std::string_view name, Bpe& bpe)
+      : text_(text), name_(name), scanner_(text, name), bpe_(bpe) {}
 
-BigValues locateBigValues(JsonScanner scanner) {
-  BigValues found;
-  scanner.members([&](std::string_view section) {
-    if (section != "model") {
-      scanner.skipValue();
-      return;
-    }
-    scanner.members([&](std::string_view key) {
-      const ByteRange value = scanner.skipValue();
-      if (key == "vocab") found.vocab = value;
-      if (key == "merges") found.merges = value;
+  Json read() {
+    scanner_.members([&](std::string_view section) {
+      if (section == "model") {
+        scanner_.members([&](std::string_view key) { readModelMember(key); });
+      } else {
+        scanner_.skipValue();
+      }
     });
-  });
-  return found;
-}
-
-std::string withoutBigValues(std::string_view text, const BigValues& values) {
-  const auto [first, second] = std::ranges::minmax(values.vocab, values.merges, {}, &ByteRange::begin);
-  std::string rest;
-  size_t done = 0;
-  for (const ByteRange value : {first, second}) {
-    if (value.size() == 0) continue;
-    rest.append(text, done, value.begin - done).append("null");
-    done = value.end;
+    if (earlyMerges_) readMerges(*earlyMerges_);
+    Json rest = parseJson(rest_.append(text_, copied_), name_);
+    checkModel(field(rest, "model"));
+    return rest;
   }
-  return rest.append(text, done);
-}
+
+ private:
+  void readModelMember(std::string_view key) {
+    const char opening = scanner_.peek();
+    const size_t begin = scanner_.position();
+    if (key == "vocab" && opening == '{') {
+      readVocabulary(scanner_, bpe_.vocabulary);
+    } else if (key == "merges" && bpe_.vocabulary.size() > 0) {
+      readMerges(scanner_);
+    } else {
+      if (key == "merges" && opening == '[') earlyMerges_ = scanner_;
+      scanner_.skipValue();
+    }
+    if (key != "vocab" && key != "merges") return;
+    rest_.append(text_, copied_, begin - copied_).append("true");
+    copied_ = scanner_.position();
+  }
+
+  void readMerges(JsonScanner& scanner) {
+    std::string leftBuffer;
+    std::string rightBuffer;
+    const auto addPair = [&] {
+      const std::string_view left = scanner.string(leftBuffer);
+      scanner.expect(',');
+      const std::string_view right = scanner.string(rightBuffer);
+      scanner.expect(']');
+      return bpe_.addMerge(left, right);
+    };
+    scanner.elements([&] {
+      const bool added = scanner.accept('[') ? addPair() : bpe_.addMerge(scanner.string(leftBuffer));
+      if (!added && !badMerge_) badMerge_ = scanner;
+    });
+  }
+
+  // Merges look broken in the kinds of model that are refused, so the kind is checked first.
+  void checkModel(const Json& model) const {
+    // Early files, such as GPT-2's, name no type.
+    const std::string type = stringField(model, "type", "BPE");
+    if (type != "BPE") refuse("model", type, "BPE");
+    for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
+      if (!stringField(model, affix).empty()) refuse(affix, stringField(model, affix), "an empty one");
+    }
+    if (bpe_.vocabulary.size() == 0 || !model.contains("merges")) {
+      fail(ErrorKind::kInvalidInput, R"({} has no "model" with "vocab" and "merges")", name_);
+    }
+    if (badMerge_) badMerge_->failHere("this merge does not join two tokens of the vocabulary into a third");
+  }
+
+  std::string_view text_;
+  std::string_view name_;
+  JsonScanner scanner_;
+  Bpe& bpe_;
+  std::optional<JsonScanner> earlyMerges_;
+  std::optional<JsonScanner> badMerge_;
+  std::string rest_;  // The text up to `copied_`, without the two big values.
+  size_t copied_ = 0;
+};
 
 }  // namespace
 
 Json readTokenizerJson(const std::filesystem::path& path, Bpe& bpe) {
   const MappedFile file(path);
-  const std::string name = path.filename().string();
   const std::string_view text = textOf(file);
-  const BigValues values = locateBigValues({text, name});
-  Json rest = parseJson(withoutBigValues(text, values), name);
-  // Early files, such as GPT-2's, name no type.
-  const std::string type = stringField(field(rest, "model"), "type", "BPE");
-  if (type != "BPE") refuse("model", type, "BPE");
-  if (values.vocab.size() == 0 || values.merges.size() == 0) {
-    fail(ErrorKind::kInvalidInput, "{} has no \"model\" with \"vocab\" and \"merges\"", name);
-  }
-  readVocabulary({text, name, values.vocab.begin}, values.vocab.size(), bpe.vocabulary);
-  readMerges({text, name, values.merges.begin}, values.merges.size(), bpe);
-  return rest;
+  reserveFor(text.size(), bpe);
+  return TokenizerJsonReader(text, "tokenizer.json", bpe).read();
 }
 
 void readVocabAndMerges(const std::filesystem::path& vocab, const std::filesystem::path& merges, Bpe& bpe) {
   const MappedFile vocabFile(vocab);
-  readVocabulary({textOf(vocabFile), vocab.filename().string()}, vocabFile.text().size(), bpe.vocabulary);
+  JsonScanner scanner(textOf(vocabFile), "vocab.json");
+  reserveFor(vocabFile.text().size(), bpe);
+  readVocabulary(scanner, bpe.vocabulary);
   const MappedFile mergesFile(merges);
   std::string_view rest = textOf(mergesFile);
-  bpe.merges.reserve(rest.size() / kLeastEntryBytes);
   for (size_t number = 1; !rest.empty(); ++number) {
     std::string_view line = rest.substr(0, rest.find('\n'));
     rest.remove_prefix(std::min(line.size() + 1, rest.size()));
