@@ -69,6 +69,8 @@ struct Value::Dict {
   Budget::Memory memory{kBlockBytes + entries.size() * 2 * sizeof(Value)};
 };
 
+Value::Value() noexcept = default;
+
 Value::Value(Text text) : data_(std::make_shared<const String>(std::move(text))) {}
 
 Value::Value(Items items, ListKind kind) {

@@ -29,7 +29,8 @@ enum class ListKind { kList, kTuple, kDictView, kGenerator };
 // A Python value as a template sees it. Only objects can change, so copies share their contents.
 class Value {
  public:
-  Value() = default;
+  // Undefined. Not constexpr: GCC 12 miscompiles `const Value v = false ? other : Value()` where it is.
+  Value() noexcept;
   // NOLINTBEGIN(google-explicit-constructor): values convert as freely as they do in a template.
   Value(std::nullptr_t) : data_(nullptr) {}
   Value(std::same_as<bool> auto flag) : data_(flag) {}
