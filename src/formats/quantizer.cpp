@@ -32,7 +32,6 @@ template <>
 struct Levels<DType::kQ40> {
   static constexpr float kLowest = -8;
   static constexpr float kHighest = 7;
-  static constexpr std::array kTrials = {Lanes{-8, -7.7F, -8.3F, -7.4F}, Lanes{-8.7F, -7.1F, -6.8F, 7}};
 };
 
 template <>
@@ -121,9 +120,11 @@ template <DType kType>
 float chooseStep(const float* values) {
   const float peak = peakOf<infoOf(kType).groupSize>(values);
   if (std::abs(peak) < kTiny) return 0;
-  // At 8 bits a search lowers the squared error, but not a model's KL divergence.
+  // For Q8_0 and Q4_0 a search lowers the squared error, but can raise a model's KL divergence.
   if constexpr (kType == DType::kQ80) {
     return std::abs(peak) / Levels<kType>::kHighest;
+  } else if constexpr (kType == DType::kQ40) {
+    return peak / Levels<kType>::kLowest;
   } else {
     return searchStep<kType>(values, peak);
   }
