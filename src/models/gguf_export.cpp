@@ -52,7 +52,11 @@ void describeText(const Checkpoint& checkpoint, const Config& config, GgufMetada
   const Tokenizer tokenizer = Tokenizer::load(checkpoint);
   writeGgufVocabulary(tokenizer, config.vocabulary, metadata);
   if (const std::optional<ChatTemplate> chat = ChatTemplate::load(checkpoint, tokenizer)) {
-    metadata.setString("tokenizer.chat_template", chat->source());
+    if (!chat->source().empty()) metadata.setString("tokenizer.chat_template", chat->source());
+    if (!chat->toolUseSource().empty()) {
+      metadata.setString("tokenizer.chat_template.tool_use", chat->toolUseSource());
+      metadata.setStrings("tokenizer.chat_templates", std::array<std::string_view, 1>{"tool_use"});
+    }
   }
   writeEndTokens(readEndTokens(checkpoint, config.vocabulary), metadata);
   writeSamplingDefaults(readSamplingDefaults(checkpoint), metadata);
@@ -114,6 +118,7 @@ uint64_t writeFile(const std::filesystem::path& path, const GgufMetadata& metada
   RowConverter converter;
   for (size_t index = 0; index < tensors.size(); ++index) {
     for (const Matrix& part : tensors[index].parts) converter.convert(part, infos[index].type, write);
+    if (const auto& file = tensors[index].parts.front().tensor().file) file->release();
   }
   return writer.commit();
 }
