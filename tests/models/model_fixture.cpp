@@ -1,0 +1,110 @@
+#include "models/model_fixture.h"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "backends/reference/reference_backend.h"
+#include "formats/codec.h"
+#include "formats/safetensors.h"
+
+namespace reprise::testing {
+namespace {
+
+std::filesystem::path modelFixtures() { return std::filesystem::path(REPRISE_FIXTURES) / "models"; }
+
+double logSumExp(std::span<const float> logits) {
+  const double largest = *std::ranges::max_element(logits);
+  double sum = 0;
+  for (const float logit : logits) sum += std::exp(logit - largest);
+  return largest + std::log(sum);
+}
+
+}  // namespace
+
+std::filesystem::path Case::referenceFolder() const { return modelFixtures() / "reference" / family; }
+
+Checkpoint Case::open() const {
+  Checkpoint checkpoint = openCheckpoint(modelFixtures() / family);
+  if (name != "main") {
+    checkpoint.config = std::make_shared<const Json>(readJsonFile(referenceFolder() / "configs.json").at(name));
+  }
+  return checkpoint;
+}
+
+Checkpoint Case::openGguf() const { return openCheckpoint(referenceFolder() / (name + ".gguf")); }
+
+int64_t Case::parameters() const { return readJsonFile(referenceFolder() / "expected.json").at("parameters").at(name); }
+
+std::vector<Case> mainCases() { return {{"llama"}, {"qwen2"}, {"qwen3"}, {"qwen3_moe"}, {"gpt2"}}; }
+
+std::vector<Case> allCases() {
+  std::vector<Case> cases;
+  for (const Case& main : mainCases()) {
+    const Json configs = readJsonFile(main.referenceFolder() / "configs.json");
+    for (const auto& entry : configs.items()) cases.push_back({main.family, entry.key()});
+  }
+  return cases;
+}
+
+std::vector<Case> convertedCases() {
+  return {{"llama", "llama3_biases"}, {"qwen2", "yarn"}, {"qwen3", "linear"}, {"qwen3_moe"}, {"gpt2"}};
+}
+
+Checkpoint withConfig(Checkpoint checkpoint, std::string_view changes) {
+  Json config = *checkpoint.config;
+  config.update(parseJson(changes, "the test"));
+  checkpoint.config = std::make_shared<const Json>(std::move(config));
+  return checkpoint;
+}
+
+Checkpoint withGenerationConfig(Checkpoint checkpoint, std::string_view json) {
+  checkpoint.generationConfig = std::make_shared<const Json>(parseJson(json, "the test"));
+  return checkpoint;
+}
+
+Checkpoint withoutKey(Checkpoint checkpoint, const std::string& key) {
+  Json config = *checkpoint.config;
+  config.erase(key);
+  checkpoint.config = std::make_shared<const Json>(std::move(config));
+  return checkpoint;
+}
+
+float errorAgainst(const Case& expected, const Checkpoint& checkpoint, const Backend& backend) {
+  const Json probe = readJsonFile(expected.referenceFolder() / "expected.json");
+  const std::vector<int32_t> tokens = probe.at("tokens");
+  const Safetensors stored = readSafetensors(expected.referenceFolder() / "expected.safetensors");
+  const std::vector<float> wanted = Matrix(stored.tensors.at(expected.name)).readAll();
+
+  const int count = static_cast<int>(tokens.size());
+  const StepLimits limits{count, count, 1, count, 64, 1, KvType::kF32};
+  const auto executable = backend.bind(buildModel(checkpoint, Precision::kStored).program, limits);
+  StepInputs inputs(limits);
+  inputs.add(tokens, 0, std::array{PageId{0}}, count);
+  const Logits logits = executable->step(inputs);
+
+  float largest = 0;
+  size_t next = 0;
+  for (const int row : probe.at("rows")) {
+    const double normalizer = logSumExp(logits[row]);
+    for (const size_t id : probe.at("ids")) {
+      const auto error = static_cast<float>(std::abs(logits[row][id] - normalizer - wanted.at(next++)));
+      if (std::isnan(error)) return error;
+      largest = std::max(largest, error);
+    }
+  }
+  return largest;
+}
+
+float errorAgainst(const Case& expected, const Checkpoint& checkpoint) {
+  return errorAgainst(expected, checkpoint, *makeReferenceBackend());
+}
+
+void TensorStore::put(Checkpoint& checkpoint, const std::string& name, std::vector<int64_t> shape,
+                      std::span<const float> values, DType type) {
+  std::vector<std::byte>& bytes = bytes_.emplace_back(storedBytes(type, std::ssize(values)));
+  encodeRow(type, values, bytes.data());
+  checkpoint.tensors[name] = {name, type, std::move(shape), bytes};
+}
+
+}  // namespace reprise::testing

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <deque>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/checkpoint.h"
+#include "models/model.h"
+#include "program/backend.h"
+
+namespace reprise::testing {
+
+// The bar for log-probabilities, with stored weights and fp32 state.
+inline constexpr float kTolerance = 1e-3F;
+
+// One config of a tiny model from tools/make_model_fixtures.py.
+struct Case {
+  std::string family;
+  std::string name = "main";
+
+  std::filesystem::path referenceFolder() const;
+  // The family's weights under this config.
+  Checkpoint open() const;
+  // As llama.cpp's converter wrote it, for the cases in convertedCases().
+  Checkpoint openGguf() const;
+  int64_t parameters() const;
+};
+
+std::vector<Case> allCases();
+std::vector<Case> mainCases();
+std::vector<Case> convertedCases();
+
+// The model under a config, or a generation config, with these top-level keys replaced.
+Checkpoint withConfig(Checkpoint checkpoint, std::string_view changes);
+Checkpoint withGenerationConfig(Checkpoint checkpoint, std::string_view json);
+Checkpoint withoutKey(Checkpoint checkpoint, const std::string& key);
+
+// The largest distance of the model's log-probabilities from those of transformers.
+float errorAgainst(const Case& expected, const Checkpoint& checkpoint, const Backend& backend);
+float errorAgainst(const Case& expected, const Checkpoint& checkpoint);  // on the reference back end
+
+// Owns the bytes of tensors that a test makes.
+class TensorStore {
+ public:
+  void put(Checkpoint& checkpoint, const std::string& name, std::vector<int64_t> shape, std::span<const float> values,
+           DType type = DType::kF32);
+
+ private:
+  std::deque<std::vector<std::byte>> bytes_;
+};
+
+}  // namespace reprise::testing
