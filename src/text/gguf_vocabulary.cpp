@@ -217,7 +217,10 @@ bool hasSpacePrefix(const TokenizerModel& model) {
   const bool oneStep = model.normalizers.empty() && model.preTokenizers.size() == 1;
   const MarkSpaces* marking = oneStep ? std::get_if<MarkSpaces>(&model.preTokenizers.front()) : nullptr;
   if (marking == nullptr) failToExport("it normalizes or cuts text in a way that SentencePiece does not");
-  return marking->prefix != MarkSpaces::Prefix::kNever;
+  if (marking->prefix == MarkSpaces::Prefix::kNever) return false;
+  logWarning(
+      "a GGUF puts a space before the text and after every control token, which this tokenizer does not always.");
+  return true;
 }
 
 void writeSentencePiece(const TokenizerModel& model, size_t rowCount, GgufMetadata& metadata) {

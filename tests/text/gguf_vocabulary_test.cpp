@@ -51,7 +51,7 @@ TEST(GgufVocabulary, PadsToTheEmbeddingWithTokensThatStandForNothing) {
   EXPECT_EQ(load(metadata).bytes(kRows - 1), "");
 }
 
-TEST(GgufVocabulary, RefusesToWriteWhatWouldTokenizeDifferently) {
+TEST(GgufVocabulary, RefusesToWriteRulesThatItCannotName) {
   for (const char* kind : {"added_options", "split_behaviors", "fused_unknown"}) {
     EXPECT_THAT([&] { exported(fixtureTokenizer(kind)); }, failsWith(ErrorKind::kUnsupported, "GGUF cannot describe"));
   }
