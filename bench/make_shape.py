@@ -55,7 +55,9 @@ def add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
     """A byte-level vocabulary with a merge for every longer token, so that it takes as long to load as a real one."""
     printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
     alphabet = [chr(code) for code in [*printable, *range(256, 512 - len(printable))]]
-    spellings = (letters for length in (2, 3, 4) for letters in itertools.product(string.ascii_lowercase, repeat=length))
+    spellings = (
+        letters for length in (2, 3, 4) for letters in itertools.product(string.ascii_lowercase, repeat=length)
+    )
     words = ["".join(letters) for letters in itertools.islice(spellings, size - 257)]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("qwen2")

@@ -55,7 +55,7 @@ std::string environment(const char* name) {
 }
 
 fs::path userCacheFolder() {
-  if (const std::string folder = environment("XDG_CACHE_HOME"); !folder.empty()) return folder;
+  if (std::string folder = environment("XDG_CACHE_HOME"); !folder.empty()) return folder;
   const std::string home = environment("HOME");
   return home.empty() ? fs::path() : fs::path(home) / ".cache";
 }
