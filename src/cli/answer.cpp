@@ -1,0 +1,88 @@
+#include "cli/answer.h"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "cli/console.h"
+#include "cli/interrupt.h"
+
+namespace reprise::cli {
+namespace {
+
+// Edge-LLM's names, in the order of FinishReason.
+constexpr std::array kFinishReasons = {"not-finished", "end-of-sequence", "max-length",
+                                       "cancelled",    "error",           "stop-words"};
+
+Json logprobsToJson(const std::vector<std::vector<LogprobEntry>>& steps) {
+  Json list = Json::array();
+  for (const auto& step : steps) {
+    Json& best = list.emplace_back(Json::array());
+    for (const LogprobEntry& entry : step) {
+      best.push_back({{"token_id", entry.tokenId},
+                      {"token", entry.piece},
+                      {"bytes", std::vector<uint8_t>(entry.piece.begin(), entry.piece.end())},
+                      {"logprob", entry.logprob}});
+    }
+  }
+  return list;
+}
+
+std::string describeSpeed(int64_t tokens, double seconds) {
+  return tokens > 0 && seconds > 0 ? fmt::format(" at {:.1f} tokens/s", static_cast<double>(tokens) / seconds) : "";
+}
+
+}  // namespace
+
+Message textMessage(std::string role, std::string text) { return {std::move(role), {{"text", std::move(text)}}}; }
+
+GenerationResult streamAnswer(RequestHandle request, Echo echo) {
+  ProgressBar bar("Reading the prompt", ProgressBar::Unit::kCount);
+  bool started = false;
+  StreamChunk chunk;
+  while (chunk.finishReason == FinishReason::kNotFinished) {
+    if (interrupted()) request.cancel();
+    chunk = request.next(std::chrono::milliseconds(50));
+    if (!started) {
+      const PrefillProgress progress = request.prefillProgress();
+      started = !chunk.tokenIds.empty();
+      started ? bar.clear() : bar.update(progress.computedTokens, progress.promptTokens);
+    }
+    if (echo == Echo::kText && !chunk.text.empty()) print(chunk.text);
+  }
+  GenerationResult result = request.result();
+  const bool failedAtOnce = result.error && result.outputText.empty();
+  if (echo == Echo::kText && !failedAtOnce) print("\n");
+  return result;
+}
+
+void reportAnswer(const GenerationResult& result, int context) {
+  const int64_t generated = std::ssize(result.outputIds);
+  if (result.finishReason == FinishReason::kLength && result.inputTokenCount + generated >= context) {
+    printNote(fmt::format("note: the answer stops here because the context of {} is full. --context raises it.",
+                          counted(context, "token")));
+  }
+  if (generated == 0) return;
+  // The first token comes from the prefill.
+  printStatus(fmt::format("[prompt: {}{}; answer: {}{}]", counted(result.inputTokenCount, "token"),
+                          describeSpeed(result.inputTokenCount, result.timing.prefillSeconds),
+                          counted(generated, "token"), describeSpeed(generated - 1, result.timing.generationSeconds)));
+}
+
+Json responseToJson(const GenerationResult& result, const Json& messages, size_t requestIndex, size_t batchIndex) {
+  Json response = {{"request_idx", requestIndex},
+                   {"batch_idx", batchIndex},
+                   {"output_text", result.outputText},
+                   {"finish_reason", kFinishReasons.at(static_cast<size_t>(result.finishReason))},
+                   {"messages", messages},
+                   {"formatted_system_prompt", result.formattedRequest.formattedSystemPrompt},
+                   {"formatted_complete_request", result.formattedRequest.formattedCompleteRequest},
+                   {"prompt_tokens", result.inputTokenCount},
+                   {"output_token_ids", result.outputIds},
+                   {"logprobs", logprobsToJson(result.logprobs)}};
+  if (result.error) response["error"] = result.error->what();
+  return response;
+}
+
+}  // namespace reprise::cli

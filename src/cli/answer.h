@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+
+#include "api/generator.h"
+#include "formats/json.h"
+
+namespace reprise::cli {
+
+Message textMessage(std::string role, std::string text);
+
+enum class Echo { kText, kNothing };
+
+// Follows a request to its end, with a bar for a long prefill. A signal cancels it, and is left pending: the caller
+// holds a DeferInterrupts.
+GenerationResult streamAnswer(RequestHandle request, Echo echo);
+
+// Says where the context cut an answer short, and gives the closing line with the speed.
+void reportAnswer(const GenerationResult& result, int context);
+
+// One entry of a batch's output.
+Json responseToJson(const GenerationResult& result, const Json& messages, size_t requestIndex, size_t batchIndex);
+
+}  // namespace reprise::cli

@@ -1,0 +1,159 @@
+#include <algorithm>
+#include <deque>
+#include <list>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/numbers.h"
+#include "cli/answer.h"
+#include "cli/batch_input.h"
+#include "cli/batch_output.h"
+#include "cli/batch_resume.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/interrupt.h"
+#include "cli/json_lines.h"
+#include "cli/loading.h"
+#include "cli/output_path.h"
+
+namespace reprise::cli {
+namespace {
+
+constexpr int kMostErrorsShown = 10;
+
+std::string fingerprintModel(const OpenedModel& model, KvPrecision kv) {
+  return Hasher()
+      .add(fmt::format("{} {} {}", std::filesystem::weakly_canonical(model.path).string(), nameOf(model.precision),
+                       static_cast<int>(kv)))
+      .finishHex();
+}
+
+// Feeds the requests to the engine in order, and the responses to the output as they end.
+class BatchRun {
+ public:
+  BatchRun(const BatchInput& input, BatchOutput& output, Generator& generator, std::deque<size_t> waiting)
+      : input_(input),
+        output_(output),
+        generator_(generator),
+        waiting_(std::move(waiting)),
+        done_(input.entries.size() - waiting_.size()) {}
+
+  // Returns early after a signal. Requests that are under way then give no response.
+  void run() {
+    // The engine runs a batch at a time. With another in its queue, it refills a place in the very next step.
+    const size_t window = 2 * static_cast<size_t>(generator_.plan().limits.maxSequences);
+    ProgressBar bar("Requests", ProgressBar::Unit::kCount);
+    while (!interrupted() && done_ < input_.entries.size()) {
+      while (!waiting_.empty() && running_.size() < window && !interrupted()) submitNext();
+      bar.update(done_, input_.entries.size());
+      if (!running_.empty()) running_.front().second.next(std::chrono::milliseconds(20));
+      collect();
+    }
+  }
+
+  size_t done() const { return done_; }
+  int failed() const { return failed_; }
+
+ private:
+  void submitNext() {
+    const size_t index = waiting_.front();
+    waiting_.pop_front();
+    const BatchEntry& entry = input_.entries[index];
+    if (entry.error) {
+      respond(index, {.finishReason = FinishReason::kError, .error = entry.error});
+    } else {
+      running_.emplace_back(index, generator_.submit(entry.request, input_.settings));
+    }
+  }
+
+  void collect() {
+    running_.remove_if([&](const auto& request) {
+      if (!request.second.finished()) return false;
+      respond(request.first, request.second.result());
+      return true;
+    });
+  }
+
+  void respond(size_t index, GenerationResult result) {
+    const BatchEntry& entry = input_.entries[index];
+    if (result.error) {
+      result.error = Error(result.error->kind(), fmt::format("{}: {}", entry.place, result.error->what()));
+      if (++failed_ <= kMostErrorsShown) printError(result.error->what());
+    }
+    const Json messages = parseJson(entry.messages, entry.place);
+    output_.add(index, toJsonLine(responseToJson(result, messages, index, index / input_.batchSize)));
+    ++done_;
+  }
+
+  const BatchInput& input_;
+  BatchOutput& output_;
+  Generator& generator_;
+  std::deque<size_t> waiting_;
+  std::list<std::pair<size_t, RequestHandle>> running_;
+  size_t done_;
+  int failed_ = 0;
+};
+
+void noteRawPrompts(const BatchInput& input, const OpenedModel& model) {
+  const auto wantsTemplate = [&](const BatchEntry& entry) {
+    return !entry.request.messages.empty() &&
+           entry.request.applyChatTemplate.value_or(input.settings.applyChatTemplate.value_or(true));
+  };
+  if (!model.chatTemplate && std::ranges::any_of(input.entries, wantsTemplate)) {
+    printNote("note: this model has no chat template, so it completes the messages as raw text.");
+  }
+}
+
+void conclude(const BatchRun& run, size_t requests, const BatchOutput& output) {
+  const bool isFile = !output.file().empty();
+  const std::string total = counted(static_cast<int64_t>(requests), "request");
+  if (run.done() < requests) {
+    printNote(fmt::format("Stopped after {} of {}.{}", withCommas(static_cast<int64_t>(run.done())), total,
+                          isFile ? " Run the same command with --resume to do the rest." : ""));
+    throw Interrupted{};
+  }
+  if (run.failed() > 0) {
+    fail(ErrorKind::kInvalidInput, "{} of {} failed, and the output says why.{}", withCommas(run.failed()), total,
+         isFile ? " After a fix, --resume runs only those." : "");
+  }
+  if (isFile) std::filesystem::remove(resumeRecordOf(output.file()));
+}
+
+}  // namespace
+
+void batchCommand(const Options& options) {
+  BatchInput input = readBatchInput(options.input, options.settings);
+  input.batchSize = options.batch.size.value_or(input.batchSize);
+  BatchOutput output(options.output, options.input, input.format);
+  const bool isFile = !output.file().empty();
+  if (options.batch.resume && !isFile) throw UsageError("--resume needs a file as the output.");
+  if (isFile) checkOutputFile(resumeRecordOf(output.file()), options.input);
+
+  OpenedModel model = openWithProgress(options.config);
+  noteRawPrompts(input, model);
+  const std::string modelFingerprint = fingerprintModel(model, options.config.kv);
+  FinishedResponses finished;
+  if (options.batch.resume) finished = readFinishedResponses(output.file(), input, modelFingerprint);
+  std::deque<size_t> waiting;
+  for (size_t index = 0; index < input.entries.size(); ++index) {
+    if (!finished.byIndex.contains(index)) waiting.push_back(index);
+  }
+  const auto together = static_cast<int>(std::clamp<size_t>(waiting.size(), 1, input.batchSize));
+  const auto generator = loadGenerator(std::move(model), options.config, together);
+
+  // An earlier output is replaced only now, when the run can no longer fail to start.
+  const DeferInterrupts defer;
+  output.start(std::exchange(finished, {}).byIndex);
+  if (isFile) writeResumeRecord(output.file(), input, modelFingerprint);
+  const Stopwatch clock;
+  BatchRun run(input, output, *generator, std::move(waiting));
+  run.run();
+  output.finish();
+  printStatus(fmt::format("[{} and {} in {:.1f} s]",
+                          counted(generator->prefillMetrics().computedTokens, "prompt token"),
+                          counted(generator->generationMetrics().generatedTokens, "generated token"), clock.seconds()));
+  conclude(run, input.entries.size(), output);
+}
+
+}  // namespace reprise::cli

@@ -1,0 +1,139 @@
+#include "cli/batch_input.h"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "api/generator.h"
+#include "base/error.h"
+#include "base/files.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/numbers.h"
+#include "base/utf8.h"
+#include "cli/batch_keys.h"
+#include "cli/json_lines.h"
+
+namespace reprise::cli {
+namespace {
+
+constexpr size_t kMaxRequests = 1'000'000;
+
+bool isRequest(const Json& value) {
+  return !value.contains("requests") && (value.contains("messages") || value.contains("prompt_token_ids"));
+}
+
+class Reader {
+ public:
+  Reader(const std::filesystem::path& path, const GenerationSettings& flags)
+      : path_(path),
+        name_(path.string()),
+        text_(decodeText(readFile(path, kMaxJsonBytes))),
+        input_{.settings = flags} {}
+
+  BatchInput read() && {
+    if (const std::optional<Json> document = parseDocument()) {
+      readDocument(*document);
+    } else {
+      readLines();
+    }
+    if (input_.entries.empty()) fail(ErrorKind::kInvalidInput, "{} holds no requests. Add one.", name_);
+    for (const std::string& key : skipped_.unknown) logWarning("the unknown key \"{}\" is ignored.", printable(key));
+    if (!skipped_.tuning.empty()) {
+      logWarning("there is no context cache or speculation to tune, so these are ignored, and change no answer: {}.",
+                 fmt::join(skipped_.tuning, ", "));
+    }
+    return std::move(input_);
+  }
+
+ private:
+  // Nothing for JSON Lines, which are known by the file's name, or else by a request that fills the first line.
+  std::optional<Json> parseDocument() const {
+    const bool namedAsLines = path_.extension() == ".jsonl" || path_.extension() == ".ndjson";
+    const std::vector<Line> lines = filledLines(text_, 1);
+    if (lines.empty()) return std::nullopt;
+    if (const std::optional<Json> first = tryParseJson(lines.front().text); first && isRequest(*first)) {
+      return std::nullopt;
+    }
+    if (!namedAsLines) return parseJson(text_, name_);
+    std::optional<Json> document = tryParseJson(text_);
+    if (document && !document->contains("requests")) document.reset();
+    return document;
+  }
+
+  void readDocument(const Json& document) {
+    if (!document.contains("requests") || !document["requests"].is_array()) {
+      fail(ErrorKind::kInvalidInput,
+           "{} has no list under the key \"requests\". Write {{\"requests\": [...]}}, or one request on each line.",
+           name_);
+    }
+    readSharedSettings(document);
+    checkCount(document["requests"].size());
+    for (const Json& request : document["requests"]) {
+      readEntry(request, addEntry(fmt::format("request {}", input_.entries.size())));
+    }
+  }
+
+  void readLines() {
+    input_.format = BatchFormat::kJsonLines;
+    readSharedSettings(Json::object());
+    const std::vector<Line> lines = filledLines(text_, kMaxRequests + 1);
+    checkCount(lines.size());
+    for (const Line& line : lines) {
+      BatchEntry& entry = addEntry(fmt::format("request {} (line {})", input_.entries.size(), line.number));
+      try {
+        readEntry(parseJson(line.text, name_, line.number), entry);
+      } catch (const Error& error) {
+        entry.place = fmt::format("request {}", input_.entries.size() - 1);
+        entry.error = error;
+      }
+    }
+  }
+
+  void readSharedSettings(const Json& topLevel) {
+    try {
+      input_.batchSize = readTopLevel(topLevel, input_.settings, skipped_);
+      checkSettings(input_.settings);
+    } catch (const Error& error) {
+      fail(error.kind(), "{}: {}", name_, error.what());
+    }
+    sharedSettings_ = describeSettings(input_.settings);
+  }
+
+  void checkCount(size_t count) const {
+    if (count <= kMaxRequests) return;
+    fail(ErrorKind::kCapacity, "{} holds more than {} requests. Split it.", name_, withCommas(kMaxRequests));
+  }
+
+  BatchEntry& addEntry(std::string place) { return input_.entries.emplace_back(BatchEntry{.place = std::move(place)}); }
+
+  void readEntry(const Json& object, BatchEntry& entry) {
+    constexpr size_t kFingerprintDigits = 16;
+    if (object.contains("messages") && object["messages"].is_array()) entry.messages = toJsonLine(object["messages"]);
+    try {
+      entry.request = readRequest(object, skipped_);
+    } catch (const Error& error) {
+      entry.error = error;
+      return;
+    }
+    Hasher hasher;
+    hasher.add(sharedSettings_).add(describeSettings(entry.request)).add(entry.messages);
+    entry.fingerprint =
+        hasher.add(std::as_bytes(std::span(entry.request.promptTokenIds))).finishHex().substr(0, kFingerprintDigits);
+  }
+
+  const std::filesystem::path& path_;
+  std::string name_;
+  std::string text_;
+  BatchInput input_;
+  SkippedKeys skipped_;
+  std::string sharedSettings_;
+};
+
+}  // namespace
+
+BatchInput readBatchInput(const std::filesystem::path& path, const GenerationSettings& flags) {
+  return Reader(path, flags).read();
+}
+
+}  // namespace reprise::cli

@@ -1,0 +1,96 @@
+#include "cli/batch_resume.h"
+
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "cli/json_lines.h"
+
+namespace reprise::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool isResponse(const Json& value) {
+  return value.contains("request_idx") && value["request_idx"].is_number_integer() && value.contains("messages");
+}
+
+// Calls visit(response, text) for each one that is whole. A crash may have torn the last.
+template <class Visit>
+void forEachResponse(FinishedResponses& earlier, const Visit& visit) {
+  const std::string_view text = earlier.file->text();
+  bool found = false;
+  for (const Line& line : filledLines(text, std::numeric_limits<size_t>::max())) {
+    const std::string_view candidate = line.text.substr(0, line.text.rfind('}') + 1);
+    if (!candidate.starts_with('{')) continue;
+    if (const std::optional<Json> response = tryParseJson(candidate); response && isResponse(*response)) {
+      visit(*response, candidate);
+      found = true;
+    }
+  }
+  if (found) return;
+  // Another program may have laid the file out anew.
+  const std::optional<Json> document = tryParseJson(text);
+  if (document && document->contains("responses")) {
+    for (const Json& response : (*document)["responses"]) {
+      if (isResponse(response)) visit(response, earlier.rewritten.emplace_back(toJsonLine(response)));
+    }
+  } else if (!text.empty() && !fs::exists(resumeRecordOf(earlier.file->path()))) {
+    fail(ErrorKind::kInvalidInput, "cannot resume: {} is not the output of a batch. Check its name.",
+         earlier.file->path().string());
+  }
+}
+
+[[noreturn]] void refuse(const fs::path& output, const std::string& change) {
+  fail(ErrorKind::kInvalidInput, "cannot resume: {} since {} was written. Undo that, or start again without --resume.",
+       change, output.string());
+}
+
+// The fingerprints of the requests as they were, or nothing without a record.
+std::optional<Json> readRecord(const fs::path& output, const std::string& model) {
+  const fs::path path = resumeRecordOf(output);
+  if (!fs::exists(path)) return std::nullopt;
+  Json record = readJsonObject(path);
+  if (!record["requests"].is_array()) fail(ErrorKind::kInvalidInput, "{} is damaged. Remove it.", path.string());
+  if (record["model"] != model) refuse(output, "the model, --weights or --kv has changed");
+  return std::move(record["requests"]);
+}
+
+}  // namespace
+
+fs::path resumeRecordOf(const fs::path& output) { return fs::path(output) += ".resume"; }
+
+void writeResumeRecord(const fs::path& output, const BatchInput& input, const std::string& model) {
+  Json requests = Json::array();
+  for (const BatchEntry& entry : input.entries) requests.push_back(entry.fingerprint);
+  AtomicFile file(resumeRecordOf(output));
+  file.write(toJsonLine({{"model", model}, {"requests", requests}}) + "\n");
+  file.commit();
+}
+
+FinishedResponses readFinishedResponses(const fs::path& output, const BatchInput& input, const std::string& model) {
+  FinishedResponses earlier;
+  if (!fs::exists(output) || fs::is_empty(output)) return earlier;
+  earlier.file = std::make_unique<MappedFile>(output);
+  std::optional<Json> fingerprints = readRecord(output, model);
+  forEachResponse(earlier, [&](const Json& response, std::string_view text) {
+    if (response.contains("error")) return;
+    const auto index = response["request_idx"].get<size_t>();
+    if (index >= input.entries.size()) refuse(output, fmt::format("request {} was removed", index));
+    const BatchEntry& entry = input.entries[index];
+    const bool same =
+        fingerprints ? (*fingerprints)[index] == entry.fingerprint : toJsonLine(response["messages"]) == entry.messages;
+    if (!same) refuse(output, fmt::format("{} or its settings have changed", entry.place));
+    earlier.byIndex[index] = text;
+  });
+  if (!fingerprints && !earlier.byIndex.empty()) {
+    logWarning("{} is from a run that ended, so only its messages could be checked, not its settings or model.",
+               output.string());
+  }
+  return earlier;
+}
+
+}  // namespace reprise::cli

@@ -1,0 +1,136 @@
+#include <algorithm>
+
+#include "api/prompt.h"
+#include "base/error.h"
+#include "cli/answer.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/interrupt.h"
+#include "cli/line_editor.h"
+#include "cli/loading.h"
+
+namespace reprise::cli {
+namespace {
+
+constexpr std::string_view kHelp =
+    "Ctrl-C stops an answer, and Ctrl-D or /exit leaves. /clear starts again. End a line with \\ to add another.";
+
+class Conversation {
+ public:
+  Conversation(Generator& generator, const Options& options)
+      : generator_(generator), options_(options), context_(generator.plan().limits.context) {}
+
+  void clear() { turns_.clear(); }
+
+  // A message that fails, or is stopped before any answer, leaves the conversation as it was.
+  void ask(const std::string& question) {
+    const size_t forgotten = turnsToForget(question);
+    const GenerationResult result =
+        streamAnswer(generator_.submit(requestFrom(forgotten, question), options_.settings), Echo::kText);
+    if (result.error) throw Error(*result.error);
+    if (result.outputIds.empty()) return;
+    if (forgotten > 0) {
+      printNote(fmt::format("note: to fit the context of {}, the oldest {} forgotten. --context raises it.",
+                            counted(context_, "token"),
+                            forgotten == 1 ? "turn is" : counted(static_cast<int64_t>(forgotten), "turn") + " are"));
+    }
+    turns_.erase(turns_.begin(), turns_.begin() + static_cast<ptrdiff_t>(forgotten));
+    turns_.push_back({question, result.outputText});
+    reportAnswer(result, context_);
+  }
+
+ private:
+  struct Turn {
+    std::string question;
+    std::string answer;
+  };
+
+  LLMGenerationRequest::Request requestFrom(size_t firstTurn, const std::string& question) const {
+    LLMGenerationRequest::Request request;
+    if (options_.system) request.messages.push_back(textMessage("system", *options_.system));
+    for (const Turn& turn : std::span(turns_).subspan(firstTurn)) {
+      request.messages.push_back(textMessage("user", turn.question));
+      request.messages.push_back(textMessage("assistant", turn.answer));
+    }
+    request.messages.push_back(textMessage("user", question));
+    return request;
+  }
+
+  // The fewest that leave room for an answer.
+  size_t turnsToForget(const std::string& question) const {
+    const int64_t room = std::min<int64_t>(context_ / 4, options_.settings.maxGenerateLength.value_or(context_));
+    const auto fits = [&](size_t firstTurn) {
+      const Prompt prompt = makePrompt(generator_.model(), requestFrom(firstTurn, question), options_.settings);
+      return std::ssize(prompt.tokens) + room <= context_;
+    };
+    size_t forgotten = 0;
+    while (forgotten < turns_.size() && !fits(forgotten)) ++forgotten;
+    return forgotten;
+  }
+
+  Generator& generator_;
+  const Options& options_;
+  int context_;
+  std::vector<Turn> turns_;
+};
+
+// Nothing at the end of the input. Ctrl-C drops what was typed, and a second one in a row leaves.
+std::optional<std::string> readMessage(LineEditor& editor) {
+  std::string message;
+  bool warned = false;
+  while (true) {
+    const std::optional<std::string> line = editor.read(message.empty() ? "> " : ". ");
+    if (!line) printStatus("");
+    if (warned || !inputIsTerminal()) throwIfInterrupted();
+    warned = dismissInterrupt();
+    if (warned) {
+      printStatus("Press Ctrl-C again, or Ctrl-D, to leave.");
+      message.clear();
+      continue;
+    }
+    if (!line) return message.empty() ? std::nullopt : std::optional(message);
+    message += *line;
+    if (!line->ends_with('\\')) return message;
+    message.back() = '\n';
+  }
+}
+
+}  // namespace
+
+void chatCommand(const Options& options) {
+  OpenedModel model = openWithProgress(options.config);
+  if (!model.chatTemplate) {
+    fail(ErrorKind::kUnsupported,
+         "{} has no chat template, so it cannot hold a conversation. Use an instruct model, or `reprise run`.",
+         options.config.model);
+  }
+  const auto generator = loadGenerator(std::move(model), options.config, 1);
+  Conversation conversation(*generator, options);
+  LineEditor editor;
+  const DeferInterrupts defer;
+  if (inputIsTerminal()) printStatus(kHelp);
+
+  int failures = 0;
+  while (const std::optional<std::string> message = readMessage(editor)) {
+    if (*message == "/exit") break;
+    if (*message == "/clear") {
+      conversation.clear();
+    } else if (*message == "/help") {
+      printNote(kHelp);
+    } else if (message->find_first_not_of(" \t\n") != std::string::npos) {
+      try {
+        conversation.ask(*message);
+      } catch (const Error& error) {
+        if (error.kind() == ErrorKind::kIo) throw;
+        printError(error.what());
+        ++failures;
+      }
+      dismissInterrupt();
+    }
+  }
+  // A person has seen each error and gone on, but a script has only the exit code.
+  if (failures > 0 && !inputIsTerminal())
+    fail(ErrorKind::kInvalidInput, "{} got no answer.", counted(failures, "message"));
+}
+
+}  // namespace reprise::cli

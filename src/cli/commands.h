@@ -1,0 +1,71 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "reprise/config.h"
+#include "reprise/request.h"
+
+namespace reprise::cli {
+
+// The command line itself is wrong, whatever the model and the files hold.
+class UsageError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// Everything that the command line can say. A command sees the defaults of the flags that it does not take.
+struct Options {
+  RuntimeConfig config;
+  GenerationSettings settings;
+  std::filesystem::path input;
+  std::filesystem::path output;
+  std::optional<std::string> system;
+  bool json = false;
+
+  struct Run {
+    std::optional<std::string> prompt;
+    bool raw = false;
+  } run;
+
+  struct Batch {
+    std::optional<int> size;
+    bool resume = false;
+  } batch;
+
+  struct Perplexity {
+    std::string reference;
+    bool noReference = false;
+    std::optional<int> chunks;
+  } perplexity;
+
+  struct Bench {
+    std::vector<std::string> tests;  // empty for all
+    std::optional<int> prefill;
+    std::optional<int> decode;
+    std::optional<int> depth;
+    int streams = 8;
+    int repeat = 5;
+    bool noCeilings = false;
+    bool profile = false;
+  } bench;
+};
+
+// Each has a file of its own, and throws on failure.
+void runCommand(const Options& options);
+void chatCommand(const Options& options);
+void batchCommand(const Options& options);
+void pullCommand(const Options& options);
+void infoCommand(const Options& options);
+void tokenizeCommand(const Options& options);
+void quantizeCommand(const Options& options);
+void perplexityCommand(const Options& options);
+void benchCommand(const Options& options);
+
+// Runs the command that the arguments name, or prints the help that they ask for.
+void runCommandLine(int argc, const char* const* argv);
+
+}  // namespace reprise::cli

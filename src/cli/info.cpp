@@ -1,0 +1,98 @@
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+#include <utility>
+#include <vector>
+
+#include "base/numbers.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/loading.h"
+
+namespace reprise::cli {
+namespace {
+
+// What the process takes with one request of this many tokens.
+uint64_t bytesFor(const MemoryPlan& plan, int tokens) {
+  return plan.total() - plan.cache() + plan.perPage * ceilDiv(tokens, plan.limits.pageSize);
+}
+
+void printTable(const std::vector<std::pair<const char*, std::string>>& rows) {
+  std::string text;
+  for (const auto& [label, value] : rows) text += fmt::format("{:<15}{}\n", label, value);
+  print(text);
+}
+
+void describeForPeople(const OpenedModel& model, const Backend& backend, const MemoryPlan& plan) {
+  const ModelFacts& facts = model.facts;
+  const StepLimits& limits = plan.limits;
+  printTable({
+      {"Path", model.path.string()},
+      {"Family", fmt::format("{}, {} parameters, {}", facts.family, formatParameters(facts.parameters),
+                             counted(facts.layers, "layer"))},
+      {"Vocabulary", counted(facts.vocabularySize, "token")},
+      {"Chat template", model.chatTemplate ? "yes" : "none, so it only completes text"},
+      {"Weights", fmt::format("{}, {}", describeWeights(model), formatBytes(plan.weights))},
+      {"Context", fmt::format("{} here; trained for {}", counted(limits.context, "token"), withCommas(facts.context))},
+      {"State", fmt::format("{}, {} a token", nameOf(limits.kv), formatBytes(plan.perPage / limits.pageSize))},
+      {"Memory", fmt::format("{} to start, {} with a full context, {} at most", formatBytes(bytesFor(plan, 0)),
+                             formatBytes(bytesFor(plan, limits.context)), formatBytes(plan.total()))},
+      {"Memory limit", fmt::format("{}, which it {}", formatBytes(plan.limit), plan.fits() ? "fits" : "does not fit")},
+      {"Back end", backend.description()},
+      {"Supported", "yes"},
+  });
+}
+
+Json describeForScripts(const OpenedModel& model, const Backend& backend, const MemoryPlan& plan) {
+  Json storedTypes = Json::object();
+  for (const StoredType& stored : model.facts.storedTypes) {
+    storedTypes[std::string(infoOf(stored.type).name)] = stored.parameters;
+  }
+  return {{"path", model.path.string()},
+          {"supported", true},
+          {"family", model.facts.family},
+          {"parameters", model.facts.parameters},
+          {"layers", model.facts.layers},
+          {"vocabulary_size", model.facts.vocabularySize},
+          {"chat_template", model.chatTemplate.has_value()},
+          {"stored_types", storedTypes},
+          {"weights", nameOf(model.precision)},
+          {"kv", nameOf(plan.limits.kv)},
+          {"trained_context", model.facts.context},
+          {"context", plan.limits.context},
+          {"memory_bytes",
+           {{"weights", plan.weights},
+            {"per_token", plan.perPage / plan.limits.pageSize},
+            {"start", bytesFor(plan, 0)},
+            {"full_context", bytesFor(plan, plan.limits.context)},
+            {"most", plan.total()},
+            {"limit", plan.limit}}},
+          {"fits", plan.fits()},
+          {"backend", backend.description()}};
+}
+
+OpenedModel openOrSayWhyNot(const Options& options) {
+  try {
+    return openWithProgress(options.config);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kUnsupported) throw;
+    if (options.json) {
+      printJson({{"supported", false}, {"reason", error.what()}});
+    } else {
+      printTable({{"Supported", "no"}});
+    }
+    throw;
+  }
+}
+
+}  // namespace
+
+void infoCommand(const Options& options) {
+  const OpenedModel model = openOrSayWhyNot(options);
+  const auto backend = makeBackend(options.config);
+  const MemoryPlan plan = planMemory(model, *backend, options.config);
+  options.json ? printJson(describeForScripts(model, *backend, plan)) : describeForPeople(model, *backend, plan);
+  requireFit(plan);
+}
+
+}  // namespace reprise::cli

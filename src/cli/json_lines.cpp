@@ -1,0 +1,30 @@
+#include "cli/json_lines.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "reprise/error.h"
+
+namespace reprise::cli {
+
+std::vector<Line> filledLines(std::string_view text, size_t most) {
+  std::vector<Line> lines;
+  for (size_t number = 1; !text.empty() && lines.size() < most; ++number) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    if (line.find_first_not_of(" \t\r") != std::string_view::npos) lines.push_back({line, number});
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+  }
+  return lines;
+}
+
+std::optional<Json> tryParseJson(std::string_view text) {
+  try {
+    return parseJson(text, "");
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+std::string toJsonLine(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+}  // namespace reprise::cli

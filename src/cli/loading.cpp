@@ -1,0 +1,93 @@
+#include "cli/loading.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <vector>
+
+#include "base/numbers.h"
+#include "base/stopwatch.h"
+#include "cli/console.h"
+#include "cli/interrupt.h"
+
+namespace reprise::cli {
+namespace {
+
+// Calls load(progress), and then writes the load line.
+template <class Load>
+auto withLoadLine(const OpenedModel& model, const Backend& backend, const RuntimeConfig& config, const MemoryPlan& plan,
+                  const Load& load) {
+  const std::string summary = fmt::format(
+      "{} {}, weights {}, kv {}, context {}, {}", model.facts.family, formatParameters(model.facts.parameters),
+      describeWeights(model), nameOf(plan.limits.kv), withCommas(plan.limits.context), backend.description());
+  const Stopwatch clock;
+  // Loading may be writing repacked weights, and must get the chance to remove half a file.
+  const DeferInterrupts defer;
+  ProgressBar bar("Loading", ProgressBar::Unit::kBytes);
+  auto loaded = load([&](uint64_t done, uint64_t total) {
+    throwIfInterrupted();
+    bar.update(done, total);
+  });
+  throwIfInterrupted();
+  printStatus(fmt::format("Loaded {} in {:.1f} s: {}", config.model, clock.seconds(), summary));
+  return loaded;
+}
+
+}  // namespace
+
+std::filesystem::path locateModel(const std::string& name, Fetch fetch) {
+  // A download survives being cut off at any point, so a signal need not wait for it.
+  ProgressBar bar("Downloading", ProgressBar::Unit::kBytes);
+  const DownloadCallback show = [&](const DownloadProgress& progress) {
+    bar.update(progress.doneBytes, progress.totalBytes);
+    return true;
+  };
+  return fetch == Fetch::kLatest ? pullModel(name, show) : resolveModel(name, show);
+}
+
+OpenedModel openWithProgress(RuntimeConfig config) {
+  config.model = locateModel(config.model).string();
+  return openModel(config);
+}
+
+std::unique_ptr<Generator> loadGenerator(OpenedModel model, RuntimeConfig config, int requests) {
+  const auto backend = makeBackend(config);
+  MemoryPlan plan = planMemory(model, *backend, config);
+  if (plan.limits.maxSequences > requests) {
+    config.maxBatch = requests;
+    plan = planMemory(model, *backend, config);
+  }
+  return withLoadLine(model, *backend, config, plan, [&](const LoadProgress& progress) {
+    return std::make_unique<Generator>(std::move(model), *backend, plan, progress);
+  });
+}
+
+std::unique_ptr<Executable> loadExecutable(const OpenedModel& model, const Backend& backend,
+                                           const RuntimeConfig& config, const MemoryPlan& plan) {
+  return withLoadLine(model, backend, config, plan,
+                      [&](const LoadProgress& progress) { return bindModel(model, backend, plan, progress); });
+}
+
+std::string describeWeights(const OpenedModel& model) {
+  std::vector<std::string_view> types;
+  for (const StoredType& stored : model.facts.storedTypes) {
+    // Norms and biases are kept wide in every file, and say nothing about it.
+    if (stored.parameters * 100 >= model.facts.parameters) types.push_back(infoOf(stored.type).name);
+  }
+  return fmt::format("{} ({}{})", nameOf(model.precision), model.precision == Precision::kStored ? "" : "stored as ",
+                     fmt::join(types, ", "));
+}
+
+std::string_view nameOf(Precision precision) {
+  return std::array{"stored", "q8", "q4"}[static_cast<size_t>(precision)];
+}
+
+std::string_view nameOf(KvType type) { return std::array{"f32", "f16", "q8"}[static_cast<size_t>(type)]; }
+
+std::string formatParameters(int64_t count) {
+  const auto value = static_cast<double>(count);
+  if (value >= 1e9) return fmt::format("{:.1f}B", value / 1e9);
+  return value >= 1e6 ? fmt::format("{:.0f}M", value / 1e6) : fmt::format("{:.0f}K", value / 1e3);
+}
+
+}  // namespace reprise::cli

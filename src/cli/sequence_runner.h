@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "api/opened_model.h"
+
+namespace reprise::cli {
+
+// A model that is driven step by step, with no engine: each sequence owns a fixed run of pages.
+class SequenceRunner {
+ public:
+  struct Shape {
+    int sequences = 1;
+    int length = 0;
+  };
+
+  // Takes just the memory for the largest of `shapes`, unless `config` asks for more. A runner that is
+  // already loaded `beside` this one shares its memory limit.
+  SequenceRunner(const OpenedModel& model, const RuntimeConfig& config, std::span<const Shape> shapes, Outputs outputs,
+                 const SequenceRunner* beside = nullptr);
+
+  // Shares out the pages for one of the shapes. A lone sequence needs no call.
+  void arrange(Shape shape);
+
+  // Adds tokens to the next step, and asks for the logits of the last `outputs` of them.
+  void add(int sequence, std::span<const int32_t> tokens, int firstPosition, int outputs);
+  const StepInputs& inputs() const { return inputs_; }
+  Logits step(std::span<double> opSeconds = {});
+
+  const MemoryPlan& plan() const { return plan_; }
+  const Backend& backend() const { return *backend_; }
+
+ private:
+  std::unique_ptr<Backend> backend_;
+  MemoryPlan plan_;
+  std::unique_ptr<Executable> executable_;
+  StepInputs inputs_;
+  std::vector<PageId> pages_;
+  size_t pagesPerSequence_ = 0;
+};
+
+}  // namespace reprise::cli
