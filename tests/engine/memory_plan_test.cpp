@@ -1,0 +1,105 @@
+#include "engine/memory_plan.h"
+
+#include <gmock/gmock.h>
+
+#include "models/model.h"
+#include "support/expect_error.h"
+
+namespace reprise {
+namespace {
+
+using testing::failsWith;
+
+constexpr uint64_t kMiB = 1 << 20;
+
+// 500 MiB of weights, 128 KiB for each row of a step, and 32 KiB for each token of state.
+class SizedBackend : public Backend {
+  std::string description() const override { return "sized"; }
+  MemoryNeed measure(const Program& /*program*/, const StepLimits& limits) const override {
+    return {500 * kMiB, limits.maxRows * kMiB / 8, limits.pageSize * kMiB / 32};
+  }
+  std::unique_ptr<Executable> bind(const Program&, const StepLimits&, const LoadProgress&) const override {
+    ADD_FAILURE() << "planning must load nothing";
+    return nullptr;
+  }
+};
+
+MemoryPlan planFor(const RuntimeConfig& config, Outputs outputs = Outputs::kLastToken) {
+  const Model model{{.vocabularySize = 1000, .context = 8192, .contextIsHardLimit = true}};
+  return planMemory(model, SizedBackend(), config, outputs, {.resident = 40 * kMiB, .available = 2000 * kMiB});
+}
+
+TEST(MemoryPlan, LeavesTheMachineRoomByDefault) {
+  const MemoryPlan plan = planFor({});
+  EXPECT_EQ(plan.limit, (40 + 1600) * kMiB);
+  EXPECT_TRUE(plan.fits());
+  EXPECT_GT(plan.total() + plan.perPage, plan.limit);
+  EXPECT_GT(plan.process, 40 * kMiB);
+  EXPECT_EQ(plan.limits.context, 8192);
+  EXPECT_EQ(plan.limits.pageSize, 32);
+  EXPECT_EQ(plan.prefillChunk, 512);
+}
+
+TEST(MemoryPlan, TakesNoMorePagesThanAFullBatchCanUse) {
+  EXPECT_EQ(planFor({.context = 100, .maxBatch = 3}).limits.pages, 3 * 4);
+}
+
+TEST(MemoryPlan, KeepsTheSizesThatAreGiven) {
+  const MemoryPlan plan = planFor(
+      {.kv = KvPrecision::kQ8, .context = 300, .maxBatch = 5, .prefillChunk = 2, .pageSize = 8, .cachePages = 900});
+  EXPECT_EQ(plan.prefillChunk, 2);
+  EXPECT_THAT(plan.limits, ::testing::FieldsAre(5, 5, 5, 300, 8, 900, KvType::kQ8));
+}
+
+TEST(MemoryPlan, HasLogitsForEveryRowWhenScoring) {
+  EXPECT_EQ(planFor({}, Outputs::kEveryToken).limits.maxOutputs, 512);
+}
+
+TEST(MemoryPlan, LowersTheContextToWhatTheGivenPagesHold) {
+  EXPECT_EQ(planFor({.pageSize = 4, .cachePages = 10}).limits.context, 40);
+}
+
+TEST(MemoryPlan, FillsEveryLimitWithoutPassingIt) {
+  for (uint64_t limit = 570 * kMiB; limit < 900 * kMiB; limit += 7 * kMiB) {
+    const MemoryPlan plan = planFor({.memoryBytes = limit});
+    EXPECT_LE(plan.total(), limit);
+    EXPECT_GT(plan.total() + 2 * plan.perPage, limit);
+    EXPECT_GE(plan.limits.pages * plan.limits.pageSize, plan.limits.context);
+  }
+}
+
+TEST(MemoryPlan, ShrinksTheChunkBeforeTheContextGetsShort) {
+  // 4,096 tokens take 128 MiB, which leaves room for 128 rows (16 MiB) but not for 256.
+  const MemoryPlan plan = planFor({.memoryBytes = 700 * kMiB});
+  EXPECT_EQ(plan.prefillChunk, 128);
+  EXPECT_GE(plan.limits.context, 4096);
+}
+
+TEST(MemoryPlan, RefusesWithTheSumAndALimitThatWorks) {
+  // 500 + 4 for 32 rows + 8 for 256 tokens + 52 for the process
+  const MemoryPlan plan = planFor({.memoryBytes = 100 * kMiB});
+  EXPECT_THAT([&] { requireFit(plan); }, failsWith(ErrorKind::kCapacity, "needs 564", "is 100", "--memory to 567M"));
+  EXPECT_TRUE(planFor({.memoryBytes = 567 * kMiB}).fits());
+}
+
+TEST(MemoryPlan, NeverShrinksWhatIsGiven) {
+  EXPECT_FALSE(planFor({.memoryBytes = 700 * kMiB, .context = 8192}).fits());
+  EXPECT_FALSE(planFor({.memoryBytes = 700 * kMiB, .context = 2048, .prefillChunk = 2048}).fits());
+  EXPECT_FALSE(planFor({.cachePages = 10'000}).fits());
+}
+
+TEST(MemoryPlan, NamesTheSizeThatIsWrong) {
+  const std::vector<std::pair<RuntimeConfig, std::string>> cases = {
+      {{.context = -1}, "--context"},           {{.context = 8193}, "8,192"},
+      {{.maxBatch = 1025}, "--max-batch"},      {{.prefillChunk = -5}, "--prefill-chunk"},
+      {{.pageSize = 2}, "--page-size"},         {{.pageSize = 24}, "--page-size"},
+      {{.pageSize = 512}, "--page-size"},       {{.cachePages = -1}, "--cache-pages"},
+      {{.context = 65, .cachePages = 2}, "64"},
+  };
+  for (const auto& one : cases) {
+    EXPECT_THAT([&] { planFor(one.first); }, failsWith(ErrorKind::kInvalidInput, one.second));
+  }
+}
+
+}  // namespace
+}  // namespace reprise

@@ -1,0 +1,145 @@
+#include <gtest/gtest.h>
+#include <rapidcheck.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <future>
+#include <string>
+#include <vector>
+
+#include "backends/cpu/cpu_backend.h"
+#include "base/numbers.h"
+#include "engine/engine.h"
+#include "formats/checkpoint.h"
+#include "models/model.h"
+
+namespace reprise {
+namespace {
+
+// Attention merges its partial sums at multiples of this position.
+constexpr int kSplit = 256;
+
+// Each token of an answer, followed by the ids and bits of its log-probabilities.
+using Bits = std::vector<uint32_t>;
+
+struct Layout {
+  KvType kv;
+  int threads;
+  int chunk;
+  int pageSize;
+  int batch;
+  int pages;
+};
+
+// Holds the first step back, so that the jobs meet however quick the model is.
+class HeldBack : public Executable {
+ public:
+  HeldBack(std::unique_ptr<Executable> inner, std::future<void> go) : inner_(std::move(inner)), go_(std::move(go)) {}
+  Logits step(const StepInputs& inputs, std::span<double> opSeconds) override {
+    go_.wait();
+    return inner_->step(inputs, opSeconds);
+  }
+
+ private:
+  std::unique_ptr<Executable> inner_;
+  std::future<void> go_;
+};
+
+int lengthOf(const Job& job) { return static_cast<int>(job.prompt.size() + job.maxTokens); }
+
+int contextFor(const std::vector<Job>& jobs) { return lengthOf(std::ranges::max(jobs, {}, lengthOf)); }
+
+Bits bitsOf(const Channel& channel) {
+  const Channel::Status status = channel.waitForEnd();
+  RC_ASSERT(status.ending.reason == FinishReason::kLength);
+  Bits bits;
+  for (size_t i = 0; i < status.written.tokens; ++i) {
+    bits.push_back(channel.tokens({}, status.written)[i]);
+    for (const auto [id, logprob] : channel.logprobs(i)) {
+      bits.insert(bits.end(), {static_cast<uint32_t>(id), std::bit_cast<uint32_t>(logprob)});
+    }
+  }
+  return bits;
+}
+
+std::vector<Bits> run(const Program& program, const std::vector<Job>& jobs, const Layout& layout,
+                      int64_t& preemptions) {
+  const StepLimits limits{.maxRows = std::max(layout.chunk, layout.batch),
+                          .maxOutputs = layout.batch,
+                          .maxSequences = layout.batch,
+                          .context = contextFor(jobs),
+                          .pageSize = layout.pageSize,
+                          .pages = std::max(layout.pages, ceilDiv(contextFor(jobs), layout.pageSize)),
+                          .kv = layout.kv};
+  std::promise<void> go;
+  Engine engine(
+      std::make_unique<HeldBack>(makeCpuBackend({.threads = layout.threads})->bind(program, limits), go.get_future()),
+      limits, layout.chunk, program.vocabularySize());
+  std::vector<std::shared_ptr<Channel>> channels;
+  for (const Job& job : jobs) channels.push_back(engine.submit(job));
+  go.set_value();
+  std::vector<Bits> answers;
+  for (const auto& channel : channels) answers.push_back(bitsOf(*channel));
+  preemptions += engine.metrics().generation.preemptions;
+  return answers;
+}
+
+// RapidCheck would otherwise keep its first cases near `low`.
+int anyOf(int low, int high) { return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(low, high + 1)); }
+
+Job anyJob(int promptLength) {
+  Job job{.sampling = {.repetitionPenalty = *rc::gen::element(1.0F, 1.2F),
+                       .temperature = *rc::gen::element(0.0F, 1.0F),
+                       .topK = *rc::gen::element(0, 20),
+                       .topP = *rc::gen::element(1.0F, 0.9F),
+                       .seed = *rc::gen::arbitrary<uint64_t>(),
+                       .numLogprobs = 8},
+          .maxTokens = anyOf(12, 48)};
+  for (int i = 0; i < promptLength; ++i) {
+    job.prompt.push_back(static_cast<int32_t>(300 * uniformRandom(job.sampling.seed, 1, i)));
+  }
+  return job;
+}
+
+// One prompt crosses the split, and one answer does.
+std::vector<Job> anyJobs() {
+  std::vector<Job> jobs = {anyJob(kSplit + anyOf(1, 40)), anyJob(kSplit - anyOf(1, 10))};
+  for (int mates = anyOf(0, 3); mates > 0; --mates) jobs.push_back(anyJob(anyOf(1, 70)));
+  std::rotate(jobs.begin(), jobs.begin() + anyOf(0, static_cast<int>(jobs.size()) - 1), jobs.end());
+  return jobs;
+}
+
+Layout anyLayout(const std::vector<Job>& jobs, KvType kv) {
+  const int pageSize = 1 << anyOf(2, 8);
+  // A tight pool just admits the first two jobs, and runs out as they grow.
+  const int tight = ceilDiv<int>(jobs[0].prompt.size(), pageSize) + ceilDiv<int>(jobs[1].prompt.size(), pageSize) + 2;
+  const int roomy = ceilDiv(contextFor(jobs), pageSize) * static_cast<int>(jobs.size());
+  const int chunk = *rc::gen::element(1, 2, 3, 7, 16, 33, 100, 255, 257, 512);
+  return {kv, anyOf(1, 4), chunk, pageSize, anyOf(2, 5), *rc::gen::element(tight, tight, roomy)};
+}
+
+class SameBits : public ::testing::TestWithParam<const char*> {};
+
+TEST_P(SameBits, HoweverATokenWasComputed) {
+  // Set RC_PARAMS to try other seeds, or more cases.
+  setenv("RC_PARAMS", "seed=1 max_success=24", /*replace=*/0);
+  const Checkpoint checkpoint = openCheckpoint(std::string(REPRISE_FIXTURES "/models/") + GetParam());
+  int64_t preemptions = 0;
+  EXPECT_TRUE(rc::check([&] {
+    Program program = buildModel(checkpoint, static_cast<Precision>(anyOf(0, 2))).program;
+    program.states.back().window = *rc::gen::element(0, 0, 7, 150);
+    const auto kv = static_cast<KvType>(anyOf(0, 2));
+    const std::vector<Job> jobs = anyJobs();
+    const Layout alone{.kv = kv, .threads = 1, .chunk = 512, .pageSize = 32, .batch = 1, .pages = 0};
+    const Layout mixed = anyLayout(jobs, kv);
+    RC_ASSERT(run(program, jobs, mixed, preemptions) == run(program, jobs, alone, preemptions));
+  }));
+  EXPECT_GT(preemptions, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, SameBits, ::testing::Values("llama", "qwen2", "qwen3", "qwen3_moe", "gpt2"),
+                         [](const auto& family) { return family.param; });
+
+}  // namespace
+}  // namespace reprise
