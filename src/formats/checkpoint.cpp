@@ -28,11 +28,6 @@ bool isPresent(const fs::path& path) {
 
 fs::path folderOf(const fs::path& file) { return file.has_parent_path() ? file.parent_path() : "."; }
 
-bool hasPickleName(const fs::path& path) {
-  constexpr std::array kExtensions = {".bin", ".pt", ".pth", ".ckpt", ".pkl"};
-  return std::ranges::find(kExtensions, path.extension().string()) != kExtensions.end();
-}
-
 // PyTorch writes a zip archive, or in old versions a bare pickle.
 bool isPickle(const fs::path& path) {
   if (!hasPickleName(path)) return false;
@@ -134,6 +129,11 @@ fs::path findWeights(const fs::path& folder) {
 }
 
 }  // namespace
+
+bool hasPickleName(const fs::path& path) {
+  constexpr std::array kExtensions = {".bin", ".pt", ".pth", ".ckpt", ".pkl"};
+  return std::ranges::find(kExtensions, path.extension().string()) != kExtensions.end();
+}
 
 const Tensor& Checkpoint::tensor(std::string_view name) const {
   if (const auto found = tensors.find(name); found != tensors.end()) return found->second;

@@ -31,4 +31,7 @@ struct Checkpoint {
 // Opens a Hugging Face folder, a .safetensors file in one, a GGUF, or a folder that holds one GGUF model.
 Checkpoint openCheckpoint(const std::filesystem::path& path);
 
+// Whether the name is one that PyTorch's pickled weights go by.
+bool hasPickleName(const std::filesystem::path& path);
+
 }  // namespace reprise

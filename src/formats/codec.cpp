@@ -180,11 +180,11 @@ int levelOf(const DTypeInfo& info, uint8_t code) {
 }
 
 template <DType kType>
-void decodeBlock(const IntegerBlock& block, float* __restrict values) {
+void evaluate(const IntegerBlock& block, float* __restrict values) {
   constexpr DTypeInfo kInfo = infoOf(kType);
   const float scale = widen<kInfo.scaleType>(block.scale);
   const float minScale = kInfo.hasMin ? halfToFloat(block.minScale) : 0.0F;
-  for (int group = 0; group < kInfo.blockSize / kInfo.groupSize; ++group) {
+  for (int group = 0; kInfo.quantized() && group * kInfo.groupSize < kInfo.blockSize; ++group) {
     const float step = scale * static_cast<float>(block.groupScale[group]);
     const float min = minScale * static_cast<float>(block.groupMin[group]);
     for (int i = group * kInfo.groupSize; i < (group + 1) * kInfo.groupSize; ++i) {
@@ -204,7 +204,7 @@ void decode(const uint8_t* __restrict bytes, float* __restrict values, size_t co
     } else {
       IntegerBlock block;
       unpack<kType>(bytes + i * kInfo.blockBytes, block);
-      decodeBlock<kType>(block, values + i * kInfo.blockSize);
+      evaluate<kType>(block, values + i * kInfo.blockSize);
     }
   }
 }
@@ -230,13 +230,14 @@ void encode(const float* __restrict values, size_t count, uint8_t* __restrict by
 
 struct Codec {
   void (*unpack)(const uint8_t*, IntegerBlock&);
+  void (*evaluate)(const IntegerBlock&, float*);
   void (*decode)(const uint8_t*, float*, size_t);
   void (*encode)(const float*, size_t, uint8_t*);
 };
 
 template <uint8_t... kIndex>
 constexpr std::array<Codec, sizeof...(kIndex)> makeCodecs(std::integer_sequence<uint8_t, kIndex...> /*types*/) {
-  return {{{unpack<DType{kIndex}>, decode<DType{kIndex}>, encode<DType{kIndex}>}...}};
+  return {{{unpack<DType{kIndex}>, evaluate<DType{kIndex}>, decode<DType{kIndex}>, encode<DType{kIndex}>}...}};
 }
 
 constexpr auto kCodecs = makeCodecs(std::make_integer_sequence<uint8_t, kDTypes.size()>());
@@ -245,6 +246,10 @@ constexpr auto kCodecs = makeCodecs(std::make_integer_sequence<uint8_t, kDTypes.
 
 void unpackBlock(DType type, const std::byte* stored, IntegerBlock& block) {
   kCodecs[static_cast<size_t>(type)].unpack(reinterpret_cast<const uint8_t*>(stored), block);
+}
+
+void decodeBlock(DType type, const IntegerBlock& block, float* values) {
+  kCodecs[static_cast<size_t>(type)].evaluate(block, values);
 }
 
 void decodeRow(DType type, const std::byte* stored, std::span<float> values) {

@@ -20,6 +20,7 @@ struct IntegerBlock {
 
 // `stored` need not be aligned, here or below.
 void unpackBlock(DType type, const std::byte* stored, IntegerBlock& block);
+void decodeBlock(DType type, const IntegerBlock& block, float* values);
 
 // The spans hold whole blocks.
 void decodeRow(DType type, const std::byte* stored, std::span<float> values);

@@ -7,6 +7,7 @@
 #include <cctype>
 
 #include "base/error.h"
+#include "formats/checkpoint.h"
 #include "formats/gguf.h"
 
 namespace reprise {
@@ -17,7 +18,6 @@ using Names = std::vector<std::string>;
 constexpr std::array kSettingsFiles = {"config.json",         "generation_config.json",  "tokenizer_config.json",
                                        "chat_template.jinja", "special_tokens_map.json", "tokenizer.json"};
 constexpr std::array kOlderTokenizerFiles = {"vocab.json", "merges.txt", "added_tokens.json", "tokenizer.model"};
-constexpr std::array kPickleSuffixes = {".bin", ".pt", ".pth", ".ckpt"};
 
 // Four bits suit an edge device. Fewer cost too much quality to be chosen unasked.
 constexpr std::array kPreferredQuants = {"q4_k_m", "q4_k_xl", "q4_k_s", "q4_0", "iq4_xs", "iq4_nl", "mxfp4", "q4_1",
@@ -132,8 +132,7 @@ Selection selectFolder(const char* weights, const std::set<std::string>& files) 
 
 [[noreturn]] void refuseRepo(const HubName& name, const std::set<std::string>& files) {
   for (const std::string& file : files) {
-    const bool pickle = std::ranges::any_of(kPickleSuffixes, [&](const char* end) { return file.ends_with(end); });
-    if (pickle && file != "training_args.bin") {
+    if (hasPickleName(file) && file != "training_args.bin") {
       fail(ErrorKind::kUnsupported,
            "{} has only pickle weights ({}), which can run code as they load. Use a repository with safetensors or "
            "GGUF files.",

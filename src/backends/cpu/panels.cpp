@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/half.h"
 #include "formats/codec.h"
 #include "formats/matrix.h"
 
@@ -109,14 +108,7 @@ void readChannel(const PackedMatrix& matrix, int channel, float* values) {
   for (int column = 0; column < matrix.columns; column += info.blockSize, packed += blockBytes) {
     const std::span<float> out(values + column, info.blockSize);
     if (info.quantized()) {
-      const IntegerBlock block = readBlock(info, packed, lane);
-      const float scale = info.scaleType == DType::kF16 ? halfToFloat(block.scale) : bfloatToFloat(block.scale);
-      for (int g = 0; g < info.blockSize / info.groupSize; ++g) {
-        const float a = scale * block.groupScale[g];
-        const float b = halfToFloat(block.minScale) * block.groupMin[g];
-        for (int i = g * info.groupSize; i < (g + 1) * info.groupSize; ++i)
-          out[i] = a * (info.table ? (*info.table)[block.code[i]] : block.code[i] - info.offset) - b;
-      }
+      decodeBlock(matrix.type, readBlock(info, packed, lane), out.data());
     } else {
       decodeRow(matrix.type, packed + lane * info.blockBytes, out);
     }
