@@ -84,11 +84,11 @@ std::set<int> drawnIds(const std::vector<float>& logits, const SamplingParams& p
 
 TEST(Sampler, DrawsFromTheDistributionOfTheSettings) {
   constexpr int kDraws = 20'000;
-  const std::vector<float> logits = randomLogits(700, 2);
+  const std::vector<float> logits = randomLogits(400, 2);
   const std::vector<SamplingParams> cases = {
       {},
       {.temperature = 0.5F},
-      {.temperature = 3, .topK = 4},  // fewer than the blocks
+      {.temperature = 3, .topK = 3},  // fewer than the blocks
       {.temperature = 3, .topK = 40},
       {.topK = 5000},
       {.temperature = 1.5F, .topP = 0.4F},

@@ -1,0 +1,9 @@
+reprise_add_tests(api reprise_api reprise_reference)
+target_compile_definitions(api_test PRIVATE REPRISE_SOURCE="${PROJECT_SOURCE_DIR}")
+
+add_executable(ask ${PROJECT_SOURCE_DIR}/examples/ask.cpp)
+target_link_libraries(ask PRIVATE reprise::reprise)
+add_dependencies(api_test ask)
+add_test(NAME Example.StreamsAnAnswer COMMAND ask Hello ${PROJECT_SOURCE_DIR}/tests/fixtures/models/llama)
+set_tests_properties(Example.StreamsAnAnswer PROPERTIES LABELS api ENVIRONMENT REPRISE_WEIGHT_CACHE=off
+                                                        PASS_REGULAR_EXPRESSION "\\[[1-9][0-9]* tokens\\]")
