@@ -13,7 +13,7 @@ using Floats = float __attribute__((vector_size(64)));
 using Ints = int32_t __attribute__((vector_size(64)));
 
 constexpr int kTileRows = 8;
-constexpr int tileVectors(int rows) { return rows <= 2 ? 4 : 2; }
+constexpr int tileVectors(int /*rows*/) { return 2; }
 constexpr int kTileQueries = 6;
 constexpr int kAttentionVectors = 4;
 

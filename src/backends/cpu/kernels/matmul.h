@@ -6,7 +6,7 @@
 namespace reprise::cpu::REPRISE_ISA {
 
 constexpr int kVectorsPerPanel = kPanelChannels / kLanes;
-constexpr int kPrefetchBytes = 2048;
+constexpr int kPrefetchBytes = 4096;
 
 // A tile's place in the weights. Vector v covers some channels of panel v / kVectorsPerPanel.
 template <int Vectors>
@@ -22,7 +22,8 @@ struct PanelCursor {
     REPRISE_UNROLL
     for (const std::byte*& panel : panels) panel += bytes;
   }
-  void prefetch(int offset, int bytes) const {
+  // Unless inlined first, GCC drops a call that only prefetches as having no effect.
+  [[gnu::always_inline]] void prefetch(int offset, int bytes) const {
     REPRISE_UNROLL
     for (const std::byte* panel : panels) {
       REPRISE_UNROLL
