@@ -32,11 +32,7 @@ class Reader {
         input_{.settings = flags} {}
 
   BatchInput read() && {
-    if (const std::optional<Json> document = parseDocument()) {
-      readDocument(*document);
-    } else {
-      readLines();
-    }
+    holdsLines() ? readLines() : readDocument(parseJson(text_, name_));
     if (input_.entries.empty()) fail(ErrorKind::kInvalidInput, "{} holds no requests. Add one.", name_);
     for (const std::string& key : skipped_.unknown) logWarning("the unknown key \"{}\" is ignored.", printable(key));
     if (!skipped_.tuning.empty()) {
@@ -47,18 +43,13 @@ class Reader {
   }
 
  private:
-  // Nothing for JSON Lines, which are known by the file's name, or else by a request that fills the first line.
-  std::optional<Json> parseDocument() const {
-    const bool namedAsLines = path_.extension() == ".jsonl" || path_.extension() == ".ndjson";
+  // JSON Lines are known by a request that fills the first line, or else by the file's name.
+  bool holdsLines() const {
     const std::vector<Line> lines = filledLines(text_, 1);
-    if (lines.empty()) return std::nullopt;
-    if (const std::optional<Json> first = tryParseJson(lines.front().text); first && isRequest(*first)) {
-      return std::nullopt;
-    }
-    if (!namedAsLines) return parseJson(text_, name_);
-    std::optional<Json> document = tryParseJson(text_);
-    if (document && !document->contains("requests")) document.reset();
-    return document;
+    if (lines.empty()) return true;
+    const bool namedAsLines = path_.extension() == ".jsonl" || path_.extension() == ".ndjson";
+    if (isRequest(tryParseJson(lines.front().text))) return true;
+    return namedAsLines && !tryParseJson(text_).contains("requests");
   }
 
   void readDocument(const Json& document) {

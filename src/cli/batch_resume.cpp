@@ -26,16 +26,16 @@ void forEachResponse(FinishedResponses& earlier, const Visit& visit) {
   for (const Line& line : filledLines(text, std::numeric_limits<size_t>::max())) {
     const std::string_view candidate = line.text.substr(0, line.text.rfind('}') + 1);
     if (!candidate.starts_with('{')) continue;
-    if (const std::optional<Json> response = tryParseJson(candidate); response && isResponse(*response)) {
-      visit(*response, candidate);
+    if (const Json response = tryParseJson(candidate); isResponse(response)) {
+      visit(response, candidate);
       found = true;
     }
   }
   if (found) return;
   // Another program may have laid the file out anew.
-  const std::optional<Json> document = tryParseJson(text);
-  if (document && document->contains("responses")) {
-    for (const Json& response : (*document)["responses"]) {
+  const Json document = tryParseJson(text);
+  if (document.contains("responses")) {
+    for (const Json& response : document["responses"]) {
       if (isResponse(response)) visit(response, earlier.rewritten.emplace_back(toJsonLine(response)));
     }
   } else if (!text.empty() && !fs::exists(resumeRecordOf(earlier.file->path()))) {

@@ -82,7 +82,7 @@ std::optional<std::string> readMessage(LineEditor& editor) {
     const std::optional<std::string> line = editor.read(message.empty() ? "> " : ". ");
     if (!line) printStatus("");
     if (warned || !inputIsTerminal()) throwIfInterrupted();
-    warned = dismissInterrupt();
+    warned = dismissInterrupt() && !line;
     if (warned) {
       printStatus("Press Ctrl-C again, or Ctrl-D, to leave.");
       message.clear();

@@ -146,7 +146,7 @@ void addLoading(CLI::App& command, RuntimeConfig& config, bool positional = fals
 
 void addSampling(CLI::App& command, GenerationSettings& settings, const std::string& defaults) {
   Flags flags(command, fmt::format("Sampling ({} unless given)", defaults));
-  flags.number("--max-tokens", settings.maxGenerateLength, "The longest answer");
+  flags.count("--max-tokens", settings.maxGenerateLength, "The longest answer");
   flags.number("--temperature", settings.temperature, "0 always takes the likeliest token");
   flags.number("--top-k", settings.topK, "Keep this many of the likeliest tokens; 0 keeps all");
   flags.number("--top-p", settings.topP, "Keep the likeliest tokens that add up to this probability");

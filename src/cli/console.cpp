@@ -15,6 +15,7 @@
 #include "base/numbers.h"
 #include "base/system.h"
 #include "base/utf8.h"
+#include "cli/interrupt.h"
 #include "cli/json_lines.h"
 
 namespace reprise::cli {
@@ -42,19 +43,17 @@ std::string withoutControls(std::string_view text) {
   return safe;
 }
 
-// A parent process may have left a shared descriptor non-blocking.
-bool mayRetry(int descriptor, short event) {
-  if (errno != EAGAIN) return errno == EINTR;
-  pollfd ready = {descriptor, event, 0};
-  poll(&ready, 1, -1);
-  return true;
-}
-
 // Returns 0, or the errno value.
 int writeAll(int descriptor, std::string_view text) {
   while (!text.empty()) {
     const ssize_t count = write(descriptor, text.data(), text.size());
-    if (count < 0 && !mayRetry(descriptor, POLLOUT)) return errno;
+    if (count < 0 && errno == EAGAIN) {
+      // A parent process has left the descriptor non-blocking.
+      pollfd ready = {descriptor, POLLOUT, 0};
+      poll(&ready, 1, -1);
+    } else if (count < 0 && errno != EINTR) {
+      return errno;
+    }
     if (count > 0) text.remove_prefix(static_cast<size_t>(count));
   }
   return 0;
@@ -74,12 +73,21 @@ size_t terminalColumns() {
 bool inputIsTerminal() { return isatty(STDIN_FILENO) != 0; }
 bool outputIsTerminal() { return isatty(STDOUT_FILENO) != 0; }
 
+bool readSomeInput(std::string& input) {
+  std::array<char, 1 << 16> piece{};
+  while (waitForInput(STDIN_FILENO)) {
+    const ssize_t count = read(STDIN_FILENO, piece.data(), piece.size());
+    if (count < 0 && (errno == EINTR || errno == EAGAIN)) continue;
+    if (count < 0) failOnFile("read", "standard input", errno);
+    input.append(piece.data(), static_cast<size_t>(count));
+    return count > 0;
+  }
+  return false;
+}
+
 std::string readInput() {
   std::string input;
-  std::array<char, 1 << 16> piece{};
-  while (const ssize_t count = read(STDIN_FILENO, piece.data(), piece.size())) {
-    if (count < 0 && !mayRetry(STDIN_FILENO, POLLIN)) failOnFile("read", "standard input", errno);
-    if (count > 0) input.append(piece.data(), static_cast<size_t>(count));
+  while (readSomeInput(input)) {
     if (input.size() > kMaxInputBytes) {
       fail(ErrorKind::kCapacity, "standard input is larger than the limit of {}. Split it.",
            formatBytes(kMaxInputBytes));

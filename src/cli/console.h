@@ -15,6 +15,9 @@ struct OutputClosed {};
 bool inputIsTerminal();
 bool outputIsTerminal();
 
+// Appends what standard input has next. False at its end, or after a signal.
+bool readSomeInput(std::string& input);
+
 // All of standard input, as it came.
 std::string readInput();
 

@@ -25,6 +25,9 @@ void throwIfInterrupted();
 // Says whether Ctrl-C was pressed, and forgets it. SIGTERM cannot be dismissed, and throws Interrupted.
 bool dismissInterrupt();
 
+// Waits until the descriptor can be read. False where a signal came first, even just before the call.
+bool waitForInput(int descriptor);
+
 int interruptExitCode();
 
 }  // namespace reprise::cli

@@ -17,11 +17,11 @@ std::vector<Line> filledLines(std::string_view text, size_t most) {
   return lines;
 }
 
-std::optional<Json> tryParseJson(std::string_view text) {
+Json tryParseJson(std::string_view text) {
   try {
     return parseJson(text, "");
   } catch (const Error&) {
-    return std::nullopt;
+    return nullptr;
   }
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,8 +17,8 @@ struct Line {
 // The first `most` lines that hold more than white space.
 std::vector<Line> filledLines(std::string_view text, size_t most);
 
-// Nothing where parseJson would throw.
-std::optional<Json> tryParseJson(std::string_view text);
+// Null where parseJson would throw.
+Json tryParseJson(std::string_view text);
 
 // One line, in which every number round-trips and broken UTF-8 is U+FFFD.
 std::string toJsonLine(const Json& value);

@@ -25,18 +25,6 @@ void useUtf8Locale() {
   if (!set || std::string_view(nl_langinfo(CODESET)) != "UTF-8") std::setlocale(LC_CTYPE, "C.UTF-8");
 }
 
-std::optional<std::string> readPlainLine() {
-  std::string line;
-  for (int next = std::getchar(); next != '\n'; next = std::getchar()) {
-    if (next == EOF) return line.empty() || std::ferror(stdin) != 0 ? std::nullopt : std::optional(line);
-    if (line.size() == kMaxLineBytes) {
-      fail(ErrorKind::kCapacity, "a line is longer than the limit of {}. Split it.", formatBytes(kMaxLineBytes));
-    }
-    line += static_cast<char>(next);
-  }
-  return line;
-}
-
 }  // namespace
 
 LineEditor::LineEditor() {
@@ -52,7 +40,7 @@ LineEditor::LineEditor() {
   el_set(editor_, EL_PROMPT, promptOf);
   el_set(editor_, EL_EDITOR, "emacs");
   el_set(editor_, EL_HIST, history, history_);
-  el_set(editor_, EL_SIGNAL, 1);
+  el_set(editor_, EL_GETCFN, nextKey);
   el_set(editor_, EL_BIND, "^W", "ed-delete-prev-word", nullptr);
   el_set(editor_, EL_BIND, "\\e[3~", "ed-delete-next-char", nullptr);
 }
@@ -63,10 +51,40 @@ LineEditor::~LineEditor() {
   history_end(history_);
 }
 
-char* LineEditor::promptOf(editline* editor) {
-  LineEditor* self = nullptr;
-  el_get(editor, EL_CLIENTDATA, &self);
-  return self->prompt_.data();
+LineEditor& LineEditor::ownerOf(editline* editor) {
+  LineEditor* owner = nullptr;
+  el_get(editor, EL_CLIENTDATA, &owner);
+  return *owner;
+}
+
+char* LineEditor::promptOf(editline* editor) { return ownerOf(editor).prompt_.data(); }
+
+// libedit's own reader would sleep through a signal that came just before it.
+int LineEditor::nextKey(editline* editor, wchar_t* key) noexcept {
+  std::string& unread = ownerOf(editor).unread_;
+  try {
+    while (unread.empty() || decodeUtf8(unread).status == Utf8Char::Status::kIncomplete) {
+      if (!readSomeInput(unread)) return 0;
+    }
+  } catch (const std::exception&) {
+    return -1;  // The terminal has gone.
+  }
+  const Utf8Char next = decodeUtf8(unread);
+  unread.erase(0, next.length);
+  *key = static_cast<wchar_t>(next.codePoint);
+  return 1;
+}
+
+std::optional<std::string> LineEditor::readPlainLine() {
+  while (unread_.find('\n') == std::string::npos && readSomeInput(unread_)) {
+    if (unread_.size() > kMaxLineBytes) {
+      fail(ErrorKind::kCapacity, "a line is longer than the limit of {}. Split it.", formatBytes(kMaxLineBytes));
+    }
+  }
+  if (unread_.empty()) return std::nullopt;
+  std::string line = unread_.substr(0, unread_.find('\n'));
+  unread_.erase(0, line.size() + 1);
+  return line;
 }
 
 std::optional<std::string> LineEditor::read(std::string prompt) {
@@ -75,6 +93,8 @@ std::optional<std::string> LineEditor::read(std::string prompt) {
     line = readPlainLine();
   } else {
     prompt_ = std::move(prompt);
+    // Before the prompt shows, or the terminal itself would take the first keys.
+    el_set(editor_, EL_PREP_TERM, 1);
     int count = 0;
     if (const char* typed = el_gets(editor_, &count)) line = typed;
   }

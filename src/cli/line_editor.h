@@ -20,11 +20,15 @@ class LineEditor {
   std::optional<std::string> read(std::string prompt);
 
  private:
+  static LineEditor& ownerOf(editline* editor);
   static char* promptOf(editline* editor);
+  static int nextKey(editline* editor, wchar_t* key) noexcept;
+  std::optional<std::string> readPlainLine();
 
   editline* editor_ = nullptr;
   struct history* history_ = nullptr;
   std::string prompt_;
+  std::string unread_;
 };
 
 }  // namespace reprise::cli

@@ -2,11 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
 #include "base/numbers.h"
 #include "base/stopwatch.h"
+#include "base/system.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
 
@@ -33,7 +35,25 @@ auto withLoadLine(const OpenedModel& model, const Backend& backend, const Runtim
   return loaded;
 }
 
+// As many of `requests` as --max-batch allows, or else as many as cost none of the context.
+int chooseBatch(const OpenedModel& model, const Backend& backend, RuntimeConfig config, int requests) {
+  constexpr int kLargestUseful = 256;
+  if (config.maxBatch > 0) return std::min(config.maxBatch, requests);
+  if (requests == 1) return 1;
+  const MemoryState memory = currentMemory();
+  const StepLimits derived = planMemory(model, backend, config, Outputs::kLastToken, memory).limits;
+  config.maxBatch = std::min(requests, kLargestUseful);
+  const MemoryPlan wanted = planMemory(model, backend, config, Outputs::kLastToken, memory);
+  const bool affordable = wanted.fits() && wanted.limits.context >= derived.context;
+  return affordable ? config.maxBatch : std::min(requests, derived.maxSequences);
+}
+
 }  // namespace
+
+MemoryState currentMemory() {
+  trimHeap();
+  return {residentBytes(), availableMemory()};
+}
 
 std::filesystem::path locateModel(const std::string& name, Fetch fetch) {
   // A download survives being cut off at any point, so a signal need not wait for it.
@@ -52,11 +72,8 @@ OpenedModel openWithProgress(RuntimeConfig config) {
 
 std::unique_ptr<Generator> loadGenerator(OpenedModel model, RuntimeConfig config, int requests) {
   const auto backend = makeBackend(config);
-  MemoryPlan plan = planMemory(model, *backend, config);
-  if (plan.limits.maxSequences > requests) {
-    config.maxBatch = requests;
-    plan = planMemory(model, *backend, config);
-  }
+  config.maxBatch = chooseBatch(model, *backend, config, requests);
+  const MemoryPlan plan = planMemory(model, *backend, config);
   return withLoadLine(model, *backend, config, plan, [&](const LoadProgress& progress) {
     return std::make_unique<Generator>(std::move(model), *backend, plan, progress);
   });

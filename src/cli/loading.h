@@ -3,11 +3,15 @@
 #include <filesystem>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "api/generator.h"
 #include "api/opened_model.h"
 
 namespace reprise::cli {
+
+// For plans that are only tried.
+MemoryState currentMemory();
 
 // The steps of loading, with progress bars and with Ctrl-C heeded.
 

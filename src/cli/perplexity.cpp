@@ -173,6 +173,10 @@ void perplexityCommand(const Options& options) {
     }
   }
 
+  if (referenceModel && infoOf(referenceModel->facts.storedTypes.front().type).quantized()) {
+    printNote("note: the reference is quantised itself. To see what that costs, give the original with --reference.");
+  }
+
   const SequenceRunner::Shape shape = {1, length};
   SequenceRunner runner(model, options.config, {&shape, 1}, Outputs::kEveryToken);
   std::optional<SequenceRunner> reference;

@@ -21,7 +21,7 @@ std::string readPipedText() {
   if (poll(&input, 1, kPatienceMilliseconds) == 0) {
     printNote("note: waiting for standard input. If none is coming, add </dev/null to the command.");
   }
-  return (input.revents & POLLNVAL) != 0 ? "" : decodeText(readInput());
+  return decodeText(readInput());
 }
 
 std::string gatherPrompt(const Options::Run& options) {

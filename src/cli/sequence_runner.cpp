@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "base/numbers.h"
-#include "base/system.h"
 #include "cli/loading.h"
 
 namespace reprise::cli {
@@ -12,7 +11,7 @@ namespace {
 
 MemoryPlan planShapes(const OpenedModel& model, const Backend& backend, RuntimeConfig config,
                       std::span<const SequenceRunner::Shape> shapes, Outputs outputs, const SequenceRunner* beside) {
-  MemoryState memory = {residentBytes(), availableMemory()};
+  MemoryState memory = currentMemory();
   if (beside) memory.resident = std::max(memory.resident, beside->plan().total());
   for (const auto& shape : shapes) {
     config.context = std::max(config.context, shape.length);
