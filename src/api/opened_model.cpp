@@ -45,17 +45,16 @@ std::unique_ptr<Backend> makeBackend(const RuntimeConfig& config) {
 MemoryPlan planMemory(const OpenedModel& model, const Backend& backend, const RuntimeConfig& config, Outputs outputs) {
   // Parsing the tokenizer leaves freed memory behind, which would count as the process's own.
   trimHeap();
-  const MemoryPlan plan = planMemory(model, backend, config, outputs, {residentBytes(), availableMemory()});
-  if (plan.limits.context > model.facts.context) {
-    logWarning("--context is {}, but the model was trained for {} tokens. Answers past that may be poor.",
-               withCommas(plan.limits.context), withCommas(model.facts.context));
-  }
-  return plan;
+  return planMemory(model, backend, config, outputs, {residentBytes(), availableMemory()});
 }
 
 std::unique_ptr<Executable> bindModel(const OpenedModel& model, const Backend& backend, const MemoryPlan& plan,
                                       const LoadProgress& progress) {
   requireFit(plan);
+  if (plan.limits.context > model.facts.context) {
+    logWarning("--context is {}, but the model was trained for {} tokens. Answers past that may be poor.",
+               withCommas(plan.limits.context), withCommas(model.facts.context));
+  }
   std::unique_ptr<Executable> executable = backend.bind(model.program, plan.limits, progress);
   trimHeap();
   return executable;

@@ -136,8 +136,16 @@ struct Planner {
     const int batch = outputs == Outputs::kEveryToken ? 1 : kDefaultBatch;
     StepSize step{config.prefillChunk > 0 ? config.prefillChunk : kDefaultChunk,
                   config.maxBatch > 0 ? config.maxBatch : batch};
-    while (step != halved(step) && !planFor(step, atMost(kUsefulContext)).fits()) step = halved(step);
-    return longestContext(step, atMost(kLeastContext), most);
+    StepSize smallest = step;
+    while (smallest != halved(smallest)) smallest = halved(smallest);
+    // Smaller steps are slower, which the last eighth of the context is not worth.
+    const int least = atMost(kLeastContext);
+    const int reachable = longestContext(smallest, least, most).limits.context;
+    const int enough = reachable == most ? most : reachable - reachable / 8;
+    while (step != smallest && !planFor(step, std::clamp(enough, least, atMost(kUsefulContext))).fits()) {
+      step = halved(step);
+    }
+    return longestContext(step, least, most);
   }
 };
 

@@ -75,6 +75,11 @@ TEST(MemoryPlan, ShrinksTheChunkBeforeTheContextGetsShort) {
   EXPECT_GE(plan.limits.context, 4096);
 }
 
+TEST(MemoryPlan, DoesNotShrinkTheChunkForALittleMoreContext) {
+  // The state gets 84 MiB beside 32 rows, 80 beside 64, and 72 beside 128.
+  EXPECT_EQ(planFor({.memoryBytes = 640 * kMiB}).prefillChunk, 64);
+}
+
 TEST(MemoryPlan, RefusesWithTheSumAndALimitThatWorks) {
   // 500 + 4 for 32 rows + 8 for 256 tokens + 52 for the process
   const MemoryPlan plan = planFor({.memoryBytes = 100 * kMiB});
