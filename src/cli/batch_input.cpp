@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "api/generator.h"
@@ -23,21 +24,30 @@ bool isRequest(const Json& value) {
   return !value.contains("requests") && (value.contains("messages") || value.contains("prompt_token_ids"));
 }
 
+std::string readText(const std::filesystem::path& path) {
+  std::string text = decodeText(readFile(path, kMaxJsonBytes));
+  // Some spreadsheets end lines with a carriage return alone.
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  return text;
+}
+
 class Reader {
  public:
   Reader(const std::filesystem::path& path, const GenerationSettings& flags)
-      : path_(path),
-        name_(path.string()),
-        text_(decodeText(readFile(path, kMaxJsonBytes))),
-        input_{.settings = flags} {}
+      : path_(path), name_(path.string()), text_(readText(path)), input_{.settings = flags} {}
 
   BatchInput read() && {
     holdsLines() ? readLines() : readDocument(parseJson(text_, name_));
     if (input_.entries.empty()) fail(ErrorKind::kInvalidInput, "{} holds no requests. Add one.", name_);
-    for (const std::string& key : skipped_.unknown) logWarning("the unknown key \"{}\" is ignored.", printable(key));
-    if (!skipped_.tuning.empty()) {
+    for (const std::string& key : oddities_.unknownKeys)
+      logWarning("the unknown key \"{}\" is ignored.", printable(key));
+    for (const std::string& role : oddities_.roles) {
+      logWarning("the role \"{}\" goes to the template as it stands. Most know only system, user and assistant.",
+                 printable(role));
+    }
+    if (!oddities_.tuningKeys.empty()) {
       logWarning("there is no context cache or speculation to tune, so these are ignored, and change no answer: {}.",
-                 fmt::join(skipped_.tuning, ", "));
+                 fmt::join(oddities_.tuningKeys, ", "));
     }
     return std::move(input_);
   }
@@ -49,18 +59,21 @@ class Reader {
     if (lines.empty()) return true;
     const bool namedAsLines = path_.extension() == ".jsonl" || path_.extension() == ".ndjson";
     if (isRequest(tryParseJson(lines.front().text))) return true;
-    return namedAsLines && !tryParseJson(text_).contains("requests");
+    if (!namedAsLines) return false;
+    const Json whole = tryParseJson(text_);
+    return !whole.is_array() && !whole.contains("requests");
   }
 
   void readDocument(const Json& document) {
-    if (!document.contains("requests") || !document["requests"].is_array()) {
+    const Json& requests = document.contains("requests") ? document["requests"] : document;
+    if (!requests.is_array()) {
       fail(ErrorKind::kInvalidInput,
            "{} has no list under the key \"requests\". Write {{\"requests\": [...]}}, or one request on each line.",
            name_);
     }
-    readSharedSettings(document);
-    checkCount(document["requests"].size());
-    for (const Json& request : document["requests"]) {
+    document.is_object() ? readSharedSettings(document) : readSharedSettings(Json::object());
+    checkCount(requests.size());
+    for (const Json& request : requests) {
       readEntry(request, addEntry(fmt::format("request {}", input_.entries.size())));
     }
   }
@@ -83,7 +96,7 @@ class Reader {
 
   void readSharedSettings(const Json& topLevel) {
     try {
-      input_.batchSize = readTopLevel(topLevel, input_.settings, skipped_);
+      input_.batchSize = readTopLevel(topLevel, input_.settings, oddities_);
       checkSettings(input_.settings);
     } catch (const Error& error) {
       fail(error.kind(), "{}: {}", name_, error.what());
@@ -102,7 +115,7 @@ class Reader {
     constexpr size_t kFingerprintDigits = 16;
     if (object.contains("messages") && object["messages"].is_array()) entry.messages = toJsonLine(object["messages"]);
     try {
-      entry.request = readRequest(object, skipped_);
+      entry.request = readRequest(object, oddities_);
     } catch (const Error& error) {
       entry.error = error;
       return;
@@ -117,7 +130,7 @@ class Reader {
   std::string name_;
   std::string text_;
   BatchInput input_;
-  SkippedKeys skipped_;
+  Oddities oddities_;
   std::string sharedSettings_;
 };
 

@@ -26,7 +26,8 @@ constexpr std::array<std::string_view, 6> kTuningKeys = {
     "save_system_prompt_kv_cache", "disable_spec_decode", "context_cache_lookup_policy",
     "context_cache_commit_policy", "conversation_id",     "cache_salt"};
 constexpr std::array<std::string_view, 2> kUnsupportedKeys = {"lora_name", "guided_decoding"};
-constexpr size_t kMaxNamedKeys = 20;
+constexpr std::array<std::string_view, 5> kUsualRoles = {"system", "developer", "user", "assistant", "tool"};
+constexpr size_t kMostNamed = 20;
 
 template <class Settings, class Visit>
 void forEachSetting(Settings& settings, const Visit& visit) {
@@ -49,11 +50,15 @@ void forEachSetting(Settings& settings, const Visit& visit) {
   visit("logit_bias", settings.logitBias);
 }
 
+std::string describe(const Json& value) {
+  if (value.is_null()) return "missing";
+  if (value.is_structured()) return value.is_array() ? "a list" : "an object";
+  // JSON has no spelling for NaN and the infinities.
+  return value.is_number_float() ? fmt::format("{}", value.get<double>()) : printable(toJsonLine(value));
+}
+
 [[noreturn]] void refuse(std::string_view key, std::string_view wanted, const Json& value) {
-  const std::string found = value.is_null()         ? "missing"
-                            : value.is_structured() ? fmt::format("an {}", value.type_name())
-                                                    : printable(toJsonLine(value));
-  fail(ErrorKind::kInvalidInput, "{} must be {}, but is {}.", key, wanted, found);
+  fail(ErrorKind::kInvalidInput, "{} must be {}, but is {}.", key, wanted, describe(value));
 }
 
 const Json& member(const Json& object, const char* key) {
@@ -127,12 +132,12 @@ void fill(std::string_view key, const Json& value, LogitBias& setting) {
 }
 
 void remember(std::vector<std::string>& keys, const std::string& key) {
-  if (keys.size() < kMaxNamedKeys && std::ranges::count(keys, key) == 0) keys.push_back(key);
+  if (keys.size() < kMostNamed && std::ranges::count(keys, key) == 0) keys.push_back(key);
 }
 
 // `ownKeys` are the caller's to read.
 void readSettings(const Json& object, std::initializer_list<std::string_view> ownKeys, GenerationSettings& settings,
-                  SkippedKeys& skipped) {
+                  Oddities& oddities) {
   for (const auto& item : object.items()) {
     const std::string& key = item.key();
     const Json& value = item.value();
@@ -147,29 +152,36 @@ void readSettings(const Json& object, std::initializer_list<std::string_view> ow
       fill(key, value, setting);
       known = true;
     });
-    if (!known) remember(std::ranges::count(kTuningKeys, key) > 0 ? skipped.tuning : skipped.unknown, key);
+    if (!known) remember(std::ranges::count(kTuningKeys, key) > 0 ? oddities.tuningKeys : oddities.unknownKeys, key);
   }
 }
 
-Message::MessageContent readPart(const std::string& key, const Json& part) {
+void rememberOtherKeys(const Json& object, std::initializer_list<std::string_view> known, Oddities& oddities) {
+  for (const auto& item : object.items()) {
+    if (std::ranges::count(known, item.key()) == 0) remember(oddities.unknownKeys, item.key());
+  }
+}
+
+Message::MessageContent readPart(const std::string& key, const Json& part, Oddities& oddities) {
   if (!part.is_object()) refuse(key, "an object with a type", part);
   const auto type = read<std::string>(key + ".type", member(part, "type"));
   if (type != "text") {
     fail(ErrorKind::kUnsupported, "{} is a part of type \"{}\", but only text is supported. Remove it.", key,
          printable(type));
   }
+  rememberOtherKeys(part, {"type", "text"}, oddities);
   return {type, read<std::string>(key + ".text", member(part, "text"))};
 }
 
-Message readMessage(const std::string& key, const Json& object, SkippedKeys& skipped) {
+Message readMessage(const std::string& key, const Json& object, Oddities& oddities) {
   if (!object.is_object()) refuse(key, "an object with a role and a content", object);
-  for (const auto& item : object.items()) {
-    if (item.key() != "role" && item.key() != "content") remember(skipped.unknown, item.key());
-  }
+  rememberOtherKeys(object, {"role", "content"}, oddities);
   const auto role = read<std::string>(key + ".role", member(object, "role"));
+  if (std::ranges::count(kUsualRoles, role) == 0) remember(oddities.roles, role);
   const Json& content = member(object, "content");
   if (content.is_string()) return {role, {{"text", content.get<std::string>()}}};
-  return {role, readList<Message::MessageContent>(key + ".content", content, "a string or a list of parts", readPart)};
+  const auto readItem = [&](const std::string& name, const Json& part) { return readPart(name, part, oddities); };
+  return {role, readList<Message::MessageContent>(key + ".content", content, "a string or a list of parts", readItem)};
 }
 
 template <class T>
@@ -181,26 +193,26 @@ Json toJson(const LogitBias& biases) { return std::map<int32_t, float>(biases.be
 
 }  // namespace
 
-int readTopLevel(const Json& object, GenerationSettings& settings, SkippedKeys& skipped) {
+int readTopLevel(const Json& object, GenerationSettings& settings, Oddities& oddities) {
   // An adapter that is listed changes nothing until a request names it.
-  readSettings(object, {"requests", "batch_size", "available_lora_weights"}, settings, skipped);
-  readSettings(parseJson(kDefaults, "the defaults"), {}, settings, skipped);
+  readSettings(object, {"requests", "batch_size", "available_lora_weights"}, settings, oddities);
+  readSettings(parseJson(kDefaults, "the defaults"), {}, settings, oddities);
   const Json& value = member(object, "batch_size");
   const int batchSize = value.is_null() ? 1 : read<int>("batch_size", value);
   if (batchSize < 1) refuse("batch_size", "at least 1", value);
   return batchSize;
 }
 
-LLMGenerationRequest::Request readRequest(const Json& object, SkippedKeys& skipped) {
+LLMGenerationRequest::Request readRequest(const Json& object, Oddities& oddities) {
   if (!object.is_object()) refuse("a request", "an object with messages", object);
   LLMGenerationRequest::Request request;
-  readSettings(object, {"messages", "prompt_token_ids"}, request, skipped);
+  readSettings(object, {"messages", "prompt_token_ids"}, request, oddities);
   if (const Json& ids = member(object, "prompt_token_ids"); !ids.is_null()) {
     request.promptTokenIds = readList<int32_t>("prompt_token_ids", ids, "a list of token ids", read<int32_t>);
   }
   if (const Json& messages = member(object, "messages"); !messages.is_null()) {
     request.messages = readList<Message>("messages", messages, "a list", [&](const std::string& key, const Json& item) {
-      return readMessage(key, item, skipped);
+      return readMessage(key, item, oddities);
     });
   }
   if (request.messages.empty() == request.promptTokenIds.empty()) {

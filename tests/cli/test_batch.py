@@ -120,6 +120,7 @@ def test_a_control_token_in_a_message_stays_text():
         ({"prompt_token_ids": [5, 300]}, "300"),
         ({**GOOD, "temperature": "hot"}, 'temperature must be a number, but is "hot"'),
         ({**GOOD, "temperature": -1}, "temperature"),
+        ({**GOOD, "top_k": float("nan")}, "top_k must be a whole number, but is nan"),
         ({**GOOD, "top_k": True}, "top_k"),
         ({**GOOD, "top_k": 1e300}, "top_k"),
         ({**GOOD, "sampling_seed": -1}, "sampling_seed"),
@@ -146,7 +147,7 @@ def test_a_bad_request_fails_alone(bad, cause):
         ('{\n  "requests": [\n    {"messages": oops}\n  ]\n}', "line 3, column 18"),
         ("", "no requests"),
         ('{"requests": []}', "no requests"),
-        ("[{}]", '"requests"'),
+        ("{}", '"requests"'),
         ('{"requests": {}}', '"requests"'),
         ('{"batch_size": 0, "requests": [{}]}', "batch_size"),
         ('{"top_p": [1], "requests": [{}]}', "top_p must be a number"),
@@ -166,6 +167,21 @@ def test_an_unknown_key_is_warned_of_once_and_null_is_no_value():
     write_batch([{**GOOD, "temprature": 1, "top_k": None, "lora_name": ""}] * 3, colour="red")
     warnings = reprise("batch", "in.json", "-o", "out.json", *TINY).err.splitlines()
     assert len(warnings) == 2 and '"colour"' in warnings[0] and '"temprature"' in warnings[1]
+
+
+def test_an_unusual_role_is_warned_of():
+    write_batch([{"messages": [{"role": "User", "content": [{"type": "text", "text": "hi", "note": 1}]}]}])
+    warnings = reprise("batch", "in.json", "-o", "out.json", *TINY).err
+    assert 'role "User"' in warnings and 'key "note"' in warnings
+
+
+def test_a_bare_list_of_requests_and_lines_that_end_in_a_carriage_return():
+    Path("list.json").write_text(json.dumps([GOOD] * 2))
+    Path("mac.jsonl").write_bytes(f"{json.dumps(GOOD)}\r".encode() * 2)
+    flags = [*TINY, "--max-tokens", 3, "--temperature", 0]
+    reprise("batch", "list.json", "-o", "out.json", *flags)
+    reprise("batch", "mac.jsonl", "-o", "out.jsonl", *flags)
+    assert read_responses() == read_responses("out.jsonl") and len(read_responses()) == 2
 
 
 def test_says_when_the_model_has_no_template():
