@@ -1,0 +1,61 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "cache/block_hash.h"
+#include "cache/block_index.h"
+
+namespace reprise {
+
+enum class ReusePlanMode { kVanilla, kHybrid };
+enum class ReusePlanKind { kStandard, kNoReusablePrefix, kFullInputRewind };
+enum class LookupPolicy { kUseCache, kBypass };
+
+// What still needs private allocation, which includes whatever must first come from disk.
+struct ResourceDemand {
+  // For each group, over the whole input. A window group never holds all of them at once.
+  std::vector<int> basePages;
+  int recurrentSnapshots = 0;
+  int partialKvSnapshots = 0;
+};
+
+// For each group, a table of a prefix's full pages. Those that are stale at its end are kNoPage.
+using PageBindings = std::vector<std::vector<PageId>>;
+
+struct ReusePlan {
+  ReusePlanMode mode = ReusePlanMode::kVanilla;
+  ReusePlanKind kind = ReusePlanKind::kStandard;
+  int uncutTokenLength = 0;    // how far pages match, whether or not windows and snapshots are there: see `forkPoint`
+  int matchedTokenLength = 0;  // the longest coherent match, before any rewind
+  int reuseTokenLength = 0;    // where computing starts
+  std::vector<BlockHash> matchedBlockHashes;  // of the full pages before `reuseTokenLength`
+  PageBindings basePageBindings;
+
+  bool hybridHasAttention = false;
+  std::optional<HybridCheckpointCandidate> hybridCheckpoint;
+  std::optional<HybridRecord> hybridRecord;
+  std::optional<SnapshotId> recurrentSnapshotBinding;
+  std::vector<PageId> partialKvSnapshotBinding;  // for each group; empty where the checkpoint ends with a page
+
+  ResourceDemand demand;
+};
+
+// The planners change nothing, not even recency. Giving them fewer hashes or candidates limits the reuse.
+ReusePlan makeVanillaReusePlan(std::span<const BlockHash> inputFullBlockHashes, int inputTokenCount, int pageSize,
+                               const BlockIndex& index, LookupPolicy lookupPolicy);
+
+ReusePlan makeHybridReusePlan(std::span<const HybridCheckpointCandidate> candidates,
+                              std::span<const BlockHash> inputFullBlockHashes, int inputTokenCount, int pageSize,
+                              bool hasAttention, const CacheRecordStore& records, LookupPolicy lookupPolicy);
+
+// The full pages that computing on from `length` reads, or nothing if one is gone. `length` may lie inside a page, as
+// it does after a partial copy.
+std::optional<PageBindings> bindPrefix(std::span<const BlockHash> fullBlockHashes, int length, int pageSize,
+                                       const BlockIndex& index);
+
+// The longest length of whole pages, at most `length`, at which every group still has its sinks and its window.
+int cutBack(std::span<const BlockHash> fullBlockHashes, int length, int pageSize, const BlockIndex& index);
+
+}  // namespace reprise
