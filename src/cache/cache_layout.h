@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "cache/block_index.h"
+
+namespace reprise {
+
+// All that the cache knows of a model. Pools are numbered: first the page groups, then the recurrent slots.
+struct CacheLayout {
+  struct Group {
+    WindowGroup window;
+    int pages = 0;
+    size_t pageBytes = 0;
+  };
+
+  int pageSize = 0;
+  int context = 0;  // tokens in one sequence
+  int maxRun = 0;   // tokens that one sequence computes in one step
+  std::vector<Group> groups;
+  int slots = 0;  // for running sequences and snapshots alike; 0 without recurrent layers
+  size_t slotBytes = 0;
+
+  int groupCount() const { return static_cast<int>(groups.size()); }
+  bool recurrent() const { return slots > 0; }
+  int poolCount() const { return groupCount() + (recurrent() ? 1 : 0); }
+  int slotPool() const { return groupCount(); }
+  int blocksOf(int pool) const { return pool == slotPool() ? slots : groups[pool].pages; }
+  size_t bytesOf(int pool) const { return pool == slotPool() ? slotBytes : groups[pool].pageBytes; }
+};
+
+// The most pages of a group that a sequence of `length` tokens holds at once. A pool of this size can run it.
+int peakPages(const WindowGroup& group, int length, int maxRun, int pageSize);
+
+// The most memory that the manager's own tables take, for each page and for each recurrent slot.
+size_t bookkeepingBytesPerPage(int pageSize, int groupCount);
+size_t bookkeepingBytesPerSlot(int pageSize, int groupCount, int context);
+
+// The blocks themselves. The cache calls this only between steps.
+class BlockStorage {
+ public:
+  virtual ~BlockStorage() = default;
+
+  virtual void copy(int pool, int from, int to) = 0;
+  virtual void read(int pool, int block, std::span<std::byte> bytes) = 0;
+  virtual void write(int pool, int block, std::span<const std::byte> bytes) = 0;
+};
+
+}  // namespace reprise
