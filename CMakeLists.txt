@@ -10,7 +10,7 @@ include(cmake/settings.cmake)
 include(cmake/layers.cmake)
 
 # Each layer may use only those before it.
-set(REPRISE_LAYERS base formats text program backends/reference backends/cpu models engine api)
+set(REPRISE_LAYERS base formats text program backends/reference backends/cpu models cache engine api)
 if(REPRISE_BUILD_CLI)
   list(APPEND REPRISE_LAYERS cli)
 endif()

@@ -5,6 +5,9 @@
 #include <sched.h>
 #include <sys/auxv.h>
 #include <unistd.h>
+#ifdef __GLIBC__
+#include <gnu/libc-version.h>
+#endif
 
 #include <algorithm>
 #include <cstdlib>
@@ -108,6 +111,14 @@ size_t systemPageBytes() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
 std::string processorName() {
   const std::string name = lineAfter("/proc/cpuinfo", "model name\t: ");
   return name.empty() ? "unknown processor" : name;
+}
+
+std::string mathLibraryVersion() {
+#ifdef __GLIBC__
+  return fmt::format("glibc {}", gnu_get_libc_version());
+#else
+  return "libc";
+#endif
 }
 
 void trimHeap() {

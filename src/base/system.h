@@ -23,6 +23,8 @@ uint64_t residentBytes();
 uint64_t peakResidentBytes();
 size_t systemPageBytes();
 std::string processorName();
+// Names the C library's release, since its sines and exponentials may round otherwise in the next.
+std::string mathLibraryVersion();
 
 // Hands freed heap memory back to the system. Loading leaves much of it behind.
 void trimHeap();

@@ -12,11 +12,12 @@
 
 namespace reprise {
 
-// The most that a bound Program takes: weights + work + pages * perPage.
+// The most that a bound Program takes: weights + work, and the blocks of each pool.
 struct MemoryNeed {
   uint64_t weights = 0;
-  uint64_t work = 0;     // activations, logits, scratch, and what binding needs for a moment
-  uint64_t perPage = 0;  // taken only once the page is used
+  uint64_t work = 0;  // activations, logits, scratch, and what binding needs for a moment
+  // A page of each group and then, with recurrent layers, a slot. A block takes memory only once it is used.
+  std::vector<uint64_t> perBlock;
 };
 
 // A row of logits for each output that a step asked for, in order.
@@ -39,6 +40,12 @@ class Executable {
   // The caller has checked that the ids are in the vocabulary.
   // With `opSeconds`, which has an entry for each op of the Program, each op's time is added to it.
   virtual Logits step(const StepInputs& inputs, std::span<double> opSeconds = {}) = 0;
+
+  // Between steps, these move one block of a pool: a page or a slot. Its bytes are as many as MemoryNeed::perBlock
+  // says, and mean the same to any Executable with the same Program, page size, state type and numerics.
+  virtual void copyState(int pool, int32_t from, int32_t to) = 0;
+  virtual void readState(int pool, int32_t block, std::span<std::byte> bytes) = 0;
+  virtual void writeState(int pool, int32_t block, std::span<const std::byte> bytes) = 0;
 };
 
 // Told the bytes done and the total, on the thread that binds. It may throw to abandon the load.
@@ -51,7 +58,10 @@ class Backend {
   // For people: "CPU, AVX2, 4 threads".
   virtual std::string description() const = 0;
 
-  // Cheap, and reads no weights. It does not depend on limits.pages.
+  // Names all in the back end that the bits of results and state depend on. Threads are not among it.
+  virtual std::string numerics() const = 0;
+
+  // Cheap, and reads no weights. It does not depend on the counts of pages and slots.
   virtual MemoryNeed measure(const Program& program, const StepLimits& limits) const = 0;
 
   // The result needs neither the back end nor the caller's `program` to stay alive.

@@ -1,5 +1,6 @@
 #include "program/builder.h"
 
+#include <cmath>
 #include <utility>
 
 #include "base/error.h"
@@ -26,6 +27,10 @@ void requireShape(const Matrix& matrix, int64_t rows, int64_t cols) {
 }  // namespace
 
 Value operator+(Value left, Value right) { return left.builder->add(left, right); }
+
+Value operator*(Value x, Value factor) { return x.builder->pointwise(x, {}, factor); }
+
+Value operator*(Value x, float scale) { return scale == 1 ? x : x.builder->pointwise(x, {.scale = scale}); }
 
 Value Builder::newValue(int64_t width) {
   if (width < 1 || width > kMaxWidth) {
@@ -61,7 +66,9 @@ Value Builder::embedPositions(const Matrix& table) { return embed(table, WeightR
 
 Value Builder::norm(Value x, Norm norm) {
   const size_t size = norm.gain.size();
-  require(size > 0 && x.width % size == 0 && (norm.bias.empty() || norm.bias.size() == size), "a norm");
+  require(size > 0 && x.width % size == 0 && size % norm.runLength() == 0 &&
+              (norm.bias.empty() || norm.bias.size() == size),
+          "a norm");
   const Value out = newValue(x.width);
   program_.ops.emplace_back(NormOp{x.id, std::move(norm), out.id});
   return out;
@@ -88,6 +95,21 @@ Value Builder::add(Value left, Value right) {
   return out;
 }
 
+Value Builder::pointwise(Value x, Pointwise function, std::optional<Value> factor) {
+  require(!factor || factor->width == x.width || factor->width == 1, "a gate");
+  const Value out = newValue(x.width);
+  program_.ops.emplace_back(PointwiseOp{x.id, function, factor ? std::optional(factor->id) : std::nullopt, out.id});
+  return out;
+}
+
+Value Builder::slice(Value x, int first, int count, int period) {
+  if (period == 0) period = x.width;
+  require(period > 0 && x.width % period == 0 && first >= 0 && count > 0 && count <= period - first, "a slice");
+  const Value out = newValue(int64_t{x.width} / period * count);
+  program_.ops.emplace_back(SliceOp{x.id, first, count, period, out.id});
+  return out;
+}
+
 ValueId Builder::anglesFor(const Rope& rope) {
   for (const auto& [known, id] : angles_) {
     if (known == rope) return id;
@@ -107,29 +129,90 @@ Value Builder::rope(Value x, const Rope& rope) {
 }
 
 Value Builder::attention(Value queries, Value keys, Value values, AttentionShape shape) {
-  require(shape.headDim > 0 && keys.width % shape.headDim == 0 && keys.width == values.width &&
-              queries.width % keys.width == 0 && shape.window >= 0,
-          "the attention heads");
+  return attend(queries, storeKv(keys, values, shape.headDim, shape.window), shape.scale);
+}
+
+StateId Builder::storeKv(Value keys, Value values, int headDim, int window) {
+  require(headDim > 0 && keys.width % headDim == 0 && keys.width == values.width && window >= 0, "the attention heads");
   const auto state = static_cast<StateId>(program_.states.size());
-  program_.states.push_back({keys.width / shape.headDim, shape.headDim, shape.window});
-  const Value out = newValue(queries.width);
+  program_.states.push_back({keys.width / headDim, headDim, {window}});
   program_.ops.emplace_back(StoreKvOp{keys.id, values.id, state});
-  program_.ops.emplace_back(AttentionOp{queries.id, state, shape.scale, out.id});
+  return state;
+}
+
+Value Builder::attend(Value queries, StateId state, float scale) {
+  require(queries.width % (program_[state].kvHeads * program_[state].headDim) == 0, "the attention heads");
+  const Value out = newValue(queries.width);
+  program_.ops.emplace_back(AttentionOp{queries.id, state, scale, out.id});
   return out;
 }
 
-Value Builder::experts(Value x, Value routerLogits, const std::vector<ExpertWeights>& experts, int chosen,
-                       bool renormalize, Activation activation) {
-  require(routerLogits.width == std::ssize(experts) && chosen > 0 && chosen <= routerLogits.width, "the router");
+RecurrentId Builder::addRecurrent(RecurrentState state) {
+  program_.recurrent.push_back(state);
+  return static_cast<RecurrentId>(program_.recurrent.size() - 1);
+}
+
+Value Builder::causalConv(Value x, const ConvWeights& weights, Activation activation) {
+  const int64_t taps = std::ssize(weights.weights) / x.width;
+  require(
+      taps * x.width == std::ssize(weights.weights) && (weights.bias.empty() || std::ssize(weights.bias) == x.width),
+      "a convolution");
+  if (taps < 2 || taps > ConvOp::kMaxTaps) {
+    fail(ErrorKind::kUnsupported, "the model has a convolution of {} taps, and 2 to {} work.", taps, ConvOp::kMaxTaps);
+  }
+  std::vector<float> byTap(weights.weights.size());
+  for (size_t i = 0; i < byTap.size(); ++i) byTap[i % taps * x.width + i / taps] = weights.weights[i];
   const Value out = newValue(x.width);
-  ExpertsOp op{x.id, routerLogits.id, {}, chosen, renormalize, activation, out.id};
+  const RecurrentId state = addRecurrent({1, static_cast<int>(taps) - 1, x.width});
+  program_.ops.emplace_back(
+      ConvOp{x.id, state, static_cast<int>(taps), std::move(byTap), weights.bias, activation, out.id});
+  return out;
+}
+
+Value Builder::scan(Value queries, Value keys, Value values, Value steps, std::optional<ValueId> betas, Scan scan) {
+  const int heads = scan.heads();
+  require(heads == steps.width && scan.keyHeads > 0 && heads % scan.keyHeads == 0 && values.width % heads == 0 &&
+              keys.width % scan.keyHeads == 0 && queries.width == keys.width && std::ssize(scan.stepBias) == heads &&
+              (scan.skip.empty() || std::ssize(scan.skip) == heads) && scan.minStep <= scan.maxStep,
+          "the recurrent heads");
+  const Value out = newValue(values.width);
+  const RecurrentId state = addRecurrent({heads, keys.width / scan.keyHeads, values.width / heads});
+  program_.ops.emplace_back(ScanOp{queries.id, keys.id, values.id, steps.id, betas, state, std::move(scan), out.id});
+  return out;
+}
+
+Value Builder::stateScan(Value x, Value b, Value c, Value dt, Scan scan) {
+  return this->scan(c, b, x, dt, std::nullopt, std::move(scan));
+}
+
+Value Builder::deltaRule(Value queries, Value keys, Value values, Value a, Value beta, Scan scan) {
+  require(scan.keyHeads > 0 && beta.width == a.width, "the recurrent heads");
+  const int size = keys.width / scan.keyHeads;
+  const float unit = 1 / std::sqrt(static_cast<float>(size));
+  // x / sqrt(sum(x^2) + 1e-6) is an RMS norm with another epsilon and gain.
+  const auto toLength = [&](Value x, float length) {
+    return norm(x, {Norm::Kind::kRms, 1e-6F / static_cast<float>(size), std::vector(size, length * unit)});
+  };
+  queries = toLength(queries, unit);
+  keys = toLength(keys, 1);
+  return this->scan(queries, keys, values, a, beta.id, std::move(scan));
+}
+
+Value Builder::experts(Value x, Value routerLogits, const std::vector<ExpertWeights>& experts, int chosen,
+                       bool renormalize, Activation activation, Routing routing) {
+  const auto oneEach = [&](const std::vector<float>& terms) { return terms.empty() || terms.size() == experts.size(); };
+  require(routerLogits.width == std::ssize(experts) && chosen > 0 && chosen <= routerLogits.width &&
+              oneEach(routing.selectionBias) && oneEach(routing.scales),
+          "the router");
+  const Value out = newValue(x.width);
+  ExpertsOp op{x.id, routerLogits.id, {}, chosen, renormalize, activation, std::move(routing), out.id};
   const int64_t hidden = experts.front().up.rows();
   for (const ExpertWeights& expert : experts) {
-    requireShape(expert.gate, hidden, x.width);
+    if (expert.gate) requireShape(*expert.gate, hidden, x.width);
     requireShape(expert.up, hidden, x.width);
     requireShape(expert.down, x.width, hidden);
-    op.experts.push_back({addWeight(expert.gate, WeightRole::kMatrix), addWeight(expert.up, WeightRole::kMatrix),
-                          addWeight(expert.down, WeightRole::kMatrix)});
+    op.experts.push_back({expert.gate ? std::optional(addWeight(*expert.gate, WeightRole::kMatrix)) : std::nullopt,
+                          addWeight(expert.up, WeightRole::kMatrix), addWeight(expert.down, WeightRole::kMatrix)});
   }
   program_.ops.emplace_back(std::move(op));
   return out;
@@ -139,6 +222,7 @@ Program Builder::finish(Value logits) {
   program_.logits = logits.id;
   fuseLinearOps(program_);
   narrowToOutputRows(program_);
+  groupPages(program_);
   weightsByView_.clear();
   angles_.clear();
   return std::exchange(program_, {});

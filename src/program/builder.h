@@ -18,6 +18,8 @@ struct Value {
   int width = 0;
 };
 Value operator+(Value left, Value right);
+Value operator*(Value x, Value factor);  // a factor of one channel multiplies the whole row
+Value operator*(Value x, float scale);
 
 struct LinearWeights {
   Matrix matrix;
@@ -26,7 +28,7 @@ struct LinearWeights {
 };
 
 struct ExpertWeights {
-  Matrix gate;
+  std::optional<Matrix> gate;
   Matrix up;
   Matrix down;
 };
@@ -41,7 +43,12 @@ struct Rope {
 struct AttentionShape {
   int headDim = 0;
   float scale = 1;  // on the scores
-  int window = 0;   // as in AttentionState
+  int window = 0;   // as in Reach
+};
+
+struct ConvWeights {
+  std::vector<float> weights;  // [channel][tap], as PyTorch stores them
+  std::vector<float> bias;     // may be empty
 };
 
 // Writes a Program, one plain step at a time; `finish` does the fusing. Shapes that do not fit throw.
@@ -58,11 +65,24 @@ class Builder {
   // activation(gate(x)) * up(x)
   Value gatedLinear(Value x, LinearWeights gate, LinearWeights up, Activation activation);
   Value add(Value left, Value right);
+  // function(x) * factor. A soft cap at c is {Activation::kTanh, c, 1 / c}.
+  Value pointwise(Value x, Pointwise function, std::optional<Value> factor = std::nullopt);
+  // `count` channels from `first` on; with a period, those of every `period` channels.
+  Value slice(Value x, int first, int count, int period = 0);
   Value rope(Value x, const Rope& rope);
   // Declares the layer's state. The counts of heads follow from the widths.
   Value attention(Value queries, Value keys, Value values, AttentionShape shape);
+  // The two halves of `attention`, for layers that read an earlier layer's state.
+  StateId storeKv(Value keys, Value values, int headDim, int window);
+  Value attend(Value queries, StateId state, float scale);
+  Value causalConv(Value x, const ConvWeights& weights, Activation activation);
+  // Mamba-2's, with its own names.
+  Value stateScan(Value x, Value b, Value c, Value dt, Scan scan);
+  // Brings each head's queries and keys to unit length, and scales the queries by 1 / sqrt(their size), as published.
+  // `a` and `beta` are raw: the op applies the softplus and the sigmoid.
+  Value deltaRule(Value queries, Value keys, Value values, Value a, Value beta, Scan scan);
   Value experts(Value x, Value routerLogits, const std::vector<ExpertWeights>& experts, int chosen, bool renormalize,
-                Activation activation);
+                Activation activation, Routing routing = {});
 
   // Ends the program. The builder is empty afterwards.
   Program finish(Value logits);
@@ -72,6 +92,8 @@ class Builder {
   WeightId addWeight(const Matrix& matrix, WeightRole role);
   Affine addAffine(Value x, LinearWeights weights);
   Value embed(const Matrix& table, WeightRole role, EmbedOp::Key key);
+  Value scan(Value queries, Value keys, Value values, Value steps, std::optional<ValueId> betas, Scan scan);
+  RecurrentId addRecurrent(RecurrentState state);
   ValueId anglesFor(const Rope& rope);
 
   Precision precision_;

@@ -41,13 +41,13 @@ struct CostModel {
     const AttentionState& state = program[op.state];
     const double elementBytes = kv == KvType::kF32 ? 4 : kv == KvType::kF16 ? 2 : 1 + 4.0 / kKvBlock;
     OpCost cost{"attention"};
-    for (const auto [firstRow, rowCount] : inputs.sequences()) {
-      const auto positions = inputs.positions().subspan(firstRow, rowCount);
-      const int tokens = positions.back() + 1 - state.firstVisible(positions.front());
-      cost.bytes += 2 * elementBytes * tokens * state.kvHeads * state.headDim;
-      for (const int position : positions) {
-        cost.fp32Ops += 4.0 * (position + 1 - state.firstVisible(position)) * program[op.queries].width;
-      }
+    const auto seen = [&](int first, int last) {
+      return last + 1 - state.reach.firstInWindow(first) + state.reach.sinksOutsideWindow(first);
+    };
+    for (const StepInputs::Sequence& sequence : inputs.sequences()) {
+      const auto positions = inputs.positions().subspan(sequence.firstRow, sequence.rowCount);
+      cost.bytes += 2 * elementBytes * seen(positions.front(), positions.back()) * state.kvHeads * state.headDim;
+      for (const int position : positions) cost.fp32Ops += 4.0 * seen(position, position) * program[op.queries].width;
     }
     return cost;
   }
@@ -58,13 +58,28 @@ struct CostModel {
     const double chance = op.chosen / static_cast<double>(op.experts.size());
     OpCost cost{"experts"};
     for (const Expert& expert : op.experts) {
-      for (const WeightId id : {expert.gate, expert.up, expert.down}) {
-        addProduct(cost, id, rows * chance, 1 - std::pow(1 - chance, rows));
-      }
+      const auto add = [&](WeightId id) { addProduct(cost, id, rows * chance, 1 - std::pow(1 - chance, rows)); };
+      if (expert.gate) add(*expert.gate);
+      add(expert.up);
+      add(expert.down);
     }
     return cost;
   }
 
+  OpCost recurrence(std::string name, RecurrentId id, double opsPerElement) const {
+    const double elements = static_cast<double>(program[id].matrices) * program[id].rows * program[id].columns;
+    return {std::move(name), sizeof(float) * elements * static_cast<double>(inputs.sequences().size()), 0,
+            opsPerElement * elements * inputs.rows()};
+  }
+  OpCost operator()(const ConvOp& op) const {
+    return recurrence("convolution", op.state, 2.0 * op.taps / (op.taps - 1));
+  }
+  OpCost operator()(const ScanOp& op) const {
+    return recurrence(op.betas ? "delta rule" : "scan", op.state, op.betas ? 7 : 5);
+  }
+
+  OpCost operator()(const PointwiseOp& /*op*/) const { return {"pointwise"}; }
+  OpCost operator()(const SliceOp& /*op*/) const { return {"slice"}; }
   OpCost operator()(const EmbedOp& /*op*/) const { return {"embed"}; }
   OpCost operator()(const NormOp& /*op*/) const { return {"norm"}; }
   OpCost operator()(const AddOp& /*op*/) const { return {"add"}; }

@@ -19,6 +19,13 @@ Operands<Id> operandsOfKind(Kind& op) {
     return operands;
   } else if constexpr (std::is_same_v<Plain, AddOp>) {
     return {{&op.left, &op.right}, {&op.out}};
+  } else if constexpr (std::is_same_v<Plain, PointwiseOp>) {
+    if (op.factor) return {{&op.in, &*op.factor}, {&op.out}};
+    return {{&op.in}, {&op.out}};
+  } else if constexpr (std::is_same_v<Plain, ScanOp>) {
+    Operands<Id> operands{{&op.queries, &op.keys, &op.values, &op.steps}, {&op.out}};
+    if (op.betas) operands.reads.push_back(&*op.betas);
+    return operands;
   } else if constexpr (std::is_same_v<Plain, RopeOp>) {
     return {{&op.in, &op.angles}, {&op.out}};
   } else if constexpr (std::is_same_v<Plain, StoreKvOp>) {
@@ -28,7 +35,8 @@ Operands<Id> operandsOfKind(Kind& op) {
   } else if constexpr (std::is_same_v<Plain, ExpertsOp>) {
     return {{&op.in, &op.routerLogits}, {&op.out}};
   } else {
-    static_assert(std::is_same_v<Plain, NormOp> || std::is_same_v<Plain, SelectRowsOp>);
+    static_assert(std::is_same_v<Plain, NormOp> || std::is_same_v<Plain, SliceOp> || std::is_same_v<Plain, ConvOp> ||
+                  std::is_same_v<Plain, SelectRowsOp>);
     return {{&op.in}, {&op.out}};
   }
 }

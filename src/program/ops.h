@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <variant>
 #include <vector>
@@ -11,16 +12,20 @@ namespace reprise {
 enum class ValueId : int32_t {};
 enum class WeightId : int32_t {};
 enum class StateId : int32_t {};
+enum class RecurrentId : int32_t {};
 
-enum class Activation { kNone, kSilu, kGeluTanh };
+enum class Activation { kNone, kSilu, kGeluTanh, kSigmoid, kTanh, kReluSquared };
 
-// Normalises each run of gain.size() channels on its own: a whole row, or one head.
+// Normalises each run of channels on its own: a whole row, a head or a group. The gain and bias repeat along the row.
 struct Norm {
   enum class Kind { kRms, kLayer };
   Kind kind = Kind::kRms;
   float epsilon = 0;
   std::vector<float> gain;
   std::vector<float> bias;  // may be empty
+  int run = 0;              // channels, where that is less than the gain's
+
+  int runLength() const { return run > 0 ? run : static_cast<int>(gain.size()); }
 };
 
 // W x + bias
@@ -65,6 +70,30 @@ struct AddOp {
   ValueId out{};
 };
 
+// scale * activation(innerScale * x)
+struct Pointwise {
+  Activation activation = Activation::kNone;
+  float scale = 1;
+  float innerScale = 1;
+};
+
+// function(in) * factor. A factor of one channel multiplies the whole row.
+struct PointwiseOp {
+  ValueId in{};
+  Pointwise function;
+  std::optional<ValueId> factor;
+  ValueId out{};
+};
+
+// Of every `period` channels, the `count` from `first` on.
+struct SliceOp {
+  ValueId in{};
+  int first = 0;
+  int count = 0;
+  int period = 0;
+  ValueId out{};
+};
+
 // scale * cos(position * frequency) for each frequency, then the sines likewise.
 struct AnglesOp {
   std::vector<float> frequencies;
@@ -95,13 +124,63 @@ struct AttentionOp {
   ValueId out{};
 };
 
+// A causal convolution of each channel on its own. Its state is the inputs of the tokens before.
+struct ConvOp {
+  static constexpr int kMaxTaps = 16;
+
+  ValueId in{};
+  RecurrentId state{};
+  int taps = 0;
+  std::vector<float> weights;  // [tap][channel], the oldest token's first
+  std::vector<float> bias;     // may be empty
+  Activation activation = Activation::kNone;
+  ValueId out{};
+};
+
+// A linear recurrence. Each head keeps a matrix S, and at each token
+//   step = clamp(softplus(raw step + stepBias), minStep, maxStep)
+//   S = exp(step * rate) * S
+//   S += key (x) (step * value)                           in Mamba-2, or
+//   S += key (x) (sigmoid(beta) * (value - key . S))      by the gated delta rule
+//   out = query . S + skip * value
+struct Scan {
+  int keyHeads = 0;          // Mamba-2's groups; they divide the heads
+  std::vector<float> rates;  // -exp(A_log). These three have an entry for each head
+  std::vector<float> stepBias;
+  std::vector<float> skip;  // Mamba-2's D; may be empty
+  float minStep = 0;
+  float maxStep = std::numeric_limits<float>::infinity();
+  bool keyHeadsCycle = false;  // head h reads key head h % keyHeads; otherwise neighbours share one
+
+  int heads() const { return static_cast<int>(rates.size()); }
+  int keyHeadOf(int head) const { return keyHeadsCycle ? head % keyHeads : head / (heads() / keyHeads); }
+};
+
+struct ScanOp {
+  ValueId queries{};  // Mamba-2's C, B, x and dt
+  ValueId keys{};
+  ValueId values{};
+  ValueId steps{};
+  std::optional<ValueId> betas;  // with these, the delta rule
+  RecurrentId state{};
+  Scan scan;
+  ValueId out{};
+};
+
+// How the router's logits become the experts' weights, where that is not a plain softmax.
+struct Routing {
+  bool sigmoid = false;
+  std::vector<float> selectionBias;  // counts in choosing the experts, but not in their weights; may be empty
+  std::vector<float> scales;         // on each expert's weight, after renormalising; may be empty
+};
+
 struct Expert {
-  WeightId gate{};
+  std::optional<WeightId> gate;
   WeightId up{};
   WeightId down{};
 };
 
-// Sums the gated feed-forward layers of each row's best experts, weighted by the softmax of the router's logits.
+// Sums the feed-forward layers of each row's best experts, weighted by the router's scores.
 struct ExpertsOp {
   ValueId in{};
   ValueId routerLogits{};
@@ -109,6 +188,7 @@ struct ExpertsOp {
   int chosen = 0;
   bool renormalize = false;  // the chosen experts' weights add up to 1
   Activation activation = Activation::kSilu;
+  Routing routing;
   ValueId out{};
 };
 
@@ -118,8 +198,8 @@ struct SelectRowsOp {
   ValueId out{};
 };
 
-using Op =
-    std::variant<EmbedOp, NormOp, LinearOp, AddOp, AnglesOp, RopeOp, StoreKvOp, AttentionOp, ExpertsOp, SelectRowsOp>;
+using Op = std::variant<EmbedOp, NormOp, LinearOp, AddOp, PointwiseOp, SliceOp, AnglesOp, RopeOp, StoreKvOp,
+                        AttentionOp, ConvOp, ScanOp, ExpertsOp, SelectRowsOp>;
 
 // An op's operands, for passes that need not know its kind. `Id` is ValueId, or const ValueId for a const op.
 template <class Id>

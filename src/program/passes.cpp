@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <utility>
 
 namespace reprise {
@@ -61,6 +62,7 @@ void foldNorms(Program& program) {
 
 bool needsAllRows(const Op& op) {
   return std::holds_alternative<AttentionOp>(op) || std::holds_alternative<StoreKvOp>(op) ||
+         std::holds_alternative<ConvOp>(op) || std::holds_alternative<ScanOp>(op) ||
          std::holds_alternative<EmbedOp>(op) || std::holds_alternative<AnglesOp>(op);
 }
 
@@ -92,6 +94,22 @@ void narrowToOutputRows(Program& program) {
   }
   narrow(program.logits);
   program.ops.insert(tail, selections.begin(), selections.end());
+}
+
+void groupPages(Program& program) {
+  std::set<Reach> reaches;
+  for (const AttentionState& state : program.states) reaches.insert(state.reach);
+  program.pageGroups.assign(reaches.begin(), reaches.end());
+  for (AttentionState& state : program.states) {
+    state.group = static_cast<int>(std::distance(reaches.begin(), reaches.find(state.reach)));
+  }
+}
+
+void imposeWindow(Program& program, Reach reach) {
+  for (AttentionState& state : program.states) {
+    if (state.reach.window == 0 && reach.window > 0) state.reach = reach;
+  }
+  groupPages(program);
 }
 
 }  // namespace reprise

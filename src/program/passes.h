@@ -7,7 +7,13 @@ namespace reprise {
 // Folds residual additions and norms into the linear ops beside them, and joins linear ops that share an input.
 void fuseLinearOps(Program& program);
 
-// After the last attention no row affects another, so from there on only the rows with wanted logits are computed.
+// After the last op with state no row affects another, so from there on only the rows with wanted logits are computed.
 void narrowToOutputRows(Program& program);
+
+// Sets pageGroups, and each state's group.
+void groupPages(Program& program);
+
+// Gives every layer of full attention this reach, which changes the model's answers.
+void imposeWindow(Program& program, Reach reach);
 
 }  // namespace reprise

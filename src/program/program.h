@@ -24,9 +24,15 @@ struct Weight {
 struct AttentionState {
   int kvHeads = 0;
   int headDim = 0;
-  int window = 0;  // a token sees this many tokens, itself included; 0 for all
+  Reach reach;
+  int group = 0;  // in Program::pageGroups
+};
 
-  int firstVisible(int position) const { return window > 0 && position >= window ? position + 1 - window : 0; }
+// What one recurrent op keeps of a sequence, however long: some matrices of fp32.
+struct RecurrentState {
+  int matrices = 0;
+  int rows = 0;
+  int columns = 0;
 };
 
 // A model as a flat list of ops. It names no device, and every value is written once.
@@ -35,11 +41,18 @@ struct Program {
   std::vector<ValueInfo> values;
   std::vector<Weight> weights;
   std::vector<AttentionState> states;
+  // Layers with the same reach share their pages, so that window pages can go while global ones stay. Global is first.
+  std::vector<Reach> pageGroups;
+  std::vector<RecurrentState> recurrent;
   ValueId logits{};
 
   const ValueInfo& operator[](ValueId id) const { return values[static_cast<size_t>(id)]; }
   const Weight& operator[](WeightId id) const { return weights[static_cast<size_t>(id)]; }
   const AttentionState& operator[](StateId id) const { return states[static_cast<size_t>(id)]; }
+  const RecurrentState& operator[](RecurrentId id) const { return recurrent[static_cast<size_t>(id)]; }
+
+  // The pools of state are the page groups and then, in a model with recurrent layers, this one.
+  int recurrentPool() const { return static_cast<int>(pageGroups.size()); }
 
   ValueId addValue(ValueInfo info) {
     values.push_back(info);

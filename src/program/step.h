@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <compare>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -13,20 +15,46 @@ inline constexpr int kKvBlock = 32;
 // A value has a row for each token of the step, or only for each token whose logits are wanted.
 enum class Rows { kTokens, kOutputs };
 
-// One page holds the attention state of `pageSize` tokens, for every layer.
+// One page holds the attention state of `pageSize` tokens, for every layer of one page group.
 enum class PageId : int32_t {};
+inline constexpr PageId kNoPage{-1};
+
+// One slot holds a sequence's recurrent state at one position, for every layer.
+enum class SlotId : int32_t {};
+inline constexpr SlotId kNoSlot{-1};
+
+struct Program;
+
+// The tokens that a token attends to.
+struct Reach {
+  int window = 0;  // this many, itself included; 0 for all
+  int sinks = 0;   // and the sequence's first, once the window has left them
+
+  int firstInWindow(int position) const { return window > 0 && position >= window ? position + 1 - window : 0; }
+  int sinksOutsideWindow(int position) const { return std::min(sinks, firstInWindow(position)); }
+  auto operator<=>(const Reach&) const = default;
+};
 
 // The sizes that a Program is bound for.
 struct StepLimits {
-  int maxRows = 0;       // tokens in one step
-  int maxOutputs = 0;    // of those, the tokens whose logits are wanted
-  int maxSequences = 0;  // in one step
-  int context = 0;       // tokens in one sequence
-  int pageSize = 0;      // a power of two from 4 to 256
-  int pages = 0;
+  int maxRows = 0;         // tokens in one step
+  int maxOutputs = 0;      // of those, the tokens whose logits are wanted
+  int maxSequences = 0;    // in one step
+  int context = 0;         // tokens in one sequence
+  int pageSize = 0;        // a power of two from 4 to 256
+  std::vector<int> pages;  // in each of the Program's page groups
   KvType kv = KvType::kF16;
+  int slots = 0;
 
   int rowsOf(Rows kind) const { return kind == Rows::kTokens ? maxRows : maxOutputs; }
+};
+
+// Where a sequence keeps its state. Neither pages nor slots need be cleared before their first use.
+struct SequenceState {
+  // A table for each page group, from position 0 to the last token. Pages that no token of the step sees may be
+  // kNoPage.
+  std::span<const std::span<const PageId>> pageTables;
+  SlotId slot = kNoSlot;  // advanced in place
 };
 
 // What one step computes: runs of consecutive tokens from several sequences. Prefill, decode and a mix of both differ
@@ -36,15 +64,19 @@ class StepInputs {
   struct Sequence {
     int firstRow = 0;
     int rowCount = 0;
+    SlotId slot = kNoSlot;
   };
 
-  explicit StepInputs(const StepLimits& limits);
+  StepInputs(const Program& program, const StepLimits& limits);
 
   void clear();
 
-  // Adds a sequence's next tokens, and asks for the logits of the last `outputs` of them. `pages` is the sequence's
-  // page table from position 0, and must reach its last token. A page need not be cleared before its first use.
-  void add(std::span<const int32_t> tokens, int firstPosition, std::span<const PageId> pages, int outputs);
+  // Adds a sequence's next tokens, and asks for the logits of the last `outputs` of them.
+  void add(std::span<const int32_t> tokens, int firstPosition, const SequenceState& state, int outputs);
+
+  // Has the step also copy into `slot` the recurrent state that the sequence added last has at `length` tokens, which
+  // must end within its run. So a snapshot costs no extra pass over the weights. One snapshot for each length.
+  void snapshot(int length, SlotId slot);
 
   int rows() const { return static_cast<int>(tokens_.size()); }
   int rowsOf(Rows kind) const { return kind == Rows::kTokens ? rows() : static_cast<int>(outputRows_.size()); }
@@ -52,17 +84,25 @@ class StepInputs {
   std::span<const int32_t> positions() const { return positions_; }
   std::span<const int32_t> outputRows() const { return outputRows_; }
   std::span<const Sequence> sequences() const { return sequences_; }
-  // The page table of the sequence that a row belongs to.
-  const PageId* pagesOfRow(int row) const { return pages_.data() + pageTableStarts_[row]; }
+  // A page table of the sequence that a row belongs to.
+  const PageId* pagesOfRow(int row, int group) const { return pages_[group].data() + pageTableStarts_[row]; }
+  // Where the recurrent state after a row is to be copied, or kNoSlot.
+  SlotId snapshotAfter(int row) const { return snapshots_[row]; }
 
  private:
+  bool holdsSlot(SlotId slot) const;
+  bool holdsPages(size_t group, std::span<const PageId> table, int firstPosition, int end) const;
+
   StepLimits limits_;
+  std::vector<Reach> groups_;
+  bool recurrent_;
   std::vector<int32_t> tokens_;
   std::vector<int32_t> positions_;
   std::vector<int32_t> outputRows_;
   std::vector<int32_t> pageTableStarts_;
+  std::vector<SlotId> snapshots_;
   std::vector<Sequence> sequences_;
-  std::vector<PageId> pages_;
+  std::vector<std::vector<PageId>> pages_;
 };
 
 }  // namespace reprise

@@ -56,7 +56,7 @@ class CachedModel : public ::testing::Test {
         b.finish(b.embedTokens(Matrix({"table", DType::kF32, {kTokens, kWidth}, file->bytes(), file})));
     const auto backend = makeCpuBackend({.weightCache = cacheFolder});
     packed = false;
-    backend->bind(program, {1, 1, 1, 4, 4, 1}, [&](uint64_t /*done*/, uint64_t /*total*/) { packed = true; });
+    backend->bind(program, {1, 1, 1, 4, 4}, [&](uint64_t /*done*/, uint64_t /*total*/) { packed = true; });
     return feed(*backend, program, {.tokens = 1}).front();
   }
 

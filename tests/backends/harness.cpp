@@ -1,5 +1,6 @@
 #include "backends/harness.h"
 
+#include <array>
 #include <numeric>
 
 #include "backends/cpu/cpu_backend.h"
@@ -15,42 +16,109 @@ std::vector<std::string> instructionSetNames() {
   return names;
 }
 
-std::vector<int32_t> tokensOf(int sequence, int count) {
-  std::mt19937 random(sequence);
+std::vector<int32_t> randomTokens(int count) {
+  std::mt19937 random(0);
   std::vector<int32_t> tokens(count);
   for (int32_t& token : tokens) token = static_cast<int32_t>(random() % kTokens);
   return tokens;
 }
 
+StepLimits limitsFor(const Program& program, const Feeding& feeding) {
+  const int sequences = feeding.mates + 1;
+  const int rows = std::min(feeding.chunk, feeding.tokens) + feeding.mates;
+  const std::vector<int> pages(program.pageGroups.size(), ceilDiv(feeding.tokens, feeding.pageSize) * sequences);
+  return {rows, rows, sequences, feeding.tokens, feeding.pageSize, pages, feeding.kv, sequences + 1};
+}
+
+// Sequence 0 and its mates, on state that starts out full of NaNs.
+class Feeder {
+ public:
+  Feeder(const Backend& backend, const Program& program, const Feeding& feeding)
+      : program_(program),
+        limits_(limitsFor(program, feeding)),
+        blockBytes_(backend.measure(program, limits_).perBlock),
+        executable_(backend.bind(program, limits_)),
+        inputs_(program, limits_),
+        pagesEach_(ceilDiv(feeding.tokens, feeding.pageSize)) {
+    for (int page = 0; page < pagesEach_ * limits_.maxSequences; ++page) pages_.push_back(static_cast<PageId>(page));
+    std::shuffle(pages_.begin(), pages_.end(), std::mt19937(feeding.chunk));
+    forEachBlock([&](int pool, int block, std::span<std::byte> bytes) {
+      std::ranges::fill(bytes, std::byte{0xFF});
+      executable_->writeState(pool, block, bytes);
+    });
+  }
+
+  // Runs `tokens` after one token of each mate, which shifts our rows within their tiles.
+  void step(std::span<const int32_t> tokens, int position, int snapshotAt, std::vector<float>& logits) {
+    inputs_.clear();
+    for (int mate = 1; mate < limits_.maxSequences; ++mate) add(mate, std::array{(steps_ + mate) % kTokens}, steps_);
+    add(0, tokens, position);
+    if (snapshotAt > 0) inputs_.snapshot(snapshotAt, static_cast<SlotId>(limits_.slots - 1));
+    const Logits rows = executable_->step(inputs_);
+    for (int row = limits_.maxSequences - 1; row < inputs_.rows(); ++row) {
+      logits.insert(logits.end(), rows[row].begin(), rows[row].end());
+    }
+    ++steps_;
+  }
+
+  void resumeFromSnapshotOf(Feeder& other) {
+    forEachBlock([&](int pool, int block, std::span<std::byte> bytes) {
+      other.executable_->readState(pool, block, bytes);
+      executable_->writeState(pool, block, bytes);
+    });
+    if (!program_.recurrent.empty()) executable_->copyState(program_.recurrentPool(), limits_.slots - 1, 0);
+  }
+
+ private:
+  template <class Body>
+  void forEachBlock(Body body) {
+    for (int pool = 0; pool < std::ssize(blockBytes_); ++pool) {
+      std::vector<std::byte> bytes(blockBytes_[pool]);
+      const int blocks = pool == program_.recurrentPool() ? limits_.slots : limits_.pages[pool];
+      for (int block = 0; block < blocks; ++block) body(pool, block, bytes);
+    }
+  }
+
+  // Pages between the sinks and the window are left out, as the cache leaves them out.
+  void add(int sequence, std::span<const int32_t> tokens, int position) {
+    std::vector<std::vector<PageId>> tables;
+    for (const Reach& reach : program_.pageGroups) {
+      auto& table = tables.emplace_back(&pages_[sequence * pagesEach_], &pages_[sequence * pagesEach_] + pagesEach_);
+      const int endOfStale = reach.window == 0 ? 0 : (position + 1 - reach.window) / limits_.pageSize;
+      for (int page = ceilDiv(reach.sinks, limits_.pageSize); page < endOfStale; ++page) table[page] = kNoPage;
+    }
+    const std::vector<std::span<const PageId>> views(tables.begin(), tables.end());
+    inputs_.add(tokens, position, {views, static_cast<SlotId>(sequence)}, static_cast<int>(tokens.size()));
+  }
+
+  const Program& program_;
+  StepLimits limits_;
+  std::vector<uint64_t> blockBytes_;
+  std::unique_ptr<Executable> executable_;
+  StepInputs inputs_;
+  int pagesEach_;
+  std::vector<PageId> pages_;
+  int steps_ = 0;
+};
+
 }  // namespace
 
 std::vector<float> feed(const Backend& backend, const Program& program, const Feeding& feeding) {
-  const int sequences = feeding.mates + 1;
-  const int pagesEach = ceilDiv(feeding.tokens, feeding.pageSize);
-  const int chunk = std::min(feeding.chunk, feeding.tokens);
-  const StepLimits limits{chunk + feeding.mates, chunk + feeding.mates, sequences, feeding.tokens,
-                          feeding.pageSize,      pagesEach * sequences, feeding.kv};
-  std::vector<PageId> pages;
-  for (int page = 0; page < limits.pages; ++page) pages.push_back(static_cast<PageId>(page));
-  std::shuffle(pages.begin(), pages.end(), std::mt19937(chunk));
-  const auto pagesOf = [&](int sequence) { return std::span(pages).subspan(sequence * pagesEach, pagesEach); };
-
-  const auto executable = backend.bind(program, limits);
-  const std::vector<int32_t> tokens = tokensOf(0, feeding.tokens);
-  const std::vector<int32_t> others = tokensOf(1, feeding.tokens + sequences);
-  StepInputs inputs(limits);
-  std::vector<float> all;
-  for (int position = 0, step = 0; position < feeding.tokens; position += chunk, ++step) {
-    const int count = std::min(chunk, feeding.tokens - position);
-    inputs.clear();
-    // The mates come first, so that they shift our rows within their tiles.
-    for (int mate = 1; mate < sequences; ++mate) inputs.add({&others[step + mate], 1}, step, pagesOf(mate), 1);
-    inputs.add(std::span(tokens).subspan(position, count), position, pagesOf(0), count);
-    const Logits logits = executable->step(inputs);
-    for (int row = feeding.mates; row < inputs.rows(); ++row)
-      all.insert(all.end(), logits[row].begin(), logits[row].end());
+  const std::vector<int32_t> tokens = randomTokens(feeding.tokens);
+  std::vector<float> logits;
+  auto feeder = std::make_unique<Feeder>(backend, program, feeding);
+  for (int position = 0; position < feeding.tokens;) {
+    const int count = std::min(feeding.chunk, feeding.tokens - position);
+    const bool moves = position < feeding.moveAt && feeding.moveAt <= position + count;
+    feeder->step(std::span(tokens).subspan(position, count), position, moves ? feeding.moveAt : 0, logits);
+    position = moves ? feeding.moveAt : position + count;
+    if (!moves) continue;
+    auto next = std::make_unique<Feeder>(backend, program, feeding);
+    next->resumeFromSnapshotOf(*feeder);
+    feeder = std::move(next);
+    logits.resize(static_cast<size_t>(position) * program.vocabularySize());
   }
-  return all;
+  return logits;
 }
 
 void OpSuite::SetUp() {

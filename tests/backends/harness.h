@@ -22,6 +22,9 @@ struct Feeding {
   int threads = 2;
   int mates = 0;  // other sequences in each step
   KvType kv = KvType::kF32;
+  // If above 0, the sequence stops after the chunk that holds this length, and goes on from that length in a new
+  // Executable, with the bytes of its pages and of a snapshot.
+  int moveAt = 0;
 };
 
 // The logits of every position, one after another.

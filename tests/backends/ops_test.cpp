@@ -1,6 +1,7 @@
 // Every op, on every instruction set, against the scalar reference.
 #include "backends/harness.h"
 #include "base/half.h"
+#include "program/passes.h"
 
 namespace reprise::testing {
 namespace {
@@ -61,7 +62,8 @@ TEST_P(OpSuite, DoesNotSaturateOnTheLargestProducts) {
 }
 
 TEST_P(OpSuite, ActivatesAndGatesOverAWideRange) {
-  for (const Activation activation : {Activation::kSilu, Activation::kGeluTanh}) {
+  for (const Activation activation :
+       {Activation::kSilu, Activation::kGeluTanh, Activation::kSigmoid, Activation::kTanh, Activation::kReluSquared}) {
     expectNearReference(b.finish(b.linear(input(40), weights(53, 40), activation)), kExact);
     expectNearReference(b.finish(b.linear(input(40), {random.matrix(53, 40), random.vector(53, 200)}, activation)),
                         1e-6);
@@ -90,6 +92,63 @@ TEST_P(OpSuite, NormalisesRowsAndHeads) {
     for (const int size : {6, 42, 126})
       expectNearReference(b.finish(b.norm(input(126), random.norm(kind, size))), kExact);
   }
+}
+
+TEST_P(OpSuite, NormalisesGroupsUnderOneGain) {
+  Norm norm = random.norm(Norm::Kind::kLayer, 63);
+  norm.run = 21;
+  expectNearReference(b.finish(b.norm(input(126), norm)), kExact);
+}
+
+TEST_P(OpSuite, ScalesCapsMultipliesAndSlices) {
+  const Value x = input(42);
+  const Value capped = b.pointwise(x * 40, {Activation::kTanh, 30, 1.0F / 30}, input(42));
+  const Value gated = capped * b.pointwise(b.slice(x, 5, 1), {Activation::kSigmoid});
+  expectNearReference(b.finish(b.slice(gated, 3, 9, 14)), kExact);
+}
+
+TEST_P(OpSuite, ConvolvesCausally) {
+  for (const int taps : {2, 4}) {
+    const ConvWeights conv{random.vector(53 * taps), random.vector(taps == 2 ? 0 : 53)};
+    const Program program = b.finish(b.causalConv(input(53), conv, Activation::kSilu));
+    for (const int chunk : {1, 2, 21}) expectNearReference(program, kExact, {.chunk = chunk, .mates = 1, .moveAt = 1});
+  }
+}
+
+TEST_P(OpSuite, ScansAsMambaAndByTheDeltaRule) {
+  for (const int valueDim : {6, 64, 104}) {
+    for (const bool delta : {false, true}) {
+      SCOPED_TRACE(::testing::Message() << "values of " << valueDim << (delta ? ", delta rule" : ""));
+      Scan scan{
+          2, random.vector(6, 0.4F, -0.5F), random.vector(6), random.vector(delta ? 0 : 6), 0.2F, 1.5F, valueDim == 6};
+      const Value values = input(6 * valueDim);
+      const Value y = delta ? b.deltaRule(input(2 * 19), input(2 * 19), values, input(6), input(6), scan)
+                            : b.stateScan(values, input(2 * 19), input(2 * 19), input(6), scan);
+      expectNearReference(b.finish(y), kExact, {.tokens = 30, .chunk = 7, .mates = 1, .moveAt = 10});
+    }
+  }
+}
+
+TEST_P(OpSuite, AttendsToSinksAndToAnotherLayersState) {
+  for (const Reach reach : {Reach{20, 3}, Reach{9, 260}}) {
+    const StateId state = b.storeKv(input(12), input(12), 12, 0);
+    const Value first = b.attend(input(24), state, 0.5F);
+    Program program = b.finish(b.attend(first, state, 2));
+    imposeWindow(program, reach);
+    const std::vector<float> whole = runCpu(program, {.tokens = 550, .threads = 1});
+    expectNearReference(program, 5e-5, {.tokens = 550});
+    EXPECT_TRUE(runCpu(program, {.tokens = 550, .chunk = 2, .pageSize = 4}) == whole);
+    EXPECT_TRUE(runCpu(program, {.tokens = 550, .chunk = 90, .pageSize = 32}) == whole);
+  }
+}
+
+TEST_P(OpSuite, RoutesByBiasedSigmoidsToExpertsWithoutGates) {
+  std::vector<ExpertWeights> plain = experts(7, 40, 27, DType::kF32);
+  for (ExpertWeights& expert : plain) expert.gate.reset();
+  const Value x = input(40);
+  const Routing routing{true, random.vector(7), random.vector(7, 1, 2)};
+  expectNearReference(
+      b.finish(b.experts(x, b.linear(x, weights(7, 40)), plain, 3, true, Activation::kReluSquared, routing)), kExact);
 }
 
 TEST_P(OpSuite, RotatesWholeAndPartHeads) {
@@ -159,7 +218,11 @@ TEST_P(OpSuite, GivesTheSameBitsHoweverASequenceIsFed) {
     const Value router = b.linear(x, weights(5, 64));
     x = x + b.experts(x, router, experts(5, 64, 32, DType::kQ80), 2, true, Activation::kSilu);
   }
-  const Program program = b.finish(x);
+  const Value mixed = b.causalConv(x, {random.vector(64 * 4)}, Activation::kSilu);
+  const Scan scan{1, random.vector(2, 0.1F, -0.2F), random.vector(2)};
+  const Value keys = b.slice(mixed, 0, 10);
+  x = x + b.deltaRule(keys, keys, mixed, b.slice(x, 0, 2), b.slice(x, 2, 2), scan);
+  const Program program = b.finish(b.stateScan(x, keys, keys, b.slice(x, 4, 2), scan));
 
   for (const KvType kv : {KvType::kF32, KvType::kF16, KvType::kQ8}) {
     constexpr int kLength = 540;
@@ -167,7 +230,7 @@ TEST_P(OpSuite, GivesTheSameBitsHoweverASequenceIsFed) {
     ASSERT_TRUE(std::ranges::all_of(whole, [](float logit) { return std::isfinite(logit); }));
     for (const Feeding feeding :
          {Feeding{kLength, 1, 32, 2, 0, kv}, Feeding{kLength, 3, 4, 1, 1, kv}, Feeding{kLength, 2, 256, 2, 2, kv},
-          Feeding{kLength, 77, 8, 5, 9, kv}, Feeding{kLength, 257, 64, 3, 1, kv}}) {
+          Feeding{kLength, 77, 8, 5, 9, kv, 300}, Feeding{kLength, 257, 64, 3, 1, kv, 2}}) {
       EXPECT_TRUE(runCpu(program, feeding) == whole)
           << "chunks of " << feeding.chunk << ", state " << static_cast<int>(kv);
     }

@@ -95,7 +95,7 @@ TEST(Config, TakesTheOlderRopeKeysBeforeTheNewer) {
 
 TEST(Config, MistralsWindowIsOffWhenNullAnd4096WhenAbsent) {
   const auto window = [](const Checkpoint& checkpoint) {
-    return buildModel(checkpoint, Precision::kStored).program.states.front().window;
+    return buildModel(checkpoint, Precision::kStored).program.states.front().reach.window;
   };
   const Checkpoint mistral = Case{"llama", "mistral"}.open();
   EXPECT_EQ(window(withConfig(mistral, R"({"sliding_window": null})")), 0);

@@ -77,10 +77,15 @@ float errorAgainst(const Case& expected, const Checkpoint& checkpoint, const Bac
   const std::vector<float> wanted = Matrix(stored.tensors.at(expected.name)).readAll();
 
   const int count = static_cast<int>(tokens.size());
-  const StepLimits limits{count, count, 1, count, 64, 1, KvType::kF32};
-  const auto executable = backend.bind(buildModel(checkpoint, Precision::kStored).program, limits);
-  StepInputs inputs(limits);
-  inputs.add(tokens, 0, std::array{PageId{0}}, count);
+  const Program program = buildModel(checkpoint, Precision::kStored).program;
+  std::vector<PageId> pages;
+  for (int page = 0; page * 64 < count; ++page) pages.push_back(static_cast<PageId>(page));
+  const std::vector<std::span<const PageId>> tables(program.pageGroups.size(), pages);
+  const StepLimits limits{count,        count, 1, count, 64, std::vector<int>(tables.size(), std::ssize(pages)),
+                          KvType::kF32, 1};
+  const auto executable = backend.bind(program, limits);
+  StepInputs inputs(program, limits);
+  inputs.add(tokens, 0, {tables, SlotId{0}}, count);
   const Logits logits = executable->step(inputs);
 
   float largest = 0;

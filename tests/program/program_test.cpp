@@ -5,6 +5,7 @@
 #include "program/arena.h"
 #include "program/builder.h"
 #include "program/cost.h"
+#include "program/passes.h"
 #include "support/expect_error.h"
 #include "support/random_weights.h"
 
@@ -13,9 +14,11 @@ namespace {
 
 using ::testing::ElementsAre;
 
-constexpr StepLimits kLimits{
-    .maxRows = 8, .maxOutputs = 2, .maxSequences = 2, .context = 16, .pageSize = 4, .pages = 4};
-constexpr std::array kPages = {PageId{0}, PageId{1}, PageId{2}, PageId{3}};
+const StepLimits kLimits{
+    .maxRows = 8, .maxOutputs = 2, .maxSequences = 2, .context = 16, .pageSize = 4, .pages = {4}, .slots = 2};
+constexpr std::array kPageIds = {PageId{0}, PageId{1}, PageId{2}, PageId{3}};
+constexpr std::array kTables = {std::span<const PageId>(kPageIds)};
+constexpr SequenceState kPages{kTables};
 
 // Llama's shape: 64 channels, two heads of 32 over one of keys, 96 hidden, and 50 tokens with tied embeddings.
 Program transformer(RandomWeights& random, int layers, Precision precision = Precision::kQ8) {
@@ -112,32 +115,50 @@ TEST(Arena, NeverOverwritesAValueBeforeItsLastReader) {
 }
 
 TEST(StepInputs, NumbersRowsAcrossSequences) {
-  StepInputs inputs(kLimits);
+  RandomWeights random;
+  const Program program = transformer(random, 1);
+  StepInputs inputs(program, kLimits);
   inputs.add(std::array{7, 8, 9}, 3, kPages, 1);
-  inputs.add(std::array{5, 6}, 0, std::span(kPages).last(1), 1);
+  inputs.add(std::array{5, 6}, 0, {std::array{kTables[0].last(1)}}, 1);
   EXPECT_THAT(std::vector(inputs.positions().begin(), inputs.positions().end()), ElementsAre(3, 4, 5, 0, 1));
   EXPECT_THAT(std::vector(inputs.outputRows().begin(), inputs.outputRows().end()), ElementsAre(2, 4));
-  EXPECT_EQ(inputs.pagesOfRow(2)[1], PageId{1});
-  EXPECT_EQ(inputs.pagesOfRow(3)[0], PageId{3});
+  EXPECT_EQ(inputs.pagesOfRow(2, 0)[1], PageId{1});
+  EXPECT_EQ(inputs.pagesOfRow(3, 0)[0], PageId{3});
 }
 
 TEST(StepInputs, RefusesWhatTheArenaHasNoRoomFor) {
-  StepInputs inputs(kLimits);
+  RandomWeights random;
+  const Program program = transformer(random, 1);
+  StepInputs inputs(program, kLimits);
   const std::vector<int32_t> tokens(9);
+  const std::array beyond = {PageId{4}};
   const auto three = std::span(tokens).first(3);
   EXPECT_THROW(inputs.add(tokens, 0, kPages, 1), Error);
   EXPECT_THROW(inputs.add(three, 0, kPages, 3), Error);
   EXPECT_THROW(inputs.add(three, 14, kPages, 1), Error);
-  EXPECT_THROW(inputs.add(three, 2, std::span(kPages).first(1), 1), Error);
-  EXPECT_THROW(inputs.add(three, 0, std::array{PageId{4}}, 1), Error);
+  EXPECT_THROW(inputs.add(three, 2, {std::array{kTables[0].first(1)}}, 1), Error);
+  EXPECT_THROW(inputs.add(three, 0, {std::array{std::span<const PageId>(beyond)}}, 1), Error);
+}
+
+TEST(StepInputs, NeedsOnlyTheSinksAndTheWindow) {
+  RandomWeights random;
+  Program program = transformer(random, 1);
+  imposeWindow(program, {.window = 5, .sinks = 1});
+  const auto add = [&](int position, const std::vector<PageId>& table) {
+    StepInputs(program, kLimits).add(std::array{1}, position, {std::array{std::span(table)}}, 1);
+  };
+  EXPECT_NO_THROW(add(12, {PageId{0}, kNoPage, PageId{1}, PageId{2}}));
+  EXPECT_THROW(add(11, {PageId{0}, kNoPage, PageId{1}, PageId{2}}), Error);
+  EXPECT_THROW(add(12, {kNoPage, PageId{0}, PageId{1}, PageId{2}}), Error);
 }
 
 TEST(Cost, CountsOnlyWantedRowsAfterTheLastAttention) {
   RandomWeights random;
-  StepInputs inputs(kLimits);
+  const Program program = transformer(random, 1);
+  StepInputs inputs(program, kLimits);
   inputs.add(std::array{1, 2, 3}, 4, kPages, 1);
   OpCost total;
-  for (const OpCost& cost : costOfStep(transformer(random, 1), inputs, KvType::kF16)) {
+  for (const OpCost& cost : costOfStep(program, inputs, KvType::kF16)) {
     total = {"", total.bytes + cost.bytes, total.int8Ops + cost.int8Ops, total.fp32Ops + cost.fp32Ops};
   }
   const double beforeAttention = 128 * 64;

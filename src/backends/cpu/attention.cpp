@@ -5,12 +5,12 @@
 #include "backends/cpu/worker.h"
 
 // Each split of keys is attended to on its own, and the splits are merged from left to right. So it makes no difference
-// to the bits which thread took which split.
+// to the bits which thread took which split. Sinks that the window has left are splits of their own, and come first.
 namespace reprise::cpu {
 namespace {
 
 // Copies a small page's tile into a full one, at `token`.
-void gatherTile(const KvTile& small, KvPages::Place from, int token, const KvTile& full, KvPages::Place to) {
+void gatherTile(const KvTile& small, States::Place from, int token, const KvTile& full, States::Place to) {
   const auto copyLines = [&](const std::byte* source, std::byte* target, int lines, size_t width) {
     for (int line = 0; line < lines; ++line) {
       std::memcpy(target + (line * full.tokens + token) * width, source + line * small.tokens * width,
@@ -34,22 +34,21 @@ class QueryBlock {
         tile_{worker.limits.kv, state_.headDim},
         kvHead_(kvHead),
         group_(groupSize(worker, op)),
-        rows_(rows),
-        first_(state_.firstVisible(worker.inputs.positions()[rows.begin])),
-        last_(worker.inputs.positions()[rows.end - 1]) {}
+        rows_(rows) {}
 
   static int groupSize(const Worker& worker, const AttentionOp& op) {
     const AttentionState& state = worker.program[op.state];
     return worker.widthOf(op.queries) / (state.headDim * state.kvHeads);
   }
 
-  Range splits() const { return {first_ / kSplitTokens, last_ / kSplitTokens + 1}; }
+  // Splits are numbered from 0 for each block: those of the sinks, and then those of the window.
+  int splitCount() const { return sinkSplits() + positionOf(rows_.end - 1) / kSplitTokens + 1 - firstWindowSplit(); }
   // How many Partials one split fills.
   int partialCount() const { return (rows_.end - rows_.begin) * group_ * Partial::stride(tile_); }
 
   void attend(int split, Partial* partials) const {
     forEachQuery([&](int index, int row, int channel) {
-      const Range seen = seenBy(row, split);
+      const Range seen = seenBy({row, row + 1}, split);
       worker_.own().queries[index] = {worker_[op_.queries][row] + channel, seen.begin, seen.end - 1};
     });
     const bool smallPages = worker_.limits.pageSize < kTileTokens;
@@ -64,12 +63,12 @@ class QueryBlock {
     const int stride = Partial::stride(tile_);
     const auto blend = worker_.kernels.blend;
     forEachQuery([&](int index, int row, int channel) {
-      const int position = worker_.inputs.positions()[row];
-      const Range own = {state_.firstVisible(position) / kSplitTokens, position / kSplitTokens + 1};
-      if (split < own.begin || split >= own.end) return;
       Partial& part = partials[index * stride];
       Partial& total = worker_.own().mergedPartials[index * stride];
-      if (split == own.begin) {
+      if (split == 0) total.sum = 0;
+      const Range seen = seenBy({row, row + 1}, split);
+      if (seen.begin >= seen.end) return;
+      if (total.sum == 0) {
         std::memcpy(&total, &part, stride * sizeof(Partial));
       } else {
         const bool higher = part.largest > total.largest;
@@ -79,7 +78,7 @@ class QueryBlock {
         blend(old, total.values(), added, part.values(), total.values(), state_.headDim);
         total = {higher ? part.largest : total.largest, old * total.sum + added * part.sum};
       }
-      if (split + 1 == own.end) {
+      if (split >= sinkSplits() && startOf(split) + seen.end > positionOf(row)) {
         blend(1 / total.sum, total.values(), 0, total.values(), worker_[op_.out][row] + channel, state_.headDim);
       }
     });
@@ -96,28 +95,35 @@ class QueryBlock {
     }
   }
 
-  static Range clip(int first, int last, int split) {
-    const int start = split * kSplitTokens;
-    return {std::max(first - start, 0), std::min(last + 1 - start, kSplitTokens)};
+  int positionOf(int row) const { return worker_.inputs.positions()[row]; }
+  int sinkSplits() const { return ceilDiv(state_.reach.sinksOutsideWindow(positionOf(rows_.end - 1)), kSplitTokens); }
+  int firstWindowSplit() const { return state_.reach.firstInWindow(positionOf(rows_.begin)) / kSplitTokens; }
+  int startOf(int split) const {
+    return (split < sinkSplits() ? split : split - sinkSplits() + firstWindowSplit()) * kSplitTokens;
   }
-  Range seenBy(int row, int split) const {
-    const int position = worker_.inputs.positions()[row];
-    return clip(state_.firstVisible(position), position, split);
+
+  // The tokens of a split that any of the rows sees, counted from its start.
+  Range seenBy(Range rows, int split) const {
+    const int last = positionOf(rows.end - 1);
+    const Range seen = split < sinkSplits() ? Range{0, state_.reach.sinksOutsideWindow(last)}
+                                            : Range{state_.reach.firstInWindow(positionOf(rows.begin)), last + 1};
+    return {std::max(seen.begin - startOf(split), 0), std::min(seen.end - startOf(split), kSplitTokens)};
   }
 
   // Calls body(token in the split, place) for each stored tile of `tokens` tokens that the block sees.
   template <class Body>
   void forEachTile(int split, int tokens, Body body) const {
-    const Range seen = clip(first_, last_, split);
-    const PageId* pages = worker_.inputs.pagesOfRow(rows_.begin);
+    const Range seen = seenBy(rows_, split);
+    const int start = startOf(split);
+    const PageId* pages = worker_.inputs.pagesOfRow(rows_.begin, state_.group);
     for (int token = seen.begin / tokens * tokens; token < seen.end; token += tokens) {
-      body(token, worker_.kv.find(op_.state, kvHead_, pages, split * kSplitTokens + token));
+      body(token, worker_.states.find(op_.state, kvHead_, pages, start + token));
     }
   }
 
   // Tiles that the block does not see stay as they are in `tiles`.
   SplitTiles locate(int split, SplitTiles tiles) const {
-    forEachTile(split, kTileTokens, [&](int token, KvPages::Place place) {
+    forEachTile(split, kTileTokens, [&](int token, States::Place place) {
       tiles.keys[token / kTileTokens] = place.keys;
       tiles.values[token / kTileTokens] = place.values;
     });
@@ -125,9 +131,9 @@ class QueryBlock {
   }
 
   SplitTiles gather(int split) const {
-    const KvTile small = KvPages::tileOf(state_, worker_.limits);
+    const KvTile small = States::tileOf(state_, worker_.limits);
     SplitTiles tiles{};
-    forEachTile(split, small.tokens, [&](int token, KvPages::Place place) {
+    forEachTile(split, small.tokens, [&](int token, States::Place place) {
       const int index = token / kTileTokens;
       std::byte* keys = worker_.own().gatheredTiles + tile_.bytes() * 2 * index;
       gatherTile(small, place, token % kTileTokens, tile_, {keys, keys + tile_.bytes()});
@@ -144,8 +150,6 @@ class QueryBlock {
   int kvHead_;
   int group_;
   Range rows_;
-  int first_;  // the positions that any of the rows sees
-  int last_;
 };
 
 // The step's rows, cut into blocks that stay within a sequence.
@@ -178,11 +182,13 @@ void runTogether(const Worker& worker, const AttentionOp& op) {
   const auto blockAt = [&](int index) { return QueryBlock(worker, op, index / perHead, rowsAt(index)); };
 
   const int threads = worker.pool.size();
-  const int splitCount = std::ranges::max(worker.inputs.positions()) / kSplitTokens + 1;
+  const int lastPosition = std::ranges::max(worker.inputs.positions());
+  const int splitCount =
+      ceilDiv(state.reach.sinksOutsideWindow(lastPosition), kSplitTokens) + lastPosition / kSplitTokens + 1;
   if (worker.inputs.rows() > kSpreadRows || splitCount == 1 || threads == 1) {
     return worker.forTasks(blocks, [&](int index) {
       const QueryBlock block = blockAt(index);
-      for (int split = block.splits().begin; split < block.splits().end; ++split) {
+      for (int split = 0; split < block.splitCount(); ++split) {
         block.attend(split, worker.own().splitPartials);
         block.merge(split, worker.own().splitPartials);
       }
@@ -199,7 +205,7 @@ void runTogether(const Worker& worker, const AttentionOp& op) {
   const auto forEachSplit = [&](auto body) {
     for (int index = 0; index < blocks; ++index) {
       const QueryBlock block = blockAt(index);
-      for (int split = block.splits().begin; split < block.splits().end; ++split) body(block, index, split);
+      for (int split = 0; split < block.splitCount(); ++split) body(block, index, split);
     }
   };
   int total = 0;
@@ -213,8 +219,7 @@ void runTogether(const Worker& worker, const AttentionOp& op) {
   worker.pool.barrier();
   worker.forOwnShare(blocks, [&](int index) {
     const QueryBlock block = blockAt(index);
-    for (int split = block.splits().begin; split < block.splits().end; ++split)
-      block.merge(split, partialsAt(index, split));
+    for (int split = 0; split < block.splitCount(); ++split) block.merge(split, partialsAt(index, split));
   });
 }
 

@@ -12,6 +12,8 @@ namespace reprise {
 namespace cpu {
 namespace {
 
+// Raise it with any change to a kernel's bits or to the layout of state: stored state is keyed by it.
+constexpr int kNumericsVersion = 1;
 constexpr int kMaxThreads = 1024;
 // A thread's stack, and what the allocator keeps for it.
 constexpr size_t kThreadBytes = size_t{256} << 10;
@@ -38,16 +40,17 @@ size_t workBytes(const Program& program, const StepLimits& limits, int threads, 
   return plan.floats * sizeof(float) + Scratch(program, limits, threads, nullptr).bytes;
 }
 
-class CpuExecutable : public Executable {
+class CpuExecutable : public HostExecutable {
  public:
-  CpuExecutable(Program program, const StepLimits& limits, const Kernels& kernels, const CpuOptions& options,
+  CpuExecutable(const Program& program, const StepLimits& limits, const Kernels& kernels, const CpuOptions& options,
                 const LoadProgress& progress)
-      : program_(std::move(program)),
+      : HostExecutable({limits, States::layoutOf(program, limits).blockBytes}),
+        program_(program),
         limits_(limits),
         kernels_(kernels),
         pool_(options.threads),
         weights_(program_, pool_, options.weightCache, progress),
-        kv_(program_, limits),
+        states_(program_, limits, pools()),
         phases_(phasesOf(program_)),
         plan_(planArena(program_, limits, phases_)),
         work_(workBytes(program_, limits, pool_.size(), plan_), Buffer::Pages::kHuge),
@@ -58,8 +61,9 @@ class CpuExecutable : public Executable {
   Logits step(const StepInputs& inputs, std::span<double> opSeconds) override {
     if (inputs.rows() > 0) {
       pool_.run([&](int thread) {
-        runOps({program_, limits_, kernels_, weights_, kv_, plan_, work_.as<float>(), scratch_, inputs, pool_, thread},
-               opSeconds);
+        runOps(
+            {program_, limits_, kernels_, weights_, states_, plan_, work_.as<float>(), scratch_, inputs, pool_, thread},
+            opSeconds);
       });
     }
     const ArenaPlan::Slot& slot = plan_[program_.logits];
@@ -91,7 +95,7 @@ class CpuExecutable : public Executable {
   const Kernels& kernels_;
   ThreadPool pool_;
   PackedWeights weights_;
-  KvPages kv_;
+  States states_;
   std::vector<int> phases_;
   std::vector<Rows> rows_;
   ArenaPlan plan_;
@@ -109,12 +113,16 @@ class CpuBackend : public Backend {
     return fmt::format("CPU, {}, {} thread{}", isa_.label, options_.threads, options_.threads == 1 ? "" : "s");
   }
 
+  std::string numerics() const override {
+    return fmt::format("cpu {}.{}, {}, {}", kNumericsVersion, kPanelVersion, isa_.name, mathLibraryVersion());
+  }
+
   MemoryNeed measure(const Program& program, const StepLimits& limits) const override {
     const size_t work = workBytes(program, limits, options_.threads, planArena(program, limits, phasesOf(program)));
     // Packing is over before the first step touches the arena.
     return {.weights = PackedWeights::bytes(program),
             .work = std::max(work, PackedWeights::packingBytes(program)) + kThreadBytes * options_.threads,
-            .perPage = KvPages::pageBytes(program, limits)};
+            .perBlock = States::layoutOf(program, limits).blockBytes};
   }
 
   std::unique_ptr<Executable> bind(const Program& program, const StepLimits& limits,

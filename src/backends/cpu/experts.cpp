@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
 
 #include "backends/cpu/projection.h"
@@ -10,18 +11,28 @@ namespace {
 
 // Picks one row's experts, best first, and the lower index among equals.
 void choose(const ExpertsOp& op, const float* logits, const ExpertScratch& scratch, int row) {
-  const std::span shares(scratch.shares, op.experts.size());
-  const float largest = *std::max_element(logits, logits + shares.size());
-  std::transform(logits, logits + shares.size(), shares.begin(), [&](float x) { return std::exp(x - largest); });
-  const float all = std::accumulate(shares.begin(), shares.end(), 0.0F);
-  const std::span weights(scratch.choiceWeights + row * op.chosen, op.chosen);
-  for (int choice = 0; choice < op.chosen; ++choice) {
-    const auto best = std::ranges::max_element(shares);
-    scratch.choiceExperts[row * op.chosen + choice] = static_cast<int32_t>(best - shares.begin());
-    weights[choice] = std::exchange(*best, -1.0F);
+  const Routing& routing = op.routing;
+  const size_t count = op.experts.size();
+  const std::span shares(scratch.shares, count);
+  const std::span ranks(scratch.shares + count, count);
+  const float largest = *std::max_element(logits, logits + count);
+  std::transform(logits, logits + count, shares.begin(),
+                 [&](float x) { return routing.sigmoid ? 1 / (1 + std::exp(-x)) : std::exp(x - largest); });
+  const float all = routing.sigmoid ? 1 : std::accumulate(shares.begin(), shares.end(), 0.0F);
+  for (size_t i = 0; i < count; ++i) {
+    shares[i] /= all;
+    ranks[i] = shares[i] + (routing.selectionBias.empty() ? 0 : routing.selectionBias[i]);
   }
-  const float total = op.renormalize ? std::accumulate(weights.begin(), weights.end(), 0.0F) : all;
-  for (float& weight : weights) weight /= total;
+  const std::span chosen(scratch.choiceExperts + row * op.chosen, op.chosen);
+  float total = 1e-20F;  // every sigmoid may be 0
+  for (int32_t& expert : chosen) {
+    expert = static_cast<int32_t>(std::ranges::max_element(ranks) - ranks.begin());
+    ranks[expert] = -std::numeric_limits<float>::infinity();
+    total += shares[expert];
+  }
+  std::ranges::transform(chosen, scratch.choiceWeights + row * op.chosen, [&](int32_t expert) {
+    return shares[expert] / (op.renormalize ? total : 1) * (routing.scales.empty() ? 1 : routing.scales[expert]);
+  });
 }
 
 // A counting sort of the choices.
@@ -96,7 +107,7 @@ void runTogether(const Worker& worker, const ExpertsOp& op) {
       worker, op, wide, hidden,
       [&](int slot) { std::copy_n(worker[op.in][scratch.slotChoices[slot] / op.chosen], width, wide[slot]); },
       [&](const Expert& expert) {
-        return BoundProjection{&weights[expert.up], &weights[expert.gate], op.activation};
+        return BoundProjection{&weights[expert.up], expert.gate ? &weights[*expert.gate] : nullptr, op.activation};
       });
   runLayer(
       worker, op, hidden, wide, [](int /*slot*/) {},

@@ -82,6 +82,34 @@ struct AttendArgs {
   Partial* partials;
 };
 
+// One token of a ConvOp, from `firstChannel` on.
+struct ConvArgs {
+  const ConvOp* op;
+  const float* const* inputs;  // a row for each tap
+  float* out;
+  int width;
+  int firstChannel;
+  int count;
+};
+
+// A head's matrix is stored as strips of this many columns, each of which fits the first-level cache.
+inline constexpr int kStripColumns = 64;
+
+// One token of a ScanOp, on one strip: S = decay * S + key (x) update, and out = query . S + skip * value.
+struct ScanArgs {
+  float* strip;  // [keyDim][columns, padded to 16]
+  int keyDim;
+  int columns;
+  const float* query;
+  const float* key;
+  const float* value;
+  float decay;
+  float strength;  // update = strength * value, or by the delta rule strength * (value - key . decayed S)
+  bool deltaRule;
+  float skip;
+  float* out;
+};
+
 // The kernels of one instruction set. Each is written once, in kernels/, over the traits in isa/.
 struct Kernels {
   int tileRows;
@@ -90,10 +118,13 @@ struct Kernels {
   void (*finish)(const FinishArgs&);
   void (*normalize)(const Norm&, const float* in, float* out, int width);
   void (*rotate)(const float* in, const float* angles, int pairs, int headDim, float* out, int width);
+  void (*pointwise)(Pointwise, const float* in, const float* factor, float* out, int width);
   // out = a * x + b * y
   void (*blend)(float a, const float* x, float b, const float* y, float* out, int count);
   void (*storeKv)(const KvTile&, const float* key, const float* value, int token, std::byte* keys, std::byte* values);
   void (*attend)(const AttendArgs&);
+  void (*convolve)(const ConvArgs&);
+  void (*scan)(const ScanArgs&);
 
   // For measuring the machine. The last two return the operations that they did.
   void (*readAll)(const std::byte* bytes, size_t size, int streams);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "backends/cpu/worker.h"
 
@@ -16,6 +17,20 @@ void runOnRow(const Worker& worker, const NormOp& op, int row) {
 
 void runOnRow(const Worker& worker, const AddOp& op, int row) {
   worker.kernels.blend(1, worker[op.left][row], 1, worker[op.right][row], worker[op.out][row], worker.widthOf(op.out));
+}
+
+void runOnRow(const Worker& worker, const PointwiseOp& op, int row) {
+  Pointwise function = op.function;
+  const float* factor = op.factor ? worker[*op.factor][row] : nullptr;
+  if (op.factor && worker.widthOf(*op.factor) == 1) function.scale *= *std::exchange(factor, nullptr);
+  worker.kernels.pointwise(function, worker[op.in][row], factor, worker[op.out][row], worker.widthOf(op.in));
+}
+
+void runOnRow(const Worker& worker, const SliceOp& op, int row) {
+  float* out = worker[op.out][row];
+  for (int start = op.first; start < worker.widthOf(op.in); start += op.period) {
+    out = std::copy_n(worker[op.in][row] + start, op.count, out);
+  }
 }
 
 void runOnRow(const Worker& worker, const AnglesOp& op, int row) {
@@ -37,10 +52,11 @@ void runOnRow(const Worker& worker, const RopeOp& op, int row) {
 
 void runOnRow(const Worker& worker, const StoreKvOp& op, int row) {
   const AttentionState& state = worker.program[op.state];
-  const KvTile tile = KvPages::tileOf(state, worker.limits);
+  const KvTile tile = States::tileOf(state, worker.limits);
   const int position = worker.inputs.positions()[row];
   for (int head = 0; head < state.kvHeads; ++head) {
-    const KvPages::Place place = worker.kv.find(op.state, head, worker.inputs.pagesOfRow(row), position);
+    const States::Place place =
+        worker.states.find(op.state, head, worker.inputs.pagesOfRow(row, state.group), position);
     worker.kernels.storeKv(tile, worker[op.keys][row] + head * state.headDim,
                            worker[op.values][row] + head * state.headDim, position % tile.tokens, place.keys,
                            place.values);

@@ -13,6 +13,7 @@ struct Extents {
   size_t partialsPerQuery = 0;
   size_t partialsPerRow = 0;
   size_t tileBytes = 0;
+  size_t sinkSplits = 0;
   size_t experts = 0;
   size_t chosen = 0;
   size_t expertWidth = 0;
@@ -34,6 +35,7 @@ Extents extentsOf(const Program& program, KvType kv) {
       raise(most.partialsPerQuery, Partial::stride(tile));
       raise(most.partialsPerRow, static_cast<size_t>(heads) * Partial::stride(tile));
       raise(most.tileBytes, tile.bytes());
+      raise(most.sinkSplits, ceilDiv(state.reach.sinks, kSplitTokens));
     } else if (const auto* experts = std::get_if<ExpertsOp>(&op)) {
       raise(most.experts, experts->experts.size());
       raise(most.chosen, experts->chosen);
@@ -70,7 +72,7 @@ Scratch::Scratch(const Program& program, const StepLimits& limits, int threadCou
   takeInput(input, limits.maxRows);
 
   const size_t slots = limits.maxRows * most.chosen;
-  take(experts.shares, most.experts);
+  take(experts.shares, 2 * most.experts);
   take(experts.choiceExperts, slots);
   take(experts.choiceWeights, slots);
   take(experts.choiceSlots, slots);
@@ -80,7 +82,7 @@ Scratch::Scratch(const Program& program, const StepLimits& limits, int threadCou
   take(experts.hidden, slots * most.expertHidden);
   take(experts.blocks, slots * (std::max(most.expertWidth, most.expertHidden) / kSliceColumns));
 
-  take(spreadPartials, most.partialsPerRow * kSpreadRows * ceilDiv(limits.context, kSplitTokens));
+  take(spreadPartials, most.partialsPerRow * kSpreadRows * (most.sinkSplits + ceilDiv(limits.context, kSplitTokens)));
 }
 
 }  // namespace reprise::cpu

@@ -36,7 +36,7 @@ struct ThreadScratch {
 
 // A slot is one row's visit to one expert. Slots are sorted by expert.
 struct ExpertScratch {
-  float* shares = nullptr;
+  float* shares = nullptr;           // of one row, and then the scores that it chooses by
   int32_t* choiceExperts = nullptr;  // these three are [row][choice]
   float* choiceWeights = nullptr;
   int32_t* choiceSlots = nullptr;

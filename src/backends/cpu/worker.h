@@ -1,9 +1,9 @@
 #pragma once
 
 #include "backends/cpu/kernels.h"
-#include "backends/cpu/kv_pages.h"
 #include "backends/cpu/packed_weights.h"
 #include "backends/cpu/scratch.h"
+#include "backends/cpu/states.h"
 #include "base/thread_pool.h"
 #include "program/arena.h"
 
@@ -33,7 +33,7 @@ struct Worker {
   const StepLimits& limits;
   const Kernels& kernels;
   const PackedWeights& weights;
-  const KvPages& kv;
+  const States& states;
   const ArenaPlan& plan;
   float* arena;
   const Scratch& scratch;
@@ -66,6 +66,8 @@ struct Worker {
 void runOnRow(const Worker& worker, const EmbedOp& op, int row);
 void runOnRow(const Worker& worker, const NormOp& op, int row);
 void runOnRow(const Worker& worker, const AddOp& op, int row);
+void runOnRow(const Worker& worker, const PointwiseOp& op, int row);
+void runOnRow(const Worker& worker, const SliceOp& op, int row);
 void runOnRow(const Worker& worker, const AnglesOp& op, int row);
 void runOnRow(const Worker& worker, const RopeOp& op, int row);
 void runOnRow(const Worker& worker, const StoreKvOp& op, int row);
@@ -74,6 +76,8 @@ void runOnRow(const Worker& worker, const StoreKvOp& op, int row);
 void runTogether(const Worker& worker, const SelectRowsOp& op);
 void runTogether(const Worker& worker, const LinearOp& op);
 void runTogether(const Worker& worker, const AttentionOp& op);
+void runTogether(const Worker& worker, const ConvOp& op);
+void runTogether(const Worker& worker, const ScanOp& op);
 void runTogether(const Worker& worker, const ExpertsOp& op);
 
 }  // namespace reprise::cpu

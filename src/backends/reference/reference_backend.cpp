@@ -4,10 +4,12 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/buffer.h"
 #include "base/half.h"
 #include "base/stopwatch.h"
+#include "base/system.h"
 #include "formats/codec.h"
+#include "program/state_layout.h"
+#include "program/state_pools.h"
 
 namespace reprise {
 namespace {
@@ -20,6 +22,9 @@ float dot(ConstRow a, ConstRow b) { return std::inner_product(a.begin(), a.end()
 float activate(Activation activation, float x) {
   if (activation == Activation::kSilu) return x / (1 + std::exp(-x));
   if (activation == Activation::kGeluTanh) return x / 2 * (1 + std::tanh(0.7978845608F * (x + 0.044715F * x * x * x)));
+  if (activation == Activation::kSigmoid) return 1 / (1 + std::exp(-x));
+  if (activation == Activation::kTanh) return std::tanh(x);
+  if (activation == Activation::kReluSquared) return x < 0 ? 0 : x * x;
   return x;
 }
 
@@ -31,7 +36,7 @@ void softmax(Row x) {
 }
 
 void normalize(const Norm& norm, Row row) {
-  const size_t size = norm.gain.size();
+  const size_t size = norm.runLength();
   for (size_t start = 0; start < row.size(); start += size) {
     const Row x = row.subspan(start, size);
     if (norm.kind == Norm::Kind::kLayer) {
@@ -39,7 +44,9 @@ void normalize(const Norm& norm, Row row) {
       for (float& value : x) value -= mean;
     }
     const float scale = 1 / std::sqrt(dot(x, x) / static_cast<float>(size) + norm.epsilon);
-    for (size_t i = 0; i < size; ++i) x[i] = x[i] * scale * norm.gain[i] + (norm.bias.empty() ? 0 : norm.bias[i]);
+    for (size_t i = 0, term = start % norm.gain.size(); i < size; ++i, ++term) {
+      x[i] = x[i] * scale * norm.gain[term] + (norm.bias.empty() ? 0 : norm.bias[term]);
+    }
   }
 }
 
@@ -56,22 +63,21 @@ void roundHead(KvType type, Row head) {
   }
 }
 
-// Floats of keys and values that one token takes in each layer, as running totals from 0.
-std::vector<size_t> stateOffsets(const Program& program) {
-  std::vector<size_t> offsets = {0};
-  for (const AttentionState& state : program.states) {
-    offsets.push_back(offsets.back() + size_t{2} * state.kvHeads * state.headDim);
-  }
-  return offsets;
+// A layer's part of a page is [token][head][key, value], and of a slot [matrix][row][column].
+StateLayout layoutOf(const Program& program, const StepLimits& limits) {
+  return {
+      program,
+      [&](const AttentionState& state) { return sizeof(float) * limits.pageSize * state.kvHeads * 2 * state.headDim; },
+      [](const RecurrentState& state) { return sizeof(float) * state.matrices * state.rows * state.columns; }};
 }
 
-class ReferenceExecutable : public Executable {
+class ReferenceExecutable : public HostExecutable {
  public:
-  ReferenceExecutable(Program program, const StepLimits& limits)
-      : program_(std::move(program)),
+  ReferenceExecutable(const Program& program, const StepLimits& limits)
+      : HostExecutable({limits, layoutOf(program, limits).blockBytes}),
+        program_(program),
         limits_(limits),
-        stateOffsets_(stateOffsets(program_)),
-        state_(stateOffsets_.back() * sizeof(float) * limits.pages * limits.pageSize),
+        layout_(layoutOf(program, limits)),
         values_(program_.values.size()) {
     Matrix::RowScratch scratch;
     for (const auto& [source, type] : program_.weights) {
@@ -123,11 +129,25 @@ class ReferenceExecutable : public Executable {
 
   // A head's key, then its value, for one position of the sequence that `row` belongs to.
   Row keyAndValue(StateId id, int row, int position, size_t head) {
-    const auto page = static_cast<size_t>(inputs_->pagesOfRow(row)[position / limits_.pageSize]);
-    const size_t slot = page * limits_.pageSize + position % limits_.pageSize;
-    const size_t size = size_t{2} * program_[id].headDim;
-    return {state_.as<float>() + slot * stateOffsets_.back() + stateOffsets_[static_cast<size_t>(id)] + head * size,
-            size};
+    const AttentionState& state = program_[id];
+    const PageId page = inputs_->pagesOfRow(row, state.group)[position / limits_.pageSize];
+    auto* layer = reinterpret_cast<float*>(&pools().block(state.group, static_cast<int32_t>(page))[layout_[id]]);
+    const size_t size = size_t{2} * state.headDim;
+    return {layer + (position % limits_.pageSize * state.kvHeads + head) * size, size};
+  }
+
+  // Calls advance(state) to take a layer's recurrent state past one row.
+  template <class Advance>
+  void withRecurrent(RecurrentId id, int row, Advance advance) {
+    const auto in = [&](SlotId slot) {
+      std::byte* layer = &pools().block(program_.recurrentPool(), static_cast<int32_t>(slot))[layout_[id]];
+      return Row(reinterpret_cast<float*>(layer), program_[id].matrices * program_[id].rows * program_[id].columns);
+    };
+    const auto holdsRow = [&](const StepInputs::Sequence& run) { return row < run.firstRow + run.rowCount; };
+    const Row state = in(std::ranges::find_if(inputs_->sequences(), holdsRow)->slot);
+    if (inputs_->positions()[row] == 0) std::ranges::fill(state, 0.0F);
+    advance(state);
+    if (inputs_->snapshotAfter(row) != kNoSlot) std::ranges::copy(state, in(inputs_->snapshotAfter(row)).begin());
   }
 
   void run(const EmbedOp& op, int row) {
@@ -153,6 +173,19 @@ class ReferenceExecutable : public Executable {
 
   void run(const AddOp& op, int row) {
     std::ranges::transform(at(op.left, row), at(op.right, row), at(op.out, row).begin(), std::plus());
+  }
+
+  void run(const PointwiseOp& op, int row) {
+    for (size_t i = 0; i < width(op.in); ++i) {
+      const float y = op.function.scale * activate(op.function.activation, op.function.innerScale * at(op.in, row)[i]);
+      at(op.out, row)[i] = op.factor ? y * at(*op.factor, row)[i % width(*op.factor)] : y;
+    }
+  }
+
+  void run(const SliceOp& op, int row) {
+    for (size_t i = 0; i < width(op.out); ++i) {
+      at(op.out, row)[i] = at(op.in, row)[i / op.count * op.period + op.first + i % op.count];
+    }
   }
 
   void run(const AnglesOp& op, int row) {
@@ -194,37 +227,88 @@ class ReferenceExecutable : public Executable {
     const size_t dim = state.headDim;
     const size_t heads = width(op.queries) / dim;
     const int last = inputs_->positions()[row];
-    const int first = state.firstVisible(last);
+    std::vector<int> seen;
+    for (int position = 0; position <= last; ++position) {
+      const auto [window, sinks] = state.reach;
+      if (window == 0 || last - position < window || position < sinks) seen.push_back(position);
+    }
     for (size_t head = 0; head < heads; ++head) {
       const auto stored = [&](int position) {
         return keyAndValue(op.state, row, position, head * state.kvHeads / heads);
       };
       std::vector<float> scores;
-      for (int position = first; position <= last; ++position) {
+      for (const int position : seen) {
         scores.push_back(op.scale * dot(at(op.queries, row).subspan(head * dim, dim), stored(position).first(dim)));
       }
       softmax(scores);
-      for (int position = first; position <= last; ++position) {
-        const Row value = stored(position).last(dim);
-        for (size_t i = 0; i < dim; ++i) at(op.out, row)[head * dim + i] += scores[position - first] * value[i];
+      for (size_t token = 0; token < seen.size(); ++token) {
+        const Row value = stored(seen[token]).last(dim);
+        for (size_t i = 0; i < dim; ++i) at(op.out, row)[head * dim + i] += scores[token] * value[i];
       }
     }
   }
 
+  void run(const ConvOp& op, int row) {
+    withRecurrent(op.state, row, [&](Row history) {
+      const size_t channels = width(op.in);
+      std::vector<float> inputs(history.begin(), history.end());
+      inputs.insert(inputs.end(), at(op.in, row).begin(), at(op.in, row).end());
+      for (size_t channel = 0; channel < channels; ++channel) {
+        float sum = op.bias.empty() ? 0 : op.bias[channel];
+        for (size_t i = channel; i < inputs.size(); i += channels) sum += op.weights[i] * inputs[i];
+        at(op.out, row)[channel] = activate(op.activation, sum);
+      }
+      std::ranges::copy(Row(inputs).subspan(channels), history.begin());
+    });
+  }
+
+  void run(const ScanOp& op, int row) {
+    const Scan& scan = op.scan;
+    const size_t keyDim = program_[op.state].rows;
+    const size_t valueDim = program_[op.state].columns;
+    withRecurrent(op.state, row, [&](Row state) {
+      for (int head = 0; head < scan.heads(); ++head) {
+        const Row key = at(op.keys, row).subspan(scan.keyHeadOf(head) * keyDim, keyDim);
+        const Row query = at(op.queries, row).subspan(scan.keyHeadOf(head) * keyDim, keyDim);
+        const double raw = at(op.steps, row)[head] + scan.stepBias[head];
+        const float step = std::clamp(static_cast<float>(std::log1p(std::exp(raw))), scan.minStep, scan.maxStep);
+        const float decay = std::exp(step * scan.rates[head]);
+        for (size_t column = 0; column < valueDim; ++column) {
+          const auto cell = [&](size_t i) -> float& { return state[(head * keyDim + i) * valueDim + column]; };
+          const float value = at(op.values, row)[head * valueDim + column];
+          float recalled = 0;
+          for (size_t i = 0; i < keyDim; ++i) recalled += key[i] * (cell(i) *= decay);
+          const float update =
+              op.betas ? activate(Activation::kSigmoid, at(*op.betas, row)[head]) * (value - recalled) : step * value;
+          float out = scan.skip.empty() ? 0 : scan.skip[head] * value;
+          for (size_t i = 0; i < keyDim; ++i) out += query[i] * (cell(i) += key[i] * update);
+          at(op.out, row)[head * valueDim + column] = out;
+        }
+      }
+    });
+  }
+
   void run(const ExpertsOp& op, int row) {
+    const Routing& routing = op.routing;
     std::vector<float> shares(at(op.routerLogits, row).begin(), at(op.routerLogits, row).end());
-    softmax(shares);
+    if (!routing.sigmoid) softmax(shares);
+    for (float& share : shares) share = routing.sigmoid ? activate(Activation::kSigmoid, share) : share;
+    const auto rank = [&](size_t i) {
+      return shares[i] + (routing.selectionBias.empty() ? 0 : routing.selectionBias[i]);
+    };
     std::vector<size_t> best(shares.size());
     std::iota(best.begin(), best.end(), 0);
-    std::ranges::stable_sort(best, [&](size_t a, size_t b) { return shares[a] > shares[b]; });
+    std::ranges::stable_sort(best, [&](size_t a, size_t b) { return rank(a) > rank(b); });
     best.resize(op.chosen);
     float total = 0;
     for (const size_t index : best) total += shares[index];
     for (const size_t index : best) {
       const Expert& expert = op.experts[index];
-      const std::vector<float> y =
-          apply({expert.down}, project({{expert.up}, Affine{expert.gate}, op.activation}, at(op.in, row)));
-      for (size_t i = 0; i < y.size(); ++i) at(op.out, row)[i] += shares[index] / (op.renormalize ? total : 1) * y[i];
+      const Projection up{{expert.up}, expert.gate ? std::optional(Affine{*expert.gate}) : std::nullopt, op.activation};
+      const std::vector<float> y = apply({expert.down}, project(up, at(op.in, row)));
+      const float weight =
+          shares[index] / (op.renormalize ? total : 1) * (routing.scales.empty() ? 1 : routing.scales[index]);
+      for (size_t i = 0; i < y.size(); ++i) at(op.out, row)[i] += weight * y[i];
     }
   }
 
@@ -234,8 +318,7 @@ class ReferenceExecutable : public Executable {
 
   Program program_;
   StepLimits limits_;
-  std::vector<size_t> stateOffsets_;
-  Buffer state_;
+  StateLayout layout_;
   std::vector<std::vector<float>> weights_;
   std::vector<std::vector<float>> values_;
   const StepInputs* inputs_ = nullptr;
@@ -244,9 +327,10 @@ class ReferenceExecutable : public Executable {
 class ReferenceBackend : public Backend {
  public:
   std::string description() const override { return "scalar reference"; }
+  std::string numerics() const override { return "reference 1, " + mathLibraryVersion(); }
 
   MemoryNeed measure(const Program& program, const StepLimits& limits) const override {
-    MemoryNeed need{.perPage = stateOffsets(program).back() * sizeof(float) * limits.pageSize};
+    MemoryNeed need{.perBlock = layoutOf(program, limits).blockBytes};
     for (const Weight& weight : program.weights) {
       need.weights += sizeof(float) * weight.source.rows() * weight.source.cols();
     }

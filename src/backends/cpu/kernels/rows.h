@@ -40,7 +40,10 @@ inline float roundBlock(const float* values, Ints (&codes)[kVectorsPerBlock]) {
 
 inline Floats activate(Activation activation, Floats x) {
   if (activation == Activation::kNone) return x;
-  // (1 + tanh(u)) / 2 is the logistic function of 2u, so both activations are x times a logistic.
+  if (activation == Activation::kReluSquared) return x < 0.0F ? Floats{} : x * x;
+  if (activation == Activation::kSigmoid) return 1.0F / (1.0F + exp(-x));
+  if (activation == Activation::kTanh) return 1.0F - 2.0F / (1.0F + exp(x + x));
+  // (1 + tanh(u)) / 2 is the logistic function of 2u, so SiLU and GELU are both x times a logistic.
   const Floats logit = activation == Activation::kSilu ? x : fma(x * x, splat(0.0713548163F), splat(1.59576912F)) * x;
   return x / (1.0F + exp(-logit));
 }
@@ -56,11 +59,21 @@ inline Floats activate(Activation activation, Floats x) {
   });
 }
 
+[[gnu::flatten]] inline void pointwise(Pointwise function, const float* in, const float* factor, float* out,
+                                       int width) {
+  forEachVector(width, [&](Lanes lanes) {
+    const Floats y = activate(function.activation, lanes.of(in) * function.innerScale) * function.scale;
+    lanes.put(out, factor == nullptr ? y : y * lanes.of(factor));
+  });
+}
+
 [[gnu::flatten]] inline void normalize(const Norm& norm, const float* in, float* out, int width) {
-  const int size = static_cast<int>(norm.gain.size());
-  const float* gain = norm.gain.data();
-  const float* bias = norm.bias.empty() ? nullptr : norm.bias.data();
+  const int size = norm.runLength();
+  size_t term = 0;
   for (const float* end = in + width; in < end; in += size, out += size) {
+    const float* gain = norm.gain.data() + term;
+    const float* bias = norm.bias.empty() ? nullptr : norm.bias.data() + term;
+    term = term + size == norm.gain.size() ? 0 : term + size;
     const float* centred = in;
     if (norm.kind == Norm::Kind::kLayer) {
       Floats sums{};

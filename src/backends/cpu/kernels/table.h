@@ -3,6 +3,7 @@
 #include "backends/cpu/kernels/attention.h"
 #include "backends/cpu/kernels/matmul.h"
 #include "backends/cpu/kernels/peaks.h"
+#include "backends/cpu/kernels/recurrent.h"
 #include "backends/cpu/kernels/rows.h"
 
 namespace reprise::cpu::REPRISE_ISA {
@@ -19,9 +20,12 @@ constexpr Kernels kernelTable() {
           .finish = finish,
           .normalize = normalize,
           .rotate = rotate,
+          .pointwise = pointwise,
           .blend = blend,
           .storeKv = storeKv,
           .attend = attend,
+          .convolve = convolve,
+          .scan = scan,
           .readAll = readAll,
           .spinInt8 = spinInt8,
           .spinFp32 = spinFp32};
