@@ -32,7 +32,8 @@ void checkStopStrings(const std::vector<std::string>& stops) {
 
 }  // namespace
 
-GenerationSettings withFallback(GenerationSettings own, const GenerationSettings& fallback) {
+GenerationSettings withFallback(const GenerationSettings& given, const GenerationSettings& fallback) {
+  GenerationSettings own = given;
   const auto fill = [&](auto... fields) { ((own.*fields = own.*fields ? own.*fields : fallback.*fields), ...); };
   using S = GenerationSettings;
   fill(&S::temperature, &S::topK, &S::topP, &S::minP, &S::repetitionPenalty, &S::presencePenalty, &S::frequencyPenalty,

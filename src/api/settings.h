@@ -7,7 +7,7 @@
 namespace reprise {
 
 // `own`, with what it leaves unset taken from `fallback`.
-GenerationSettings withFallback(GenerationSettings own, const GenerationSettings& fallback);
+GenerationSettings withFallback(const GenerationSettings& given, const GenerationSettings& fallback);
 
 // A job with the settings' sampling and length, and no prompt yet. Throws for a setting that is out of range.
 Job startJob(const GenerationSettings& settings, const SamplingDefaults& model);

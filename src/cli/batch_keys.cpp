@@ -143,7 +143,7 @@ void readSettings(const Json& object, std::initializer_list<std::string_view> ow
     const Json& value = item.value();
     if (value.is_null() || std::ranges::count(ownKeys, key) > 0) continue;
     if (std::ranges::count(kUnsupportedKeys, key) > 0) {
-      if (value.empty() || value == "") continue;
+      if (value.empty() || (value.is_string() && value.get_ref<const std::string&>().empty())) continue;
       fail(ErrorKind::kUnsupported, "{} is not supported, and ignoring it would change the answer. Remove it.", key);
     }
     bool known = false;

@@ -104,7 +104,7 @@ class EngineTest : public ::testing::Test {
   static constexpr StepLimits kLimits{
       .maxRows = 8, .maxOutputs = 3, .maxSequences = 3, .context = 64, .pageSize = 4, .pages = 16};
 
-  ~EngineTest() override { gate.open(); }
+  void TearDown() override { gate.open(); }
 
   static Job greedy(const Tokens& prompt, int64_t maxTokens) {
     return {.prompt = prompt, .sampling = {.temperature = 0}, .maxTokens = maxTokens};

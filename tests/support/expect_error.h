@@ -8,7 +8,7 @@ namespace reprise::testing {
 
 // Matches a callable that throws an Error of this kind whose message holds all the given words.
 template <class... Words>
-auto failsWith(ErrorKind kind, Words... words) {
+auto failsWith(ErrorKind kind, const Words&... words) {
   return ::testing::Throws<Error>(::testing::AllOf(::testing::Property(&Error::kind, kind),
                                                    ::testing::Property(&Error::what, ::testing::HasSubstr(words))...));
 }

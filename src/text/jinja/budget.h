@@ -18,14 +18,14 @@ constexpr int kMaxStackDepth = 600;   // of operators, blocks and macro calls in
 // left out by mistake. Outside a render nothing is counted.
 class Budget {
  public:
-  explicit Budget(uint64_t steps) : allowedSteps_(steps), outer_(std::exchange(current_, this)) {}
-  ~Budget() { current_ = outer_; }
+  explicit Budget(uint64_t steps) : allowedSteps_(steps), outer_(std::exchange(active, this)) {}
+  ~Budget() { active = outer_; }
   Budget(const Budget&) = delete;
   Budget& operator=(const Budget&) = delete;
 
   // A step is about the work of evaluating one name.
   static void spend(uint64_t steps = 1) {
-    if (current_ != nullptr && (current_->steps_ += steps) > current_->allowedSteps_) current_->failOnSteps();
+    if (active != nullptr && (active->steps_ += steps) > active->allowedSteps_) active->failOnSteps();
   }
   static void spendOnCopy(size_t bytes) { spend(1 + bytes / 128); }
   static void spendOnScan(size_t bytes) { spend(1 + bytes / 8); }
@@ -41,7 +41,7 @@ class Budget {
     void grow(size_t bytes);
 
    private:
-    Budget* budget_ = current_;
+    Budget* budget_ = active;
     size_t bytes_ = 0;
   };
 
@@ -50,10 +50,10 @@ class Budget {
    public:
     Frame() {
       spend();
-      if (current_->depth_ == kMaxStackDepth) failOnDepth();
-      ++current_->depth_;
+      if (active->depth_ == kMaxStackDepth) failOnDepth();
+      ++active->depth_;
     }
-    ~Frame() { --current_->depth_; }
+    ~Frame() { --active->depth_; }
     Frame(const Frame&) = delete;
     Frame& operator=(const Frame&) = delete;
   };
@@ -62,7 +62,7 @@ class Budget {
   [[noreturn]] void failOnSteps() const;
   [[noreturn]] static void failOnDepth();
 
-  static inline thread_local Budget* current_ = nullptr;
+  static inline thread_local Budget* active = nullptr;
   uint64_t allowedSteps_;
   Budget* outer_;
   uint64_t steps_ = 0;
