@@ -5,7 +5,8 @@
     tools/make_model_fixtures.py real                    # the expected values for the real models; downloads them
 
 A family's folder is a complete model. Its cases are other configs for the same weights, so the weights file holds
-tensors that the main config does not use.
+tensors that the main config does not use. Other generators import `Family` and `write_families` from here, and
+override those methods of `Family` that do not suit theirs. The tests find every folder and GGUF by themselves.
 """
 
 import argparse
@@ -45,8 +46,24 @@ class Family:
     config: Config
     dtype: torch.dtype
     cases: dict[str, Config]  # changes to the config
-    gguf_case: str  # the one that is also converted
+    gguf_case: str | tuple[str, ...]  # those that are also converted
     generation: Config = field(default_factory=lambda: {"eos_token_id": [2, 0]})
+    prompt_length: int = 45
+
+    def shapes(self, config: Config) -> dict[str, tuple[int, ...]]:
+        return tensor_shapes(config)
+
+    def tensor(self, name: str, shape: tuple[int, ...]) -> torch.Tensor:
+        return random_tensor(name, shape)
+
+    def write_tokenizer(self, folder: Path) -> None:
+        write_tokenizer(folder, chat=self.config["model_type"] != "gpt2")
+
+    def load(self, folder: Path) -> Any:
+        return load(folder)
+
+    def convert(self, source: Path, target: Path, config: Config) -> None:
+        convert_to_gguf(source, target, config)
 
 
 def scaling(**settings: Any) -> Config:
@@ -285,28 +302,36 @@ def write_family(name: str, family: Family) -> None:
         case: {key: value for key, value in (family.config | changes).items() if value is not DROP}
         for case, changes in {"main": {}, **family.cases}.items()
     }
-    shapes = {case: tensor_shapes(config) for case, config in configs.items()}
+    shapes = {case: family.shapes(config) for case, config in configs.items()}
     tensors = {
-        key: random_tensor(key, shape).to(family.dtype) for used in shapes.values() for key, shape in used.items()
+        key: family.tensor(key, shape).to(family.dtype) for used in shapes.values() for key, shape in used.items()
     }
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     write_json(folder / "config.json", family.config)
     write_json(folder / "generation_config.json", family.generation)
-    write_tokenizer(folder, chat=name != "gpt2")
+    family.write_tokenizer(folder)
 
     cases = {}
+    converted = [family.gguf_case] if isinstance(family.gguf_case, str) else family.gguf_case
     for case, config in configs.items():
         with tempfile.TemporaryDirectory() as scratch:
             copy = Path(shutil.copytree(folder, Path(scratch) / name))
             write_json(copy / "config.json", config)
             save_file({key: tensors[key] for key in shapes[case]}, copy / "model.safetensors", {"format": "pt"})
-            cases[case] = load(copy)
-            if case == family.gguf_case:
-                convert_to_gguf(copy, reference / f"{case}.gguf", config)
+            cases[case] = family.load(copy)
+            if case in converted:
+                family.convert(copy, reference / f"{case}.gguf", config)
     lines = ",\n".join(f"{json.dumps(case)}: {json.dumps(config)}" for case, config in configs.items())
     (reference / "configs.json").write_text(f"{{\n{lines}\n}}\n")
-    tokens = torch.randint(TOKENIZER_SIZE, (45,), generator=torch.Generator().manual_seed(1)).tolist()
-    write_expected(reference, cases, tokens, [0, 9, 30, 44], list(range(family.config["vocab_size"])))
+    tokens = torch.randint(TOKENIZER_SIZE, (family.prompt_length,), generator=torch.Generator().manual_seed(1)).tolist()
+    ids = list(range(family.config.get("text_config", family.config)["vocab_size"]))
+    write_expected(reference, cases, tokens, [0, 9, 30, family.prompt_length - 1], ids)
+
+
+def write_families(families: dict[str, Family], llama_cpp: Path) -> None:
+    sys.path[:0] = [str(llama_cpp), str(llama_cpp / "gguf-py")]
+    for name, family in families.items():
+        write_family(name, family)
 
 
 def write_real(name: str, hub_name: str) -> None:
@@ -325,9 +350,7 @@ def main() -> None:
     commands.add_parser("real")
     arguments = parser.parse_args()
     if arguments.command == "tiny":
-        sys.path[:0] = [str(arguments.llama_cpp), str(arguments.llama_cpp / "gguf-py")]
-        for name, family in FAMILIES.items():
-            write_family(name, family)
+        write_families(FAMILIES, arguments.llama_cpp)
     else:
         for name, hub_name in REAL_MODELS.items():
             write_real(name, hub_name)

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <any>
+#include <initializer_list>
 #include <optional>
 #include <vector>
 
@@ -32,19 +34,26 @@ struct Config {
   int context = 0;
   int width = 0;
   int hidden = 0;  // inside a feed-forward layer
-  int heads = 0;
+  int heads = 0;   // 0 where no layer has attention
   int kvHeads = 0;
   int headDim = 0;
   float epsilon = 0;
+  float gainOffset = 0;  // added to the stored gains of RMS norms. A GGUF has it folded in
   Activation activation = Activation::kSilu;
   bool tiedEmbeddings = false;
   // A GGUF has no such keys: there a layer has whichever biases are stored.
   bool qkvBias = false;
   bool outputBias = false;
   bool mlpBias = false;
-  std::optional<RopeSettings> rope;  // none where positions are learned
+  std::optional<RopeSettings> rope;  // none where the family has no rope, or keeps its own
   std::vector<LayerConfig> layers;
   ExpertsConfig experts;
+  std::any own;  // a struct with the settings that only this family has
+
+  template <class T>
+  const T& ownAs() const {
+    return std::any_cast<const T&>(own);
+  }
 };
 
 // Finds the checkpoint's family, and reads its settings.
@@ -61,15 +70,23 @@ struct DecoderDefaults {
   int heads = 32;
   std::optional<int> kvHeads;  // else as many as `heads`
   std::optional<int> headDim;  // else the width over the heads
+  double epsilon = 1e-6;
+  bool tiedEmbeddings = false;
 };
 
-// Reads the keys that Llama's descendants share.
+// Reads the sizes, the epsilon and the tying under Llama's keys, and makes plain layers.
+Config readDecoderSizes(const Settings& settings, const DecoderDefaults& defaults);
+// The same with Llama's activation and rope, for a family whose layers are all alike.
 Config readDecoderConfig(const Settings& settings, const DecoderDefaults& defaults);
 
 Activation readActivation(const Settings& settings, std::string_view key, Activation fallback);
 
 // Layers of full attention, with the usual scale on their scores.
 std::vector<LayerConfig> plainLayers(int count, int headDim);
+
+// The list under `key`, which must name one of `known` for each layer. Empty where it is absent.
+std::vector<std::string> readLayerTypes(const Settings& settings, std::string_view key, size_t layers,
+                                        std::initializer_list<std::string_view> known);
 
 // Gives sliding_window to the layers that layer_types marks, or without that key to all from `firstSliding` on.
 void readWindows(const Settings& settings, int64_t firstSliding, Config& config);

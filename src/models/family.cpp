@@ -7,16 +7,35 @@
 #include <vector>
 
 namespace reprise {
+namespace {
 
-const Family& findFamily(std::string_view Family::*field, std::string_view value, std::string_view what) {
-  // Where two share a GGUF architecture, the first is taken.
-  constexpr std::array kFamilies = {&kLlama, &kMistral, &kQwen2, &kQwen3, &kQwen3Moe, &kGpt2};
+constexpr std::array kFamilies = {
+#define REPRISE_FAMILY(constant) &(constant),
+#include "models/families/list.inc"
+#undef REPRISE_FAMILY
+};
+
+template <class NamesOf>
+const Family& findFamily(std::string_view value, std::string_view what, const NamesOf& namesOf) {
   std::vector<std::string_view> known;
   for (const Family* family : kFamilies) {
-    if (family->*field == value) return *family;
-    if (std::ranges::find(known, family->*field) == known.end()) known.push_back(family->*field);
+    for (const std::string_view name : namesOf(*family)) {
+      if (name.empty()) continue;
+      if (name == value) return *family;
+      if (std::ranges::find(known, name) == known.end()) known.push_back(name);
+    }
   }
   refuseSetting(what, value, fmt::format("{}", fmt::join(known, ", ")));
+}
+
+}  // namespace
+
+const Family& familyOfModelType(std::string_view modelType, std::string_view what) {
+  return findFamily(modelType, what, [](const Family& family) { return family.modelTypes; });
+}
+
+const Family& familyOfArchitecture(std::string_view architecture, std::string_view what) {
+  return findFamily(architecture, what, [](const Family& family) { return std::array{family.architecture}; });
 }
 
 Assembly assemble(const Checkpoint& checkpoint, Precision precision) {

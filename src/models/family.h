@@ -1,9 +1,11 @@
 #pragma once
 
+#include <span>
 #include <string_view>
 #include <vector>
 
 #include "models/config.h"
+#include "models/gguf_config.h"
 #include "models/model_builder.h"
 #include "models/weights.h"
 
@@ -11,6 +13,7 @@ namespace reprise {
 
 // What a GGUF's architecture implies, since no key says it.
 struct GgufConventions {
+  bool exports = false;        // exportGguf can write it
   bool adjacentPairs = false;  // queries and keys are stored with their rotary pairs side by side
   bool layerNorm = false;
   bool learnedPositions = false;
@@ -24,22 +27,24 @@ struct GgufConventions {
 
 struct Family {
   std::string_view name;
-  std::string_view modelType;     // in config.json
-  std::string_view architecture;  // in a GGUF
+  std::vector<std::string_view> modelTypes;  // in config.json
+  std::string_view architecture;             // in a GGUF; empty where none is read
   Config (*configure)(const Settings& settings);
   Value (*write)(ModelBuilder& b, const Weights& model);  // gives the logits
   GgufConventions gguf;
+  // Null where the GGUF has only the keys of Llama's descendants.
+  Config (*configureGguf)(const GgufKeys& keys) = nullptr;
+  std::span<const TensorName> tensorNames;  // looked up before the shared ones
+  std::string_view tensorPrefix;            // in safetensors, beside the usual ones, such as "model.language_model."
 };
 
-extern const Family kLlama;
-extern const Family kMistral;
-extern const Family kQwen2;
-extern const Family kQwen3;
-extern const Family kQwen3Moe;
-extern const Family kGpt2;
+#define REPRISE_FAMILY(constant) extern const Family constant;
+#include "models/families/list.inc"
+#undef REPRISE_FAMILY
 
-// The family whose `field` is `value`. The error for any other says `what` held it, and lists those that work.
-const Family& findFamily(std::string_view Family::*field, std::string_view value, std::string_view what);
+// The error for an unknown name says `what` held it, and lists those that work.
+const Family& familyOfModelType(std::string_view modelType, std::string_view what);
+const Family& familyOfArchitecture(std::string_view architecture, std::string_view what);
 
 // What a family's function makes of a checkpoint.
 struct Assembly {

@@ -12,89 +12,15 @@ namespace {
 using Scaling = RopeSettings::Scaling;
 
 constexpr std::string_view kArchitectureKey = "general.architecture";
+constexpr std::string_view kRmsEpsilonKey = "attention.layer_norm_rms_epsilon";
 
 std::string keyOf(const Family& family, std::string_view key) { return fmt::format("{}.{}", family.architecture, key); }
 
 std::string_view epsilonKey(const Family& family) {
-  return family.gguf.layerNorm ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon";
+  return family.gguf.layerNorm ? "attention.layer_norm_epsilon" : kRmsEpsilonKey;
 }
 
-// Checked access to the keys under a GGUF's architecture. Without a fallback, a key must be there.
-class Keys {
- public:
-  Keys(const Checkpoint& checkpoint, const GgufMetadata& metadata, const Family& family)
-      : metadata_(metadata), family_(family), file_(checkpoint.path.string()) {}
-
-  int size(std::string_view key, int max, std::optional<int64_t> fallback = {}) const {
-    return checkedSize(describe(key), required(key, metadata_.getInteger(keyOf(family_, key)), fallback), max);
-  }
-  double positive(std::string_view key, std::optional<double> fallback = {}) const {
-    return checkedPositive(describe(key), required(key, number(key), fallback));
-  }
-  std::optional<double> number(std::string_view key) const { return metadata_.getFloat(keyOf(family_, key)); }
-  std::optional<bool> flag(std::string_view key) const { return metadata_.getBool(keyOf(family_, key)); }
-  std::optional<std::string_view> text(std::string_view key) const { return metadata_.getString(keyOf(family_, key)); }
-
-  // For a key that changes the maths unless it is absent, 0 or `supported`.
-  void allowOnly(std::string_view key, float supported) const {
-    const auto value = static_cast<float>(number(key).value_or(0));
-    if (value == 0 || value == supported) return;
-    refuseSetting(describe(key), fmt::format("{}", value), fmt::format("{}", supported));
-  }
-
-  std::string describe(std::string_view key) const { return fmt::format("{} in {}", keyOf(family_, key), file_); }
-
- private:
-  template <class T>
-  T required(std::string_view key, std::optional<T> value, std::optional<T> fallback) const {
-    if (value) return *value;
-    if (fallback) return *fallback;
-    fail(ErrorKind::kInvalidInput, "{} is missing. Download or convert the model again.", describe(key));
-  }
-
-  const GgufMetadata& metadata_;
-  const Family& family_;
-  std::string file_;
-};
-
-std::vector<float> readRopeDivisors(const Checkpoint& checkpoint, int headDim) {
-  if (!checkpoint.tensors.contains(kRopeDivisorsTensor)) return {};
-  const Tensor& tensor = checkpoint.tensor(kRopeDivisorsTensor);
-  if (tensor.shape != std::vector<int64_t>{headDim / 2}) {
-    fail(ErrorKind::kInvalidInput, "tensor {} in {} must hold {} numbers. Download or convert the model again.",
-         tensor.name, checkpoint.path.string(), headDim / 2);
-  }
-  return Matrix(tensor).readAll();
-}
-
-RopeSettings readRope(const Checkpoint& checkpoint, const Keys& keys, const Config& config) {
-  keys.allowOnly("rope.dimension_count", static_cast<float>(config.headDim));
-  keys.allowOnly("rope.scaling.yarn_ext_factor", 1);
-  keys.allowOnly("rope.scaling.yarn_log_multiplier", 0);
-  const std::string_view type = keys.text("rope.scaling.type").value_or("linear");
-  if (type != "none" && type != "linear" && type != "yarn") {
-    refuseSetting(keys.describe("rope.scaling.type"), type, "none, linear, yarn");
-  }
-  RopeSettings rope;
-  rope.theta = keys.positive("rope.freq_base", rope.theta);
-  rope.divisors = readRopeDivisors(checkpoint, config.headDim);
-  const std::string_view factorKey = keys.number("rope.scaling.factor") ? "rope.scaling.factor" : "rope.scale_linear";
-  if (type != "none" && keys.number(factorKey).value_or(0) != 0) {
-    rope.scaling = type == "yarn" ? Scaling::kYarn : Scaling::kLinear;
-    rope.factor = keys.positive(factorKey);
-  }
-  if (rope.scaling == Scaling::kYarn) {
-    rope.originalContext = keys.size("rope.scaling.original_context_length", kMaxContext, config.context);
-    rope.fastTurns = keys.positive("rope.scaling.yarn_beta_fast", RopeSettings::kBetaFast);
-    rope.slowTurns = keys.positive("rope.scaling.yarn_beta_slow", RopeSettings::kBetaSlow);
-    rope.truncate = keys.flag("rope.scaling.yarn_truncate").value_or(true);
-    rope.scale = keys.positive("rope.scaling.yarn_attn_factor", yarnScale(rope.factor));
-  }
-  rope.scale *= keys.positive("rope.scaling.attn_factor", 1);
-  return rope;
-}
-
-void readFeedForward(const Keys& keys, const Family& family, Config& config) {
+void readFeedForward(const GgufKeys& keys, const Family& family, Config& config) {
   config.activation = family.gguf.activation;
   if (!family.gguf.experts) {
     keys.allowOnly("expert_count", 0);
@@ -157,33 +83,97 @@ std::vector<float> writeRope(const RopeSettings& rope, const Config& config, Ggu
   return divisors;
 }
 
+std::vector<float> readRopeDivisors(const Checkpoint& checkpoint, int headDim) {
+  if (!checkpoint.tensors.contains(kRopeDivisorsTensor)) return {};
+  const Tensor& tensor = checkpoint.tensor(kRopeDivisorsTensor);
+  if (tensor.shape != std::vector<int64_t>{headDim / 2}) {
+    fail(ErrorKind::kInvalidInput, "tensor {} in {} must hold {} numbers. Download or convert the model again.",
+         tensor.name, checkpoint.path.string(), headDim / 2);
+  }
+  return Matrix(tensor).readAll();
+}
+
+Config readBasics(const GgufKeys& keys, std::string_view epsilon) {
+  const Checkpoint& checkpoint = keys.checkpoint();
+  Config config;
+  config.vocabulary = checkedSize(fmt::format("the vocabulary of {}", checkpoint.path.string()),
+                                  Matrix(checkpoint.tensor("token_embd.weight")).rows(), kMaxChannels);
+  config.context = keys.size("context_length", kMaxContext);
+  config.width = keys.size("embedding_length", kMaxChannels);
+  config.epsilon = static_cast<float>(keys.positive(epsilon));
+  config.tiedEmbeddings = !checkpoint.tensors.contains("output.weight");
+  config.layers.resize(keys.size("block_count", kMaxCount));
+  return config;
+}
+
+void readHeadDim(const GgufKeys& keys, Config& config) {
+  config.headDim = keys.size("attention.key_length", kMaxCount, config.width / config.heads);
+  keys.allowOnly("attention.value_length", static_cast<float>(config.headDim));
+  config.layers = plainLayers(static_cast<int>(config.layers.size()), config.headDim);
+}
+
+Config readDecoder(const GgufKeys& keys, const Family& family) {
+  Config config = readBasics(keys, epsilonKey(family));
+  config.heads = keys.size("attention.head_count", kMaxCount);
+  config.kvHeads = keys.size("attention.head_count_kv", kMaxCount, config.heads);
+  readHeadDim(keys, config);
+  keys.allowOnly("attention.scale", config.layers.front().scoreScale);
+  readFeedForward(keys, family, config);
+  if (!family.gguf.learnedPositions) config.rope = readGgufRope(keys, config.headDim, config.context);
+  return config;
+}
+
 }  // namespace
 
 Config readGgufConfig(const Checkpoint& checkpoint) {
-  const GgufMetadata& metadata = checkpoint.gguf.value();
-  const Family& family = findFamily(&Family::architecture, metadata.getString(kArchitectureKey).value_or("missing"),
-                                    fmt::format("{} in {}", kArchitectureKey, checkpoint.path.string()));
-  const Keys keys(checkpoint, metadata, family);
-  Config config{.family = &family};
-  const Tensor& embeddings = checkpoint.tensor("token_embd.weight");
-  config.vocabulary = checkedSize(fmt::format("the vocabulary of {}", checkpoint.path.string()),
-                                  Matrix(embeddings).rows(), kMaxChannels);
-  config.context = keys.size("context_length", kMaxContext);
-  config.width = keys.size("embedding_length", kMaxChannels);
-  config.heads = keys.size("attention.head_count", kMaxCount);
-  config.kvHeads = keys.size("attention.head_count_kv", kMaxCount, config.heads);
-  config.headDim = keys.size("attention.key_length", kMaxCount, config.width / config.heads);
-  config.epsilon = static_cast<float>(keys.positive(epsilonKey(family)));
-  config.tiedEmbeddings = !checkpoint.tensors.contains("output.weight");
-  config.layers = plainLayers(keys.size("block_count", kMaxCount), config.headDim);
-  keys.allowOnly("attention.value_length", static_cast<float>(config.headDim));
-  keys.allowOnly("attention.scale", config.layers.front().scoreScale);
+  const Family& family = familyOfArchitecture(checkpoint.gguf.value().getString(kArchitectureKey).value_or("missing"),
+                                              fmt::format("{} in {}", kArchitectureKey, checkpoint.path.string()));
+  const GgufKeys keys(checkpoint, family.architecture);
   if (keys.flag("attention.causal") == false) {
     refuseSetting(keys.describe("attention.causal"), "false", "causal attention");
   }
-  readFeedForward(keys, family, config);
-  if (!family.gguf.learnedPositions) config.rope = readRope(checkpoint, keys, config);
+  Config config = family.configureGguf != nullptr ? family.configureGguf(keys) : readDecoder(keys, family);
+  config.family = &family;
   return config;
+}
+
+Config readGgufSizes(const GgufKeys& keys) {
+  Config config = readBasics(keys, kRmsEpsilonKey);
+  const auto largest = [&](std::string_view key, int max, int fallback) {
+    return std::ranges::max(keys.perLayer(key, config.layers.size(), max, fallback));
+  };
+  config.hidden = largest("feed_forward_length", kMaxChannels, 0);
+  config.heads = largest("attention.head_count", kMaxCount, 0);
+  config.kvHeads = largest("attention.head_count_kv", kMaxCount, config.heads);
+  if (config.heads > 0) readHeadDim(keys, config);
+  return config;
+}
+
+RopeSettings readGgufRope(const GgufKeys& keys, int channels, int context) {
+  keys.allowOnly("rope.dimension_count", static_cast<float>(channels));
+  keys.allowOnly("rope.scaling.yarn_ext_factor", 1);
+  keys.allowOnly("rope.scaling.yarn_log_multiplier", 0);
+  const std::string_view type = keys.text("rope.scaling.type").value_or("linear");
+  if (type != "none" && type != "linear" && type != "yarn") {
+    refuseSetting(keys.describe("rope.scaling.type"), type, "none, linear, yarn");
+  }
+  RopeSettings rope{.channels = channels};
+  rope.theta = keys.positive("rope.freq_base", rope.theta);
+  rope.divisors = readRopeDivisors(keys.checkpoint(), channels);
+  const std::string_view factorKey = keys.number("rope.scaling.factor") ? "rope.scaling.factor" : "rope.scale_linear";
+  if (type != "none" && keys.number(factorKey).value_or(0) != 0) {
+    rope.scaling = type == "yarn" ? Scaling::kYarn : Scaling::kLinear;
+    rope.factor = keys.positive(factorKey);
+  }
+  if (rope.scaling == Scaling::kYarn) {
+    rope.originalContext = keys.size("rope.scaling.original_context_length", kMaxContext, context);
+    rope.fastTurns = keys.positive("rope.scaling.yarn_beta_fast", RopeSettings::kBetaFast);
+    rope.slowTurns = keys.positive("rope.scaling.yarn_beta_slow", RopeSettings::kBetaSlow);
+    rope.truncate = keys.flag("rope.scaling.yarn_truncate").value_or(true);
+    rope.scale = keys.positive("rope.scaling.yarn_attn_factor", yarnScale(rope.factor));
+  }
+  rope.scale *= keys.positive("rope.scaling.attn_factor", 1);
+  return rope;
 }
 
 std::vector<float> writeGgufConfig(const Config& config, GgufMetadata& metadata) {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "models/config.h"
+#include "models/gguf_keys.h"
 
 namespace reprise {
 
@@ -12,6 +13,12 @@ class GgufMetadata;
 inline constexpr std::string_view kRopeDivisorsTensor = "rope_freqs.weight";
 
 Config readGgufConfig(const Checkpoint& checkpoint);
+
+// For a family that reads its own keys: the sizes, the RMS epsilon, the tying and plain layers. Of a size that is
+// given by layer it takes the largest, and one that is absent is 0.
+Config readGgufSizes(const GgufKeys& keys);
+// The usual rope keys and kRopeDivisorsTensor, for a rope that turns `channels` of each head.
+RopeSettings readGgufRope(const GgufKeys& keys, int channels, int context);
 
 // Sets the keys that readGgufConfig reads, and gives the contents of kRopeDivisorsTensor, which is mostly not needed.
 // Refuses a setting that llama.cpp would not follow.

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 
+#include "base/error.h"
 #include "base/system.h"
 #include "base/thread_pool.h"
 #include "formats/checkpoint.h"
@@ -128,6 +129,12 @@ uint64_t writeFile(const std::filesystem::path& path, const GgufMetadata& metada
 uint64_t exportGguf(const Checkpoint& checkpoint, Precision precision, const std::filesystem::path& path,
                     const ExportProgress& progress) {
   auto [config, tensors, program] = assemble(checkpoint, precision);
+  if (!config.family->gguf.exports) {
+    fail(ErrorKind::kUnsupported,
+         "a model of the {} family cannot be written as a GGUF. Run it as it is with --weights, or convert it with "
+         "llama.cpp.",
+         config.family->name);
+  }
   GgufMetadata metadata = checkpoint.gguf.value_or(GgufMetadata());
   std::vector<float> ropeDivisors = config.rope ? config.rope->divisors : std::vector<float>();
   if (!checkpoint.gguf) {

@@ -31,7 +31,7 @@ Model buildModel(const Checkpoint& checkpoint, Precision precision) {
                    .layers = static_cast<int>(config.layers.size()),
                    .vocabularySize = config.vocabulary,
                    .context = config.context,
-                   .contextIsHardLimit = !config.rope,
+                   .contextIsHardLimit = config.family->gguf.learnedPositions,
                    .storedTypes = countStoredTypes(assembly.tensors),
                    .endTokens = readEndTokens(checkpoint, config.vocabulary),
                    .sampling = readSamplingDefaults(checkpoint)};

@@ -16,7 +16,7 @@ Value ModelBuilder::embedPositions(const Weights& table) {
   return builder_.embedPositions(table.matrix(config_.context, config_.width, WeightRole::kExact));
 }
 
-Value ModelBuilder::layers(Value x, const Weights& stack, Layer layer) {
+Value ModelBuilder::layers(Value x, const Weights& stack, const Layer& layer) {
   for (int index = 0; index < std::ssize(config_.layers); ++index) {
     x = layer(*this, config_.layers[index], stack[index], x);
   }
@@ -28,29 +28,34 @@ Value ModelBuilder::logits(Value x, const Weights& head) {
       x, {head.outputProjection(embeddings_), head.bias(config_.vocabulary, false), WeightRole::kVocabulary});
 }
 
-Value ModelBuilder::decoder(const Weights& model, Layer layer) {
+Value ModelBuilder::decoder(const Weights& model, const Layer& layer) {
   const Value x = layers(embedTokens(model["embed_tokens"]), model["layers"], layer);
   return logits(rmsNorm(x, model["norm"]), model["lm_head"]);
 }
 
-Value ModelBuilder::rmsNorm(Value x, const Weights& norm) {
-  return builder_.norm(x, {Norm::Kind::kRms, config_.epsilon, norm.gain(x.width)});
-}
+Value ModelBuilder::rmsNorm(Value x, const Weights& norm) { return headNorm(x, norm, x.width); }
 
-Value ModelBuilder::headNorm(Value x, const Weights& norm) {
-  return builder_.norm(x, {Norm::Kind::kRms, config_.epsilon, norm.gain(config_.headDim)});
+Value ModelBuilder::headNorm(Value x, const Weights& norm, std::optional<int> headDim) {
+  std::vector<float> gains = norm.gain(headDim.value_or(config_.headDim));
+  for (float& gain : gains) gain += config_.gainOffset;
+  return builder_.norm(x, {Norm::Kind::kRms, config_.epsilon, std::move(gains)});
 }
 
 Value ModelBuilder::layerNorm(Value x, const Weights& norm) {
   return builder_.norm(x, {Norm::Kind::kLayer, config_.epsilon, norm.gain(x.width), norm.bias(x.width, true)});
 }
 
-ModelBuilder::Qkv ModelBuilder::qkv(Value x, const Weights& attention) {
-  const auto project = [&](std::string_view name, int heads) {
-    return builder_.linear(x, attention[name].linear(widthOf(heads), x.width, config_.qkvBias));
+Value ModelBuilder::linear(Value x, const Weights& projection, int outputs, bool biasInConfig) {
+  return builder_.linear(x, projection.linear(outputs, x.width, biasInConfig));
+}
+
+ModelBuilder::Qkv ModelBuilder::qkv(Value x, const Weights& attention, std::optional<Heads> heads) {
+  const Heads shape = heads.value_or(Heads{config_.heads, config_.kvHeads, config_.headDim});
+  const auto project = [&](std::string_view name, int count) {
+    return linear(x, attention[name], count * shape.dim, config_.qkvBias);
   };
   // Neighbouring projections of one input are fused into one op.
-  return {project("q_proj", config_.heads), project("k_proj", config_.kvHeads), project("v_proj", config_.kvHeads)};
+  return {project("q_proj", shape.queries), project("k_proj", shape.keys), project("v_proj", shape.keys)};
 }
 
 ModelBuilder::Qkv ModelBuilder::fusedQkv(Value x, const Weights& projection) {
@@ -66,22 +71,24 @@ ModelBuilder::Qkv ModelBuilder::fusedQkv(Value x, const Weights& projection) {
   return {projectNext(config_.heads), projectNext(config_.kvHeads), projectNext(config_.kvHeads)};
 }
 
-Value ModelBuilder::attention(Value queries, Value keys, Value values, const LayerConfig& layer) {
-  return builder_.attention(queries, keys, values, {config_.headDim, layer.scoreScale, layer.window});
+Value ModelBuilder::attention(Value queries, Value keys, Value values, const LayerConfig& layer,
+                              std::optional<int> headDim) {
+  return builder_.attention(queries, keys, values, {headDim.value_or(config_.headDim), layer.scoreScale, layer.window});
 }
 
 Value ModelBuilder::attentionOutput(Value x, const Weights& projection) {
-  return builder_.linear(x, projection.linear(config_.width, x.width, config_.outputBias));
+  return linear(x, projection, config_.width, config_.outputBias);
 }
 
-Value ModelBuilder::mlp(Value x, const Weights& up, const Weights& down) {
-  const Value h = builder_.linear(x, up.linear(config_.hidden, x.width, config_.mlpBias), config_.activation);
+Value ModelBuilder::mlp(Value x, const Weights& up, const Weights& down, std::optional<int> hidden) {
+  const Value h =
+      builder_.linear(x, up.linear(hidden.value_or(config_.hidden), x.width, config_.mlpBias), config_.activation);
   return builder_.linear(h, down.linear(x.width, h.width, config_.mlpBias));
 }
 
-Value ModelBuilder::gatedMlp(Value x, const Weights& mlp) {
-  LinearWeights gate = mlp["gate_proj"].linear(config_.hidden, x.width, config_.mlpBias);
-  LinearWeights up = mlp["up_proj"].linear(config_.hidden, x.width, config_.mlpBias);
+Value ModelBuilder::gatedMlp(Value x, const Weights& mlp, std::optional<int> hidden) {
+  LinearWeights gate = mlp["gate_proj"].linear(hidden.value_or(config_.hidden), x.width, config_.mlpBias);
+  LinearWeights up = mlp["up_proj"].linear(hidden.value_or(config_.hidden), x.width, config_.mlpBias);
   const Value h = builder_.gatedLinear(x, std::move(gate), std::move(up), config_.activation);
   return builder_.linear(h, mlp["down_proj"].linear(x.width, h.width, config_.mlpBias));
 }

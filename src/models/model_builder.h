@@ -1,12 +1,16 @@
 #pragma once
 
+#include <functional>
+#include <optional>
+
 #include "models/config.h"
 #include "models/weights.h"
 #include "program/builder.h"
 
 namespace reprise {
 
-// The blocks that families are written in. Each takes its sizes from the config and its tensors from `Weights`.
+// The blocks that families are written in. Each takes its tensors from `Weights`, and from the config the sizes that it
+// is not given.
 class ModelBuilder {
  public:
   struct Qkv {
@@ -14,31 +18,43 @@ class ModelBuilder {
     Value keys;
     Value values;
   };
-  using Layer = Value (*)(ModelBuilder& b, const LayerConfig& config, const Weights& layer, Value x);
+  struct Heads {
+    int queries = 0;
+    int keys = 0;
+    int dim = 0;
+  };
+  using Layer = std::function<Value(ModelBuilder& b, const LayerConfig& config, const Weights& layer, Value x)>;
 
   // `config` is borrowed.
   ModelBuilder(const Config& config, Precision precision);
 
+  const Config& config() const { return config_; }
+  // For the ops that no block covers.
+  Builder& ops() { return builder_; }
+
   Value embedTokens(const Weights& table);
   Value embedPositions(const Weights& table);
-  Value layers(Value x, const Weights& stack, Layer layer);
+  Value layers(Value x, const Weights& stack, const Layer& layer);
   // After embedTokens, whose table it may share.
   Value logits(Value x, const Weights& head);
   // The frame that Llama's descendants share: embeddings, the layers, a last norm and the logits.
-  Value decoder(const Weights& model, Layer layer);
+  Value decoder(const Weights& model, const Layer& layer);
 
   Value rmsNorm(Value x, const Weights& norm);
-  Value headNorm(Value x, const Weights& norm);  // an RMS norm of each head
+  Value headNorm(Value x, const Weights& norm, std::optional<int> headDim = {});  // an RMS norm of each head
   Value layerNorm(Value x, const Weights& norm);
 
-  Qkv qkv(Value x, const Weights& attention);
+  Value linear(Value x, const Weights& projection, int outputs, bool biasInConfig = false);
+
+  Qkv qkv(Value x, const Weights& attention, std::optional<Heads> heads = {});
   Qkv fusedQkv(Value x, const Weights& projection);
   Value rope(Value x) { return builder_.rope(x, rope_); }
-  Value attention(Value queries, Value keys, Value values, const LayerConfig& layer);
+  Value rope(Value x, const Rope& rope) { return builder_.rope(x, rope); }
+  Value attention(Value queries, Value keys, Value values, const LayerConfig& layer, std::optional<int> headDim = {});
   Value attentionOutput(Value x, const Weights& projection);
 
-  Value mlp(Value x, const Weights& up, const Weights& down);
-  Value gatedMlp(Value x, const Weights& mlp);
+  Value mlp(Value x, const Weights& up, const Weights& down, std::optional<int> hidden = {});
+  Value gatedMlp(Value x, const Weights& mlp, std::optional<int> hidden = {});
   Value experts(Value x, const Weights& mlp);
 
   Program finish(Value logits) { return builder_.finish(logits); }

@@ -96,9 +96,12 @@ RopeSettings readRopeSettings(const Settings& config, int context) {
   const Settings rope = older.keys().empty() ? config.section("rope_parameters") : older;
   refuseOtherLayouts(config);
   refuseOtherLayouts(rope);
+  return readRopeParameters(config, rope, context, RopeSettings().theta);
+}
 
+RopeSettings readRopeParameters(const Settings& config, const Settings& rope, int context, double theta) {
   RopeSettings settings;
-  settings.theta = (rope.has("rope_theta") ? rope : config).positive("rope_theta").value_or(settings.theta);
+  settings.theta = (rope.has("rope_theta") ? rope : config).positive("rope_theta").value_or(theta);
   settings.scaling = readScaling(rope);
   if (settings.scaling == Scaling::kNone) return settings;
 
@@ -118,9 +121,16 @@ RopeSettings readRopeSettings(const Settings& config, int context) {
 
 Rope makeRope(const RopeSettings& settings, int headDim) {
   Rope rope{.headDim = headDim, .scale = static_cast<float>(settings.scale)};
-  for (int pair = 0; pair < headDim / 2; ++pair) {
+  const int channels = settings.channels == 0 ? headDim : settings.channels;
+  if (channels % 2 != 0 || channels > headDim) {
+    fail(ErrorKind::kInvalidInput,
+         "rope turns pairs of channels, and cannot turn {} in a head of {}. Correct the model's settings, or download "
+         "it again.",
+         channels, headDim);
+  }
+  for (int pair = 0; pair < channels / 2; ++pair) {
     const float divisor = settings.divisors.empty() ? 1 : settings.divisors[pair];
-    rope.frequencies.push_back(frequencyOf(settings, headDim, pair) / divisor);
+    rope.frequencies.push_back(frequencyOf(settings, channels, pair) / divisor);
   }
   const auto isFinite = [](float value) { return std::isfinite(value); };
   if (!isFinite(rope.scale) || !std::ranges::all_of(rope.frequencies, isFinite)) {

@@ -12,19 +12,9 @@
 namespace reprise {
 namespace {
 
-enum class Layout {
-  kPlain,
-  kRotary,  // a GGUF may store its rows with the rotary pairs side by side
-  kConv1d,  // safetensors store it transposed
-};
+using Layout = TensorName::Layout;
 
-struct Module {
-  std::string_view path;
-  std::string_view ggufName;
-  Layout layout = Layout::kPlain;
-};
-
-constexpr auto kModules = std::to_array<Module>({
+constexpr auto kModules = std::to_array<TensorName>({
     {"embed_tokens", "token_embd"},
     {"norm", "output_norm"},
     {"lm_head", "output"},
@@ -42,6 +32,7 @@ constexpr auto kModules = std::to_array<Module>({
     {"layers.#.mlp.gate", "blk.#.ffn_gate_inp"},
     {"layers.#.mlp.experts.gate_proj", "blk.#.ffn_gate_exps"},
     {"layers.#.mlp.experts.up_proj", "blk.#.ffn_up_exps"},
+    {"layers.#.mlp.experts.gate_up_proj", "blk.#.ffn_gate_up_exps"},
     {"layers.#.mlp.experts.down_proj", "blk.#.ffn_down_exps"},
     {"wte", "token_embd"},
     {"wpe", "position_embd"},
@@ -58,12 +49,6 @@ constexpr auto kModules = std::to_array<Module>({
 constexpr auto kPrefixes =
     std::to_array<std::string_view>({"model.", "transformer.", "", "model.language_model.", "language_model.model.",
                                      "language_model.", "model.text_model."});
-
-const Module& moduleAt(std::string_view path) {
-  const auto* module = std::ranges::find(kModules, path, &Module::path);
-  if (module == kModules.end()) fail(ErrorKind::kInternal, "the table of tensor names lacks {}.", path);
-  return *module;
-}
 
 bool holds(const Checkpoint& checkpoint, std::string_view name) {
   return checkpoint.tensors.contains(name) || checkpoint.unreadable.contains(name);
@@ -91,14 +76,27 @@ Weights Weights::operator[](int layer) const {
   return inner;
 }
 
-std::string Weights::nameOf(std::string_view suffix, bool inGguf) const {
-  std::string name = fmt::format("{}{}", inGguf ? moduleAt(path_).ggufName : path_, suffix);
+bool Weights::inGguf() const { return checkpoint_->gguf.has_value(); }
+
+// A module that no table lists has one name in both formats.
+TensorName Weights::module() const {
+  for (const std::span<const TensorName> table :
+       {config_->family->tensorNames, std::span<const TensorName>(kModules)}) {
+    if (const auto entry = std::ranges::find(table, path_, &TensorName::path); entry != table.end()) return *entry;
+  }
+  return {path_, path_};
+}
+
+std::string Weights::nameOf(std::string_view suffix, bool asInGguf) const {
+  std::string name = fmt::format("{}{}", asInGguf ? module().ggufName : path_, suffix);
   if (const size_t mark = name.find('#'); mark != std::string::npos) name.replace(mark, 1, std::to_string(layer_));
   return name;
 }
 
 std::string Weights::storedName(std::string_view suffix) const {
-  std::string name = nameOf(suffix, checkpoint_->gguf.has_value());
+  std::string name = nameOf(suffix, inGguf());
+  if (std::string full = fmt::format("{}{}", config_->family->tensorPrefix, name); holds(*checkpoint_, full))
+    return full;
   for (const std::string_view prefix : kPrefixes) {
     if (std::string full = fmt::format("{}{}", prefix, name); holds(*checkpoint_, full)) return full;
   }
@@ -114,20 +112,26 @@ const Tensor& Weights::tensor(std::string_view suffix, const std::vector<int64_t
          "tensor {} in {} has the shape [{}], but the model's settings call for [{}]. Check that they belong together.",
          tensor.name, checkpoint_->path.string(), fmt::join(tensor.shape, ", "), fmt::join(shape, ", "));
   }
-  if (checkpoint_->gguf && has(".scale")) {
-    refuseSetting(fmt::format("tensor {} in {}", storedName(".scale"), checkpoint_->path.string()), "present",
-                  "weights without a separate scale");
-  }
+  if (inGguf()) refuseSeparateScale();
   return tensor;
 }
 
+void Weights::refuseSeparateScale() const {
+  if (!has(".scale")) return;
+  const std::string scale = fmt::format("{}.scale", module().ggufName);
+  const std::span<const TensorName> own = config_->family->tensorNames;
+  if (std::ranges::find(own, scale, &TensorName::ggufName) != own.end()) return;
+  refuseSetting(fmt::format("tensor {} in {}", storedName(".scale"), checkpoint_->path.string()), "present",
+                "weights without a separate scale");
+}
+
 bool Weights::hasAdjacentPairs() const {
-  return moduleAt(path_).layout == Layout::kRotary && config_->family->gguf.adjacentPairs;
+  return module().layout == Layout::kRotary && config_->family->gguf.adjacentPairs;
 }
 
 // Lists a tensor as used, and gives it with its rotary pairs apart.
 Matrix Weights::note(std::string_view suffix, Matrix stored, std::vector<int64_t> shape, WeightRole role) const {
-  const bool isGguf = checkpoint_->gguf.has_value();
+  const bool isGguf = inGguf();
   const bool regroup = hasAdjacentPairs();
   const Matrix asGguf = regroup && !isGguf ? stored.withPairsAdjacent(config_->headDim) : stored;
   used_->push_back({nameOf(suffix, true), std::move(shape), {asGguf}, role});
@@ -136,44 +140,53 @@ Matrix Weights::note(std::string_view suffix, Matrix stored, std::vector<int64_t
 }
 
 Matrix Weights::matrix(int64_t rows, int64_t cols, WeightRole role) const {
-  const bool transposed = moduleAt(path_).layout == Layout::kConv1d && !checkpoint_->gguf;
+  const bool transposed = module().layout == Layout::kConv1d && !checkpoint_->gguf;
   return note(
       ".weight",
       transposed ? Matrix(tensor(".weight", {cols, rows})).transposed() : Matrix(tensor(".weight", {rows, cols})),
       {rows, cols}, role);
 }
 
-std::vector<float> Weights::vector(std::string_view suffix, int64_t size) const {
-  Tensor column = tensor(suffix, {size});
+Matrix Weights::matrix(std::string_view suffix, const std::vector<int64_t>& shape, WeightRole role) const {
+  return note(suffix, Matrix(tensor(suffix, shape)), shape, role);
+}
+
+std::vector<float> Weights::values(std::string_view suffix, const std::vector<int64_t>& shape) const {
+  Tensor column = tensor(suffix, shape);
   if (infoOf(column.type).quantized()) {
     refuseSetting(fmt::format("the type of tensor {} in {}", column.name, checkpoint_->path.string()),
                   infoOf(column.type).name, "F32, F16 or BF16 for norms and biases");
   }
   // A bias is reordered with its matrix's rows, which only a column can be.
   if (hasAdjacentPairs()) column.shape.push_back(1);
-  return note(suffix, Matrix(std::move(column)), {size}, WeightRole::kExact).readAll();
+  return note(suffix, Matrix(std::move(column)), shape, WeightRole::kExact).readAll();
 }
 
-std::vector<float> Weights::gain(int64_t size) const { return vector(".weight", size); }
+std::vector<float> Weights::gain(int64_t size) const { return values(".weight", {size}); }
 
 std::vector<float> Weights::bias(int64_t size, bool inConfig) const {
-  return inConfig || (checkpoint_->gguf && has(".bias")) ? vector(".bias", size) : std::vector<float>();
+  return inConfig || (checkpoint_->gguf && has(".bias")) ? values(".bias", {size}) : std::vector<float>();
 }
 
 LinearWeights Weights::linear(int64_t outputs, int64_t inputs, bool biasInConfig, WeightRole role) const {
   return {matrix(outputs, inputs, role), bias(outputs, biasInConfig), role};
 }
 
-// Experts come stacked in a GGUF. In safetensors each has its own tensors, or they are stacked with gate and up fused.
+// Experts come stacked, perhaps with gate and up fused, or in safetensors each with its own tensors.
 std::vector<Matrix> Weights::expertMatrices(std::string_view projection, int64_t rows, int64_t cols) const {
   const int64_t count = config_->experts.count;
   const Weights stack = (*this)[projection];
+  const Weights fused = (*this)["gate_up_proj"];
+  const std::string_view suffix = inGguf() ? ".weight" : "";
+  const bool isFused = projection != "down_proj" && fused.has(suffix);
   const auto matrixOf = [&](int64_t expert) {
-    if (checkpoint_->gguf) return Matrix(stack.tensor(".weight", {count, rows, cols})).sliceRows(expert * rows, rows);
-    if (!has(".gate_up_proj")) return Matrix(tensor(fmt::format(".{}.{}.weight", expert, projection), {rows, cols}));
-    if (projection == "down_proj") return Matrix(stack.tensor("", {count, rows, cols})).sliceRows(expert * rows, rows);
-    const int64_t half = 2 * expert + (projection == "up_proj" ? 1 : 0);
-    return Matrix(tensor(".gate_up_proj", {count, 2 * rows, cols})).sliceRows(half * rows, rows);
+    if (isFused) {
+      const int64_t half = 2 * expert + (projection == "up_proj" ? 1 : 0);
+      return Matrix(fused.tensor(suffix, {count, 2 * rows, cols})).sliceRows(half * rows, rows);
+    }
+    if (inGguf() || stack.has(""))
+      return Matrix(stack.tensor(suffix, {count, rows, cols})).sliceRows(expert * rows, rows);
+    return Matrix(tensor(fmt::format(".{}.{}.weight", expert, projection), {rows, cols}));
   };
   std::vector<Matrix> matrices;
   matrices.reserve(count);

@@ -11,6 +11,18 @@
 
 namespace reprise {
 
+// A module's Hugging Face name and its name in a GGUF, with '#' for the layer.
+struct TensorName {
+  enum class Layout {
+    kPlain,
+    kRotary,  // a GGUF may store its rows with the rotary pairs side by side
+    kConv1d,  // safetensors store it transposed
+  };
+  std::string_view path;
+  std::string_view ggufName;
+  Layout layout = Layout::kPlain;
+};
+
 // A tensor that the model reads, as a GGUF would store it.
 struct UsedTensor {
   std::string name;
@@ -30,26 +42,37 @@ class Weights {
   Weights operator[](std::string_view child) const;
   Weights operator[](int layer) const;
 
+  int layer() const { return layer_; }
+  // Converters change more than names: they fold constants in, and reorder and reshape tensors.
+  bool inGguf() const;
+  // A suffix is ".weight", ".bias", or "" where the module's name is the tensor's.
+  bool has(std::string_view suffix) const;
+
+  // Any tensor, in the shape that this format stores it in.
+  std::vector<float> values(std::string_view suffix, const std::vector<int64_t>& shape) const;
+  Matrix matrix(std::string_view suffix, const std::vector<int64_t>& shape, WeightRole role) const;
+
   Matrix matrix(int64_t rows, int64_t cols, WeightRole role = WeightRole::kMatrix) const;
   std::vector<float> gain(int64_t size) const;
   // Empty where the config has none. A GGUF has those that it stores.
   std::vector<float> bias(int64_t size, bool inConfig) const;
   LinearWeights linear(int64_t outputs, int64_t inputs, bool biasInConfig, WeightRole role = WeightRole::kMatrix) const;
   std::vector<ExpertWeights> experts() const;
+  // Each expert's gate_proj, up_proj or down_proj.
+  std::vector<Matrix> expertMatrices(std::string_view projection, int64_t rows, int64_t cols) const;
 
   // The token embeddings, and the output projection, which may be the same matrix.
   Matrix embeddings() const;
   Matrix outputProjection(const Matrix& embeddings) const;
 
  private:
-  std::string nameOf(std::string_view suffix, bool inGguf) const;
+  std::string nameOf(std::string_view suffix, bool asInGguf) const;
   std::string storedName(std::string_view suffix) const;
-  bool has(std::string_view suffix) const;
+  TensorName module() const;
+  void refuseSeparateScale() const;
   const Tensor& tensor(std::string_view suffix, const std::vector<int64_t>& shape) const;
   bool hasAdjacentPairs() const;
   Matrix note(std::string_view suffix, Matrix stored, std::vector<int64_t> shape, WeightRole role) const;
-  std::vector<float> vector(std::string_view suffix, int64_t size) const;
-  std::vector<Matrix> expertMatrices(std::string_view projection, int64_t rows, int64_t cols) const;
 
   const Checkpoint* checkpoint_;
   const Config* config_;

@@ -118,10 +118,10 @@ void expectRefused(ErrorKind kind, const std::vector<Refusal>& refusals) {
 TEST(Config, NamesWhatIsUnsupportedAndListsWhatWorks) {
   expectRefused(
       kUnsupported,
-      {{"llama", R"({"model_type": "mamba"})", "config.json is mamba", "llama, mistral, qwen2, qwen3, qwen3_moe, gpt2"},
+      {{"llama", R"({"model_type": "bert"})", "config.json is bert", "llama, mistral, qwen2, qwen3, qwen3_moe, gpt2"},
        {"llama", R"({"model_type": null})", "model_type", "missing"},
        {"llama", R"({"model_type": "a\u001b[2J"})", "is a\\", "What works"},
-       {"llama", R"({"text_config": {"model_type": "gemma3_text"}})", "text_config.model_type", "gemma3_text"},
+       {"llama", R"({"text_config": {"model_type": "t5"}})", "text_config.model_type", "t5"},
        {"llama", R"({"rope_scaling": {"type": "dynamic", "factor": 2}})", "dynamic", "linear, llama3, yarn"},
        {"qwen3", R"({"rope_parameters": {"rope_type": "longrope"}})", "rope_parameters.rope_type", "longrope"},
        {"qwen3", R"({"rope_parameters": {"full_attention": {}}})", "full_attention", "the same rope"},
@@ -189,8 +189,8 @@ TEST(Gguf, RefusesWhatItWouldComputeWrongly) {
     (*checkpoint.gguf.*set)(key, value);
     return building(checkpoint);
   };
-  EXPECT_THAT(with(&GgufMetadata::setString, "general.architecture", "gemma3"),
-              failsWith(kUnsupported, "gemma3", "llama, qwen2, qwen3, qwen3moe, gpt2"));
+  EXPECT_THAT(with(&GgufMetadata::setString, "general.architecture", "bert"),
+              failsWith(kUnsupported, "bert", "llama, qwen2, qwen3, qwen3moe, gpt2"));
   EXPECT_THAT(with(&GgufMetadata::setString, "llama.rope.scaling.type", "longrope"),
               failsWith(kUnsupported, "longrope"));
   EXPECT_THAT(with(&GgufMetadata::setBool, "llama.attention.causal", false), failsWith(kUnsupported, "causal"));

@@ -60,13 +60,15 @@ TEST_P(EveryFamily, MatchesTransformersFromEachFloatType) {
   }
 }
 
-TEST_P(EveryFamily, ProjectsQueriesKeysAndValuesInOneOp) {
-  const Program program = buildModel(GetParam().open(), Precision::kQ8).program;
+TEST(Fusing, ProjectsQueriesKeysAndValuesInOneOp) {
   const auto isFusedQkv = [](const Op& op) {
     const auto* linear = std::get_if<LinearOp>(&op);
     return linear != nullptr && linear->norm && linear->projections.size() == 3;
   };
-  EXPECT_EQ(std::ranges::count_if(program.ops, isFusedQkv), 2);
+  for (const char* family : {"llama", "qwen2", "qwen3", "qwen3_moe", "gpt2"}) {
+    const Program program = buildModel(Case{family}.open(), Precision::kQ8).program;
+    EXPECT_EQ(std::ranges::count_if(program.ops, isFusedQkv), 2) << family;
+  }
 }
 
 TEST(Layouts, Gpt2NeedsNoPrefix) { expectMatches({"gpt2"}, renamed(Case{"gpt2"}.open(), "transformer.", "")); }

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <map>
 
+#include "models/family.h"
 #include "models/model_fixture.h"
 #include "support/expect_error.h"
 #include "support/temp_dir.h"
@@ -14,6 +15,13 @@ namespace reprise::testing {
 namespace {
 
 using ::testing::ElementsAre;
+
+const Family& familyOf(const Case& model) { return *readConfig(model.open()).family; }
+
+std::vector<Case> exportable(std::vector<Case> cases) {
+  std::erase_if(cases, [](const Case& model) { return !familyOf(model).gguf.exports; });
+  return cases;
+}
 
 class GgufExport : public ::testing::Test {
  protected:
@@ -46,7 +54,7 @@ TEST_F(GgufExport, MatchesTransformersOrNamesTheSettingThatItCannotCarry) {
       {"gpt2 unscaled", "scale_attn_weights"},
       {"gpt2 scaled_by_layer", "scale_attn_by_inverse_layer_idx"},
   };
-  for (const Case& model : allCases()) {
+  for (const Case& model : exportable(allCases())) {
     const std::string name = model.family + " " + model.name;
     SCOPED_TRACE(name);
     std::filesystem::remove(path());
@@ -57,6 +65,15 @@ TEST_F(GgufExport, MatchesTransformersOrNamesTheSettingThatItCannotCarry) {
       EXPECT_LT(errorAgainst(model, exported(model.open())), kTolerance);
     }
   }
+}
+
+TEST_F(GgufExport, NamesAFamilyThatItCannotWrite) {
+  for (const Case& model : mainCases()) {
+    const Family& family = familyOf(model);
+    if (family.gguf.exports) continue;
+    EXPECT_THAT([&] { exported(model.open()); }, failsWith(ErrorKind::kUnsupported, std::string(family.name)));
+  }
+  EXPECT_TRUE(wroteNothing());
 }
 
 TEST_F(GgufExport, RefusesRopeScalingThatOnlyLlamaCarries) {
@@ -75,7 +92,7 @@ TEST_F(GgufExport, NeedsNoWindowThatCoversTheContext) {
 }
 
 TEST_F(GgufExport, WritesTheTensorsThatLlamaCppsConverterDoes) {
-  for (const Case& model : convertedCases()) {
+  for (const Case& model : exportable(convertedCases())) {
     const Checkpoint ours = exported(model.open());
     const Checkpoint theirs = model.openGguf();
     EXPECT_EQ(ours.tensors.size(), theirs.tensors.size()) << model.family;
@@ -90,13 +107,13 @@ TEST_F(GgufExport, WritesTheTensorsThatLlamaCppsConverterDoes) {
 }
 
 TEST_F(GgufExport, RewritesAGguf) {
-  for (const Case& model : convertedCases()) {
+  for (const Case& model : exportable(convertedCases())) {
     EXPECT_LT(errorAgainst(model, exported(model.openGguf())), kTolerance) << model.family;
   }
 }
 
 TEST_F(GgufExport, HoldsTheWeightsThatLoadingAtItsPrecisionGives) {
-  for (const Case& model : convertedCases()) {
+  for (const Case& model : exportable(convertedCases())) {
     for (const Precision precision : {Precision::kQ8, Precision::kQ4}) {
       const std::vector<Weight> loaded = buildModel(model.open(), precision).program.weights;
       for (const Checkpoint& source : {model.open(), model.openGguf()}) {

@@ -45,11 +45,14 @@ Value writeGpt2(ModelBuilder& b, const Weights& model) {
   return b.logits(b.layerNorm(x, model["ln_f"]), model["lm_head"]);
 }
 
-constexpr GgufConventions kConventions = {
-    .layerNorm = true, .learnedPositions = true, .activation = Activation::kGeluTanh, .outputBias = true};
+constexpr GgufConventions kConventions = {.exports = true,
+                                          .layerNorm = true,
+                                          .learnedPositions = true,
+                                          .activation = Activation::kGeluTanh,
+                                          .outputBias = true};
 
 }  // namespace
 
-const Family kGpt2 = {"GPT-2", "gpt2", "gpt2", configureGpt2, writeGpt2, kConventions};
+const Family kGpt2 = {"GPT-2", {"gpt2"}, "gpt2", configureGpt2, writeGpt2, kConventions};
 
 }  // namespace reprise

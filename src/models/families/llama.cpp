@@ -27,13 +27,14 @@ Value llamaLayer(ModelBuilder& b, const LayerConfig& config, const Weights& laye
   return x + b.gatedMlp(b.rmsNorm(x, layer["post_attention_layernorm"]), layer["mlp"]);
 }
 
-constexpr GgufConventions kConventions = {.adjacentPairs = true, .outputBias = true, .ropeDivisors = true};
+constexpr GgufConventions kConventions = {
+    .exports = true, .adjacentPairs = true, .outputBias = true, .ropeDivisors = true};
 
 }  // namespace
 
 Value writeLlama(ModelBuilder& b, const Weights& model) { return b.decoder(model, llamaLayer); }
 
-const Family kLlama = {"Llama", "llama", "llama", configureLlama, writeLlama, kConventions};
-const Family kMistral = {"Mistral", "mistral", "llama", configureMistral, writeLlama, kConventions};
+const Family kLlama = {"Llama", {"llama"}, "llama", configureLlama, writeLlama, kConventions};
+const Family kMistral = {"Mistral", {"mistral"}, "llama", configureMistral, writeLlama, kConventions};
 
 }  // namespace reprise

@@ -19,6 +19,7 @@ void readQwenWindows(const Settings& settings, Config& config) {
   readWindows(settings, settings.integer("max_window_layers").value_or(28), config);
 }
 
-const Family kQwen2 = {"Qwen2", "qwen2", "qwen2", configureQwen2, writeLlama, {.freeHeadDim = false}};
+const Family kQwen2 = {"Qwen2",        {"qwen2"},  "qwen2",
+                       configureQwen2, writeLlama, {.exports = true, .freeHeadDim = false}};
 
 }  // namespace reprise

@@ -29,6 +29,6 @@ Value qwen3Attention(ModelBuilder& b, const LayerConfig& config, const Weights& 
   return b.attentionOutput(b.attention(q, k, v, config), attention["o_proj"]);
 }
 
-const Family kQwen3 = {"Qwen3", "qwen3", "qwen3", configureQwen3, writeQwen3, {}};
+const Family kQwen3 = {"Qwen3", {"qwen3"}, "qwen3", configureQwen3, writeQwen3, {.exports = true}};
 
 }  // namespace reprise

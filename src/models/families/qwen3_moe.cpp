@@ -37,6 +37,7 @@ Value writeQwen3Moe(ModelBuilder& b, const Weights& model) { return b.decoder(mo
 
 }  // namespace
 
-const Family kQwen3Moe = {"Qwen3-MoE", "qwen3_moe", "qwen3moe", configureQwen3Moe, writeQwen3Moe, {.experts = true}};
+const Family kQwen3Moe = {"Qwen3-MoE",       {"qwen3_moe"}, "qwen3moe",
+                          configureQwen3Moe, writeQwen3Moe, {.exports = true, .experts = true}};
 
 }  // namespace reprise

@@ -1,0 +1,13 @@
+// Every family, by the name of the constant in its file. Where two share a GGUF architecture, the first is taken.
+
+// Attention in every layer
+REPRISE_FAMILY(kLlama)
+REPRISE_FAMILY(kMistral)
+REPRISE_FAMILY(kQwen2)
+REPRISE_FAMILY(kQwen3)
+REPRISE_FAMILY(kQwen3Moe)
+REPRISE_FAMILY(kGpt2)
+
+// State-space layers
+
+// Linear attention and convolutions
