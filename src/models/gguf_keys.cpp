@@ -25,6 +25,8 @@ int GgufKeys::checkedCount(std::string_view key, int64_t value, int max) const {
 
 bool GgufKeys::has(std::string_view key) const { return checkpoint_.gguf->contains(fullName(key)); }
 
+bool GgufKeys::isList(std::string_view key) const { return checkpoint_.gguf->arraySize(fullName(key)).has_value(); }
+
 int GgufKeys::size(std::string_view key, int max, std::optional<int64_t> fallback) const {
   return checkedSize(describe(key), required(key, checkpoint_.gguf->getInteger(fullName(key)), fallback), max);
 }

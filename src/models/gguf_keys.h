@@ -21,6 +21,7 @@ class GgufKeys {
   const Checkpoint& checkpoint() const { return checkpoint_; }
 
   bool has(std::string_view key) const;
+  bool isList(std::string_view key) const;
   int size(std::string_view key, int max, std::optional<int64_t> fallback = {}) const;  // from 1
   int count(std::string_view key, int max) const;                                       // from 0, as where it is absent
   // From 0. The key holds a list of numbers or booleans, or one number for all layers.

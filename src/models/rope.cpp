@@ -40,10 +40,10 @@ Scaling readScaling(const Settings& rope) {
   const std::string_view key = rope.has("rope_type") ? "rope_type" : "type";
   const std::string type = rope.text(key).value_or("default");
   if (type == "default") return Scaling::kNone;
-  if (type == "linear") return Scaling::kLinear;
+  if (type == "linear" || type == "proportional") return Scaling::kLinear;
   if (type == "llama3") return Scaling::kLlama3;
   if (type == "yarn") return Scaling::kYarn;
-  refuseSetting(rope.describe(key), type, "default, linear, llama3, yarn");
+  refuseSetting(rope.describe(key), type, "default, linear, llama3, yarn, proportional");
 }
 
 void refuseOtherLayouts(const Settings& settings) {
@@ -80,6 +80,7 @@ float yarnFrequency(const RopeSettings& settings, int headDim, int pair, float p
 }
 
 float frequencyOf(const RopeSettings& settings, int headDim, int pair) {
+  if (pair + 1 > settings.turningShare * headDim / 2) return 0;
   const float exponent = static_cast<float>(2 * pair) / static_cast<float>(headDim);
   const float period = std::pow(static_cast<float>(settings.theta), exponent);
   if (settings.scaling == Scaling::kLlama3) return llama3Frequency(settings, 1 / period);
@@ -109,6 +110,9 @@ RopeSettings readRopeParameters(const Settings& config, const Settings& rope, in
   settings.originalContext = (config.has(kOriginal) ? config : rope).size(kOriginal, kMaxContext).value_or(context);
   if (settings.scaling == Scaling::kYarn) {
     readYarn(rope, context, settings);
+  } else if (rope.text("rope_type") == "proportional") {
+    settings.factor = rope.positive("factor").value_or(1);
+    settings.turningShare = rope.positive("partial_rotary_factor").value_or(1);
   } else {
     settings.factor = required(rope, "factor");
   }

@@ -14,7 +14,8 @@ struct RopeSettings {
   static constexpr double kBetaSlow = 1;
 
   double theta = 10000;
-  int channels = 0;  // of a head that turn, from its first on; 0 for all
+  int channels = 0;         // of a head that turn, from its first on; 0 for all
+  double turningShare = 1;  // of the pairs. The slowest stand still, and the others keep their frequencies
   Scaling scaling = Scaling::kNone;
   double factor = 1;
   int originalContext = 0;
@@ -30,7 +31,8 @@ struct RopeSettings {
 // Reads rope_parameters, or the older rope_theta and rope_scaling.
 RopeSettings readRopeSettings(const Settings& config, int context);
 
-// Reads one set of parameters, `rope`, and leaves partial_rotary_factor to the family. `theta` is the default.
+// Reads one set of parameters, `rope`, and unless it is proportional leaves partial_rotary_factor to the family.
+// `theta` is the default.
 RopeSettings readRopeParameters(const Settings& config, const Settings& rope, int context, double theta);
 
 // YaRN's default for RopeSettings::scale.

@@ -91,6 +91,10 @@ std::optional<int> Settings::size(std::string_view key, int max) const {
   return value ? std::optional(checkedSize(describe(key), *value, max)) : std::nullopt;
 }
 
+std::optional<int> Settings::count(std::string_view key, int max) const {
+  return integer(key) == 0 ? 0 : size(key, max);
+}
+
 std::optional<double> Settings::number(std::string_view key) const {
   const Json* value = find(key);
   if (value == nullptr) return std::nullopt;

@@ -36,7 +36,8 @@ class Settings {
   Settings section(std::string_view key) const;
   std::optional<bool> flag(std::string_view key) const;
   std::optional<int64_t> integer(std::string_view key) const;
-  std::optional<int> size(std::string_view key, int max) const;  // from 1
+  std::optional<int> size(std::string_view key, int max) const;   // from 1
+  std::optional<int> count(std::string_view key, int max) const;  // from 0
   std::optional<double> number(std::string_view key) const;
   std::optional<double> positive(std::string_view key) const;
   std::optional<std::string> text(std::string_view key) const;

@@ -29,6 +29,7 @@ enum TokenType : int32_t { kNormal = 1, kUnknown, kControl, kUserDefined, kUnuse
 struct Role {
   std::string_view key;
   std::optional<int32_t> SpecialTokens::*token;
+  std::array<std::string_view, 2> spellings;  // Gemma's, whose GGUFs lack the key.
 };
 
 constexpr std::array<Role, 6> kRoles = {{
@@ -36,8 +37,8 @@ constexpr std::array<Role, 6> kRoles = {{
     {"tokenizer.ggml.eos_token_id", &SpecialTokens::eos},
     {"tokenizer.ggml.padding_token_id", &SpecialTokens::pad},
     {"tokenizer.ggml.unknown_token_id", &SpecialTokens::unk},
-    {"tokenizer.ggml.eot_token_id", &SpecialTokens::eot},
-    {"tokenizer.ggml.eom_token_id", &SpecialTokens::eom},
+    {"tokenizer.ggml.eot_token_id", &SpecialTokens::eot, {"<end_of_turn>", "<turn|>"}},
+    {"tokenizer.ggml.eom_token_id", &SpecialTokens::eom, {"<|tool_response>"}},
 }};
 
 constexpr std::string_view kLlama3Pattern =
@@ -61,7 +62,7 @@ struct WordRules {
 };
 
 constexpr std::array<WordRules, 9> kWordRules = {{
-    {.names = {"gpt-2", "phi-2"}, .patterns = {kGpt2Pattern}},
+    {.names = {"gpt-2", "phi-2", "granite-docling"}, .patterns = {kGpt2Pattern}},
     {.names = {"olmo", "mpt"}, .patterns = {kGpt2Pattern}, .nfc = true},
     {.names = {"smollm", "starcoder", "refact", "command-r"}, .patterns = {kNumeralPattern, kGpt2Pattern}},
     {.names = {"llama-bpe", "llama3", "llama-v3", "falcon3", "lfm2"},
@@ -140,16 +141,20 @@ void readTokens(const GgufMetadata& metadata, Vocabulary& vocabulary) {
   vocabulary.index();
 }
 
-// This and the next return whether BOS is added where the file does not say.
+void readMerges(const GgufMetadata& metadata, Bpe& bpe) {
+  const std::vector<std::string_view> merges = required(metadata.getStrings(kMergesKey), kMergesKey);
+  bpe.merges.reserve(merges.size());
+  // Converters respell added tokens and leave their merges behind, which is harmless.
+  for (const std::string_view merge : merges) bpe.addMerge(merge);
+}
+
+// These return whether BOS is added where the file does not say.
 bool readByteLevel(const GgufMetadata& metadata, TokenizerModel& model) {
   const WordRules& rules = findWordRules(metadata.getString(kPreKey).value_or(""));
   model.normalizers = normalizersOf(rules);
   model.preTokenizers = preTokenizersOf(rules);
   model.bpe.ignoreMerges = rules.ignoreMerges;
-  const std::vector<std::string_view> merges = required(metadata.getStrings(kMergesKey), kMergesKey);
-  model.bpe.merges.reserve(merges.size());
-  // Converters respell added tokens and leave their merges behind, which is harmless.
-  for (const std::string_view merge : merges) model.bpe.addMerge(merge);
+  readMerges(metadata, model.bpe);
   return rules.addsBos;
 }
 
@@ -170,11 +175,28 @@ bool readSentencePiece(const GgufMetadata& metadata, TokenizerModel& model) {
   return true;
 }
 
+// Gemma 4 has SentencePiece's alphabet, but merges in place of scores.
+bool readGemma4(const GgufMetadata& metadata, TokenizerModel& model) {
+  model.bpe.alphabet = Alphabet::kSentencePiece;
+  model.bpe.byteFallback = true;
+  model.normalizers = sentencePieceNormalizers(false);
+  readMerges(metadata, model.bpe);
+  return true;
+}
+
+int64_t findUnnamed(const Vocabulary& vocabulary, const Role& role) {
+  for (const std::string_view spelling : role.spellings) {
+    const std::optional<int32_t> id = spelling.empty() ? std::nullopt : vocabulary.find(spelling);
+    if (id && vocabulary.kind(*id) != TokenKind::kNormal) return *id;
+  }
+  return -1;
+}
+
 void readSpecialTokens(const GgufMetadata& metadata, TokenizerModel& model) {
   Vocabulary& vocabulary = model.bpe.vocabulary;
   for (const Role& role : kRoles) {
     // Some converters write -1 for a token that the model lacks.
-    const int64_t id = metadata.getInteger(role.key).value_or(-1);
+    const int64_t id = metadata.getInteger(role.key).value_or(findUnnamed(vocabulary, role));
     if (!vocabulary.contains(id)) continue;
     const auto token = static_cast<int32_t>(id);
     model.special.*role.token = token;
@@ -264,13 +286,14 @@ void writeTokens(const TokenizerModel& model, size_t rowCount, GgufMetadata& met
 
 TokenizerModel readGgufVocabulary(const GgufMetadata& metadata) {
   const std::string_view name = required(metadata.getString(kModelKey), kModelKey);
-  if (name != "gpt2" && name != "llama") {
-    fail(ErrorKind::kUnsupported, "its {} is \"{}\", and Reprise supports only gpt2 and llama", kModelKey,
+  if (name != "gpt2" && name != "llama" && name != "gemma4") {
+    fail(ErrorKind::kUnsupported, "its {} is \"{}\", and Reprise supports only gpt2, llama and gemma4", kModelKey,
          printable(name));
   }
   TokenizerModel model;
   readTokens(metadata, model.bpe.vocabulary);
-  const bool addsBos = name == "gpt2" ? readByteLevel(metadata, model) : readSentencePiece(metadata, model);
+  const auto readRules = name == "gpt2" ? readByteLevel : (name == "llama" ? readSentencePiece : readGemma4);
+  const bool addsBos = readRules(metadata, model);
   readSpecialTokens(metadata, model);
   if (metadata.getBool(kAddBosKey).value_or(addsBos)) model.addedBos = model.special.bos;
   return model;

@@ -17,16 +17,6 @@ void expectMatches(const Case& expected, const Checkpoint& checkpoint) {
   EXPECT_EQ(buildModel(checkpoint, Precision::kStored).facts.parameters, expected.parameters());
 }
 
-Checkpoint renamed(Checkpoint checkpoint, std::string_view from, std::string_view to) {
-  TensorMap tensors;
-  for (auto [name, tensor] : checkpoint.tensors) {
-    if (name.starts_with(from)) tensor.name.replace(0, from.size(), to);
-    tensors[tensor.name] = tensor;
-  }
-  checkpoint.tensors = std::move(tensors);
-  return checkpoint;
-}
-
 std::vector<float> valuesOf(const Checkpoint& checkpoint, std::string_view name) {
   return Matrix(checkpoint.tensor(name)).readAll();
 }

@@ -13,6 +13,8 @@ namespace {
 
 std::filesystem::path modelFixtures() { return std::filesystem::path(REPRISE_FIXTURES) / "models"; }
 
+std::filesystem::path ggufOf(const Case& model) { return model.referenceFolder() / (model.name + ".gguf"); }
+
 double logSumExp(std::span<const float> logits) {
   const double largest = *std::ranges::max_element(logits);
   double sum = 0;
@@ -32,11 +34,18 @@ Checkpoint Case::open() const {
   return checkpoint;
 }
 
-Checkpoint Case::openGguf() const { return openCheckpoint(referenceFolder() / (name + ".gguf")); }
+Checkpoint Case::openGguf() const { return openCheckpoint(ggufOf(*this)); }
 
 int64_t Case::parameters() const { return readJsonFile(referenceFolder() / "expected.json").at("parameters").at(name); }
 
-std::vector<Case> mainCases() { return {{"llama"}, {"qwen2"}, {"qwen3"}, {"qwen3_moe"}, {"gpt2"}}; }
+std::vector<Case> mainCases() {
+  std::vector<Case> cases;
+  for (const auto& entry : std::filesystem::directory_iterator(modelFixtures())) {
+    if (std::filesystem::exists(entry.path() / "config.json")) cases.push_back({entry.path().filename().string()});
+  }
+  std::ranges::sort(cases, {}, &Case::family);
+  return cases;
+}
 
 std::vector<Case> allCases() {
   std::vector<Case> cases;
@@ -48,7 +57,9 @@ std::vector<Case> allCases() {
 }
 
 std::vector<Case> convertedCases() {
-  return {{"llama", "llama3_biases"}, {"qwen2", "yarn"}, {"qwen3", "linear"}, {"qwen3_moe"}, {"gpt2"}};
+  std::vector<Case> cases = allCases();
+  std::erase_if(cases, [](const Case& model) { return !std::filesystem::exists(ggufOf(model)); });
+  return cases;
 }
 
 Checkpoint withConfig(Checkpoint checkpoint, std::string_view changes) {
@@ -67,6 +78,16 @@ Checkpoint withoutKey(Checkpoint checkpoint, const std::string& key) {
   Json config = *checkpoint.config;
   config.erase(key);
   checkpoint.config = std::make_shared<const Json>(std::move(config));
+  return checkpoint;
+}
+
+Checkpoint renamed(Checkpoint checkpoint, std::string_view from, std::string_view to) {
+  TensorMap tensors;
+  for (auto [name, tensor] : checkpoint.tensors) {
+    if (name.starts_with(from)) tensor.name.replace(0, from.size(), to);
+    tensors[tensor.name] = tensor;
+  }
+  checkpoint.tensors = std::move(tensors);
   return checkpoint;
 }
 

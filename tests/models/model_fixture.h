@@ -16,7 +16,7 @@ namespace reprise::testing {
 // The bar for log-probabilities, with stored weights and fp32 state.
 inline constexpr float kTolerance = 1e-3F;
 
-// One config of a tiny model from tools/make_model_fixtures.py.
+// One config of a tiny model in tests/fixtures/models.
 struct Case {
   std::string family;
   std::string name = "main";
@@ -37,6 +37,8 @@ std::vector<Case> convertedCases();
 Checkpoint withConfig(Checkpoint checkpoint, std::string_view changes);
 Checkpoint withGenerationConfig(Checkpoint checkpoint, std::string_view json);
 Checkpoint withoutKey(Checkpoint checkpoint, const std::string& key);
+// With `to` in place of `from` at the start of the tensors' names.
+Checkpoint renamed(Checkpoint checkpoint, std::string_view from, std::string_view to);
 
 // The largest distance of the model's log-probabilities from those of transformers.
 float errorAgainst(const Case& expected, const Checkpoint& checkpoint, const Backend& backend);

@@ -78,6 +78,26 @@ TEST(GgufVocabulary, TheEndOfATurnIsAControlToken) {
   EXPECT_TRUE(tokenizer.isControl(1));
 }
 
+TEST(GgufVocabulary, FindsGemmasEndOfTurnByItsSpelling) {
+  GgufMetadata metadata = scoredVocabulary();
+  metadata.erase("tokenizer.ggml.eot_token_id");
+  for (const char* end : {"<end_of_turn>", "<turn|>"}) {
+    metadata.setStrings("tokenizer.ggml.tokens", Strings{"<s>", end, "▁", "a", "b", "ab", "ba", "aa", "<0x0A>"});
+    EXPECT_EQ(load(metadata).special().eot, 1);
+  }
+}
+
+TEST(GgufVocabulary, Gemma4sEncodesAsTheFilesThatItWasConvertedFrom) {
+  const std::filesystem::path models = std::filesystem::path(REPRISE_FIXTURES) / "models";
+  const Tokenizer original = Tokenizer::load(openCheckpoint(models / "gemma4"));
+  const Tokenizer converted = Tokenizer::load(openCheckpoint(models / "reference/gemma4/main.gguf"));
+  for (const std::string& text : hardTexts()) {
+    const Ids ids = original.encode(text, {}, Bos::kIfWanted);
+    EXPECT_EQ(converted.encode(text, {}, Bos::kIfWanted), ids) << text;
+    EXPECT_EQ(decode(converted, ids), decode(original, ids));
+  }
+}
+
 TEST(GgufVocabulary, NamesWhatIsMissingWrongOrUnknown) {
   GgufMetadata metadata = scoredVocabulary();
   const auto loading = [&] { load(metadata); };
