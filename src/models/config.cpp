@@ -20,13 +20,14 @@ struct NamedActivation {
   std::string_view name;
   Activation activation;
 };
-constexpr std::array<NamedActivation, 6> kActivations = {{
+constexpr std::array<NamedActivation, 7> kActivations = {{
     {"silu", Activation::kSilu},
     {"swish", Activation::kSilu},
     {"gelu_new", Activation::kGeluTanh},
     {"gelu_fast", Activation::kGeluTanh},
     {"gelu_pytorch_tanh", Activation::kGeluTanh},
     {"gelu_python_tanh", Activation::kGeluTanh},
+    {"relu2", Activation::kReluSquared},
 }};
 
 std::vector<std::string> readAttentionTypes(const Settings& settings, const Config& config) {

@@ -126,6 +126,19 @@ std::vector<int64_t> Settings::integers(std::string_view key) const {
   return values;
 }
 
+std::vector<double> Settings::numbers(std::string_view key) const {
+  std::vector<double> values;
+  const Json* list = find(key);
+  if (list == nullptr) return values;
+  for (const Json& item : *list) {
+    // One of the ways in which transformers writes it.
+    const bool isInfinity = item.is_object() && item.contains("__float__") && item.at("__float__") == "Infinity";
+    expect(list->is_array() && (isInfinity || item.is_number()), key, "a list of numbers");
+    values.push_back(isInfinity ? std::numeric_limits<double>::infinity() : item.get<double>());
+  }
+  return values;
+}
+
 std::vector<std::string> Settings::texts(std::string_view key) const {
   const Json* list = find(key);
   if (list == nullptr) return {};

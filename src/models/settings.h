@@ -42,6 +42,7 @@ class Settings {
   std::optional<double> positive(std::string_view key) const;
   std::optional<std::string> text(std::string_view key) const;
   std::vector<int64_t> integers(std::string_view key) const;  // a lone number is a list of one
+  std::vector<double> numbers(std::string_view key) const;
   std::vector<std::string> texts(std::string_view key) const;
 
   // "rope_scaling.factor in model/config.json"
