@@ -13,3 +13,7 @@ REPRISE_FAMILY(kGemma4)
 // State-space layers
 
 // Linear attention and convolutions
+REPRISE_FAMILY(kLfm2)
+REPRISE_FAMILY(kLfm2Moe)
+REPRISE_FAMILY(kQwen35)
+REPRISE_FAMILY(kQwen35Moe)
