@@ -11,6 +11,11 @@ REPRISE_FAMILY(kGemma3)
 REPRISE_FAMILY(kGemma4)
 
 // State-space layers
+REPRISE_FAMILY(kMamba2)
+REPRISE_FAMILY(kGraniteHybrid)
+REPRISE_FAMILY(kGraniteAttention)
+REPRISE_FAMILY(kNemotronH)
+REPRISE_FAMILY(kNemotronHMoe)
 
 // Linear attention and convolutions
 REPRISE_FAMILY(kLfm2)

@@ -1,0 +1,118 @@
+// What Mamba-2, Granite 4 and Nemotron-H need beyond matching transformers, which families_test.cpp checks.
+
+#include <gtest/gtest.h>
+
+#include <array>
+
+#include "models/model_fixture.h"
+#include "support/expect_error.h"
+
+namespace reprise::testing {
+namespace {
+
+constexpr ErrorKind kUnsupported = ErrorKind::kUnsupported;
+constexpr ErrorKind kInvalid = ErrorKind::kInvalidInput;
+
+auto loading(Checkpoint checkpoint) {
+  return [checkpoint = std::move(checkpoint)] { buildModel(checkpoint, Precision::kStored); };
+}
+
+TEST(MambaFamilies, NameTheSettingThatTheyCannotFollow) {
+  struct Row {
+    Case model;
+    std::string changes;
+    ErrorKind kind;
+    std::string words;
+  };
+  const Case mamba{"mamba2"};
+  const Case granite{"granitemoehybrid"};
+  const Case nemotron{"nemotron_h", "experts"};
+  const std::vector<Row> rows = {
+      {mamba, R"({"rms_norm": false})", kUnsupported, "rms_norm"},
+      {mamba, R"({"hidden_act": "mish"})", kUnsupported, "hidden_act"},
+      {mamba, R"({"per_layer_config": {"0": {"n_groups": 1}}})", kUnsupported, "per_layer_config"},
+      {mamba, R"({"conv_kernel": 17})", kInvalid, "conv_kernel"},
+      {mamba, R"({"n_groups": 4})", kInvalid, "4 groups"},
+      {mamba, R"({"n_groups": 0})", kInvalid, "n_groups"},
+      {mamba, R"({"num_heads": 4096, "head_dim": 4096, "n_groups": 4096, "state_size": 4096})", kInvalid, "in_proj"},
+      {mamba, R"({"time_step_limit": [1]})", kInvalid, "time_step_limit"},
+      {mamba, R"({"time_step_limit": [2, 1]})", kInvalid, "time_step_limit"},
+      {mamba, R"({"time_step_limit": [0, NaN]})", kInvalid, "time_step_limit"},
+      {mamba, R"({"time_step_limit": [Infinity, Infinity]})", kInvalid, "time_step_limit"},
+      {mamba, R"({"time_step_limit": [0, "inf"]})", kInvalid, "time_step_limit"},
+      {granite, R"({"position_embedding_type": "alibi"})", kUnsupported, "alibi"},
+      {granite, R"({"layer_types": ["mamba", "sliding_attention", "mamba"]})", kUnsupported, "sliding_attention"},
+      {granite, R"({"layer_types": ["mamba"]})", kInvalid, "1 entries for 3 layers"},
+      {granite, R"({"mamba_n_heads": 6})", kInvalid, "mamba_n_heads"},
+      {granite, R"({"logits_scaling": 0})", kInvalid, "logits_scaling"},
+      {granite, R"({"num_local_experts": 2, "num_experts_per_tok": 3})", kInvalid, "3 of 2 experts"},
+      {nemotron, R"({"n_group": 5, "topk_group": 3})", kUnsupported, "n_group"},
+      {nemotron, R"({"attention_bias": true})", kUnsupported, "attention_bias"},
+      {nemotron, R"({"sliding_window": 128})", kUnsupported, "sliding_window"},
+      {nemotron, R"({"hybrid_override_pattern": "MGE"})", kUnsupported, "MGE"},
+      {nemotron, R"({"hybrid_override_pattern": ""})", kInvalid, "hybrid_override_pattern"},
+      {nemotron, R"({"layers_block_type": ["mamba", "conv"]})", kUnsupported, "conv"},
+  };
+  for (const auto& [model, changes, kind, words] : rows) {
+    EXPECT_THAT(loading(withConfig(model.open(), changes)), failsWith(kind, words)) << changes;
+  }
+}
+
+TEST(MambaFamilies, NameTheGgufKeyThatTheyCannotFollow) {
+  const auto with = [](const Case& model, std::string_view key, uint32_t value) {
+    Checkpoint checkpoint = model.openGguf();
+    checkpoint.gguf->setUint32(key, value);
+    return loading(checkpoint);
+  };
+  const Case experts{"nemotron_h", "experts_latent"};
+  EXPECT_THAT(with({"mamba2"}, "mamba2.ssm.group_count", 5), failsWith(kInvalid, "5 groups"));
+  EXPECT_THAT(with({"nemotron_h"}, "nemotron_h.attention.head_count", 0), failsWith(kInvalid, "head_count"));
+  EXPECT_THAT(with(experts, "nemotron_h_moe.expert_group_count", 5), failsWith(kUnsupported, "expert_group_count"));
+  EXPECT_THAT(with(experts, "nemotron_h_moe.nextn_predict_layers", 3), failsWith(kInvalid, "nextn_predict_layers"));
+}
+
+TEST(MambaFamilies, DeclareStateOnlyForTheLayersThatKeepSome) {
+  // A Mamba-2 layer keeps a matrix for each head, and the last inputs of x, B and C.
+  const auto expectState = [](const Case& model, size_t attentionLayers, int64_t floats) {
+    const Model built = buildModel(model.open(), Precision::kStored);
+    int64_t declared = 0;
+    for (const auto& [heads, rows, cols] : built.program.recurrent) declared += int64_t{heads} * rows * cols;
+    EXPECT_EQ(declared, floats) << model.family;
+    EXPECT_EQ(built.program.states.size(), attentionLayers) << model.family;
+    EXPECT_FALSE(built.facts.contextIsHardLimit) << model.family;
+  };
+  expectState({"mamba2"}, 0, 2L * (192 * 24 + 3 * (192 + 2 * 2 * 24)));
+  expectState({"granitemoehybrid"}, 1, 2L * (128 * 20 + 3 * (128 + 2 * 2 * 20)));
+  expectState({"nemotron_h"}, 1, 2L * (192 * 12 + 2 * (192 + 2 * 3 * 12)));
+}
+
+TEST(MambaFamilies, QuantiseEveryMatrixButTheRouters) {
+  for (const Case& model :
+       {Case{"mamba2"}, Case{"granitemoehybrid", "experts"}, Case{"nemotron_h", "experts_latent"}}) {
+    const Program program = buildModel(model.open(), Precision::kQ8).program;
+    for (const Weight& weight : program.weights) {
+      const std::string& name = weight.source.tensor().name;
+      const bool isRouter = name.ends_with("router.layer.weight") || name.ends_with("gate.weight");
+      EXPECT_EQ(weight.type, isRouter ? DType::kBf16 : DType::kQ80) << name;
+    }
+  }
+}
+
+TEST(NemotronH, ReadsTheOlderKeyForTheSizeOfAHead) {
+  const Case model{"nemotron_h"};
+  const Checkpoint older = withConfig(withoutKey(model.open(), "head_dim"), R"({"attention_head_dim": 24})");
+  EXPECT_LT(errorAgainst(model, older), kTolerance);
+}
+
+TEST(NemotronH, LeavesOutTheDraftBlockOfAGguf) {
+  const Case model{"nemotron_h", "experts_latent"};
+  Checkpoint checkpoint = model.openGguf();
+  checkpoint.gguf->setUint32("nemotron_h_moe.block_count", 4);
+  checkpoint.gguf->setUint32("nemotron_h_moe.nextn_predict_layers", 1);
+  checkpoint.gguf->setInt32s("nemotron_h_moe.attention.head_count_kv", std::array{0, 2, 0, 2});
+  checkpoint.gguf->setInt32s("nemotron_h_moe.feed_forward_length", std::array{0, 0, 32, 32});
+  EXPECT_LT(errorAgainst(model, checkpoint), kTolerance);
+}
+
+}  // namespace
+}  // namespace reprise::testing
