@@ -20,6 +20,8 @@ struct BlockHash {
   auto operator<=>(const BlockHash&) const = default;
 };
 
+inline constexpr size_t kBlockHashDigits = 2 * sizeof(BlockHash);
+std::array<char, kBlockHashDigits> hexDigits(const BlockHash& hash);
 std::string toHex(const BlockHash& hash);
 std::optional<BlockHash> blockHashFromHex(std::string_view hex);
 

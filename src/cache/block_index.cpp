@@ -1,0 +1,65 @@
+#include "cache/block_index.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace reprise {
+
+BlockIndex::BlockIndex(std::vector<WindowGroup> groups, int pagesPerGroup, const LowerTier* lower)
+    : groups_(std::move(groups)), pages_(groups_.size(), HashTable<PageId>(pagesPerGroup)), lower_(lower) {}
+
+PageId BlockIndex::findInMemory(int group, const BlockHash& hash) const {
+  const PageId* page = pages_[group].find(hash);
+  return page != nullptr ? *page : kNoPage;
+}
+
+PageId BlockIndex::find(int group, const BlockHash& hash) const {
+  const PageId page = findInMemory(group, hash);
+  return page == kNoPage && lower_ != nullptr && lower_->holdsPage(group, hash) ? kPageOnDisk : page;
+}
+
+CacheRecordStore::CacheRecordStore(const BlockIndex& index, int capacity)
+    : index_(index), records_(capacity), recordsAfter_(capacity) {}
+
+std::optional<SnapshotId> CacheRecordStore::findInMemory(const BlockHash& exactPrefixDigest) const {
+  const Entry* entry = records_.find(exactPrefixDigest);
+  return entry != nullptr ? std::optional(entry->snapshot) : std::nullopt;
+}
+
+std::optional<HybridRecord> CacheRecordStore::find(const HybridCheckpointCandidate& checkpoint) const {
+  if (const auto snapshot = findInMemory(checkpoint.exactPrefixDigest)) return HybridRecord{checkpoint, *snapshot};
+  const LowerTier* lower = index_.lowerTier();
+  if (lower == nullptr || !lower->holdsSnapshot(checkpoint.exactPrefixDigest)) return std::nullopt;
+  return HybridRecord{checkpoint, kSnapshotOnDisk};
+}
+
+SnapshotId CacheRecordStore::insert(const HybridRecord& record, const BlockHash& parent) {
+  const auto [entry, added] = records_.insert(record.checkpoint.exactPrefixDigest, {record.recurrentSnapshot, parent});
+  if (added) ++recordsAfter_.insert(parent, 0).first;
+  return entry.snapshot;
+}
+
+void CacheRecordStore::erase(const BlockHash& exactPrefixDigest) {
+  const Entry* entry = records_.find(exactPrefixDigest);
+  if (entry == nullptr) return;
+  if (--*recordsAfter_.find(entry->parent) == 0) recordsAfter_.erase(entry->parent);
+  records_.erase(exactPrefixDigest);
+}
+
+std::vector<HybridCheckpointCandidate> CacheRecordStore::candidatesFor(std::span<const int32_t> tokens,
+                                                                       const HashChain& chain) const {
+  std::vector<HybridCheckpointCandidate> candidates;
+  const LowerTier* lower = index_.lowerTier();
+  const int count = static_cast<int>(tokens.size());
+  for (int start = 0; start < count; start += chain.pageSize()) {
+    const BlockHash& parent = chain.parentOf(start / chain.pageSize());
+    if (recordsAfter_.find(parent) == nullptr && (lower == nullptr || !lower->mayHoldSnapshotAfter(parent))) continue;
+    for (int length = start + 1; length <= std::min(count, start + chain.pageSize()); ++length) {
+      const HybridCheckpointCandidate candidate{length, chain.digest(tokens.first(length))};
+      if (find(candidate)) candidates.push_back(candidate);
+    }
+  }
+  return candidates;
+}
+
+}  // namespace reprise

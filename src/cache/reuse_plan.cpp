@@ -1,0 +1,195 @@
+#include "cache/reuse_plan.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/numbers.h"
+#include "cache/retention.h"
+
+namespace reprise {
+namespace {
+
+// One input's view of the index. It asks for each page once, since an answer may cost a call to the file system, and
+// another process may change the next one.
+class InputPages {
+ public:
+  InputPages(std::span<const BlockHash> hashes, int pageSize, const BlockIndex& index)
+      : hashes_(hashes), pageSize_(pageSize), index_(index), answers_(hashes.size() * index.groups().size()) {}
+
+  // The tokens that pages show to have been seen before.
+  int uncutLength() {
+    const int count = static_cast<int>(hashes_.size());
+    int pages = count;
+    bool hasGlobal = false;
+    for (int group = 0; group < groups(); ++group) {
+      if (index_.groups()[group].window > 0) continue;
+      hasGlobal = true;
+      pages = firstMissing(group, {}, pages);
+    }
+    // Windows leave gaps, but hashes chain, so any page vouches for all before it.
+    while (!hasGlobal && pages > 0 && !inAnyGroup(pages - 1)) --pages;
+    return pages * pageSize_;
+  }
+
+  int cutBack(int length) {
+    int pages = std::min(length / pageSize_, static_cast<int>(hashes_.size()));
+    // Every shorter length that includes the missing page needs it too.
+    for (int whole = 0; (whole = wholePages(pages * pageSize_)) < pages;) pages = whole;
+    return pages * pageSize_;
+  }
+
+  std::optional<PageBindings> bind(int length) {
+    const int pages = length / pageSize_;
+    if (std::cmp_greater(pages, hashes_.size()) || wholePages(length) < pages) return std::nullopt;
+    PageBindings bindings(groups(), std::vector<PageId>(pages, kNoPage));
+    for (int group = 0; group < groups(); ++group) {
+      const PageRange stale = stalePages(index_.groups()[group], length, pageSize_);
+      for (int page = 0; page < pages; ++page) {
+        if (!stale.contains(page)) bindings[group][page] = find(group, page);
+      }
+    }
+    return bindings;
+  }
+
+ private:
+  int groups() const { return static_cast<int>(index_.groups().size()); }
+
+  PageId find(int group, int page) {
+    std::optional<PageId>& answer = answers_[group * hashes_.size() + page];
+    if (!answer) answer = index_.find(group, hashes_[page]);
+    return *answer;
+  }
+
+  bool inAnyGroup(int page) {
+    for (int group = 0; group < groups(); ++group) {
+      if (find(group, page) != kNoPage) return true;
+    }
+    return false;
+  }
+
+  int firstMissing(int group, PageRange stale, int end) {
+    for (int page = 0; page < end; ++page) {
+      if (stale.contains(page)) page = stale.end;
+      if (page < end && find(group, page) == kNoPage) return page;
+    }
+    return end;
+  }
+
+  // The number of pages before the first that is needed at `length` and missing.
+  int wholePages(int length) {
+    int pages = length / pageSize_;
+    for (int group = 0; group < groups(); ++group) {
+      pages = firstMissing(group, stalePages(index_.groups()[group], length, pageSize_), pages);
+    }
+    return pages;
+  }
+
+  std::span<const BlockHash> hashes_;
+  int pageSize_;
+  const BlockIndex& index_;
+  std::vector<std::optional<PageId>> answers_;
+};
+
+std::span<const BlockHash> upTo(int length, std::span<const BlockHash> hashes, int pageSize) {
+  return hashes.first(std::min<size_t>(hashes.size(), length / pageSize));
+}
+
+ReusePlan coldPlan(ReusePlanMode mode, int tokenCount, int pageSize, size_t groups) {
+  return {.mode = mode,
+          .kind = tokenCount == 0 ? ReusePlanKind::kStandard : ReusePlanKind::kNoReusablePrefix,
+          .basePageBindings = PageBindings(groups),
+          .demand = {.basePages = std::vector<int>(groups, ceilDiv(tokenCount, pageSize))}};
+}
+
+int countOnDisk(std::span<const PageId> pages) { return static_cast<int>(std::ranges::count(pages, kPageOnDisk)); }
+
+// Turns a cold plan into one that starts computing at `length`.
+void startAt(ReusePlan& plan, int length, std::span<const BlockHash> hashes, PageBindings bindings) {
+  plan.reuseTokenLength = length;
+  plan.matchedBlockHashes.assign(hashes.begin(), hashes.end());
+  for (size_t group = 0; group < bindings.size(); ++group) {
+    plan.demand.basePages[group] += countOnDisk(bindings[group]) - static_cast<int>(bindings[group].size());
+  }
+  plan.basePageBindings = std::move(bindings);
+}
+
+// Each group's copy of the page in which a checkpoint ends, or nothing if one is missing.
+std::optional<std::vector<PageId>> partialPages(const HybridCheckpointCandidate& checkpoint, int pageSize,
+                                                const BlockIndex& index) {
+  std::vector<PageId> pages;
+  if (checkpoint.exactLength % pageSize == 0) return pages;
+  for (int group = 0; std::cmp_less(group, index.groups().size()); ++group) {
+    pages.push_back(index.find(group, checkpoint.exactPrefixDigest));
+    if (pages.back() == kNoPage) return std::nullopt;
+  }
+  return pages;
+}
+
+}  // namespace
+
+ReusePlan makeVanillaReusePlan(std::span<const BlockHash> inputFullBlockHashes, int inputTokenCount, int pageSize,
+                               const BlockIndex& index, LookupPolicy lookupPolicy) {
+  ReusePlan plan = coldPlan(ReusePlanMode::kVanilla, inputTokenCount, pageSize, index.groups().size());
+  if (lookupPolicy == LookupPolicy::kBypass) return plan;
+
+  InputPages pages(upTo(inputTokenCount, inputFullBlockHashes, pageSize), pageSize, index);
+  plan.uncutTokenLength = pages.uncutLength();
+  plan.matchedTokenLength = pages.cutBack(plan.uncutTokenLength);
+  if (plan.matchedTokenLength == 0) return plan;
+
+  // The last token's logits are not cached, so at least one token must run.
+  const bool whole = plan.matchedTokenLength == inputTokenCount;
+  const int length = whole ? pages.cutBack(inputTokenCount - 1) : plan.matchedTokenLength;
+  plan.kind = whole ? ReusePlanKind::kFullInputRewind : ReusePlanKind::kStandard;
+  startAt(plan, length, upTo(length, inputFullBlockHashes, pageSize), pages.bind(length).value());
+  return plan;
+}
+
+ReusePlan makeHybridReusePlan(std::span<const HybridCheckpointCandidate> candidates,
+                              std::span<const BlockHash> inputFullBlockHashes, int inputTokenCount, int pageSize,
+                              bool hasAttention, const CacheRecordStore& records, LookupPolicy lookupPolicy) {
+  const BlockIndex& index = records.index();
+  ReusePlan plan =
+      coldPlan(ReusePlanMode::kHybrid, inputTokenCount, pageSize, hasAttention ? index.groups().size() : 0);
+  plan.hybridHasAttention = hasAttention;
+  if (lookupPolicy == LookupPolicy::kBypass) return plan;
+
+  InputPages pages(upTo(inputTokenCount, inputFullBlockHashes, pageSize), pageSize, index);
+  if (hasAttention) plan.uncutTokenLength = pages.uncutLength();
+
+  std::vector<HybridCheckpointCandidate> longestFirst(candidates.begin(), candidates.end());
+  std::ranges::sort(longestFirst, std::greater(), &HybridCheckpointCandidate::exactLength);
+  for (const HybridCheckpointCandidate& candidate : longestFirst) {
+    const int length = candidate.exactLength;
+    if (length <= 0 || length >= inputTokenCount) continue;
+    const std::optional<HybridRecord> record = records.find(candidate);
+    if (!record) continue;
+    auto bindings = hasAttention ? pages.bind(length) : PageBindings();
+    auto partial = hasAttention ? partialPages(candidate, pageSize, index) : std::vector<PageId>();
+    if (!bindings || !partial) continue;
+
+    startAt(plan, length, upTo(length, inputFullBlockHashes, pageSize), std::move(*bindings));
+    plan.kind = ReusePlanKind::kStandard;
+    plan.uncutTokenLength = std::max(plan.uncutTokenLength, length);
+    plan.matchedTokenLength = length;
+    plan.hybridCheckpoint = candidate;
+    plan.hybridRecord = record;
+    plan.recurrentSnapshotBinding = record->recurrentSnapshot;
+    plan.partialKvSnapshotBinding = std::move(*partial);
+    plan.demand.recurrentSnapshots = record->recurrentSnapshot == kSnapshotOnDisk ? 1 : 0;
+    plan.demand.partialKvSnapshots = countOnDisk(plan.partialKvSnapshotBinding);
+    break;
+  }
+  return plan;
+}
+
+std::optional<PageBindings> bindPrefix(std::span<const BlockHash> fullBlockHashes, int length, int pageSize,
+                                       const BlockIndex& index) {
+  return InputPages(fullBlockHashes, pageSize, index).bind(length);
+}
+
+int cutBack(std::span<const BlockHash> fullBlockHashes, int length, int pageSize, const BlockIndex& index) {
+  return InputPages(fullBlockHashes, pageSize, index).cutBack(length);
+}
+
+}  // namespace reprise

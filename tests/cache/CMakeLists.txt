@@ -1,0 +1,1 @@
+reprise_add_tests(cache reprise_cache)
