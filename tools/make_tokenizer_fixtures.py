@@ -211,6 +211,7 @@ def write_kinds(root: Path) -> list[Path]:
     kind("llama3", tiktoken_style(LLAMA3), tokenizer_class="LlamaTokenizerFast")
     kind("tekken", tiktoken_style(TEKKEN), "mistral")
     kind("qwen", digits_first(), "qwen3", tokenizer_class="Qwen2Tokenizer", bos_token=None, eos_token="<|im_end|>")
+    kind("qwen35", digits_first(), "qwen3_5", tokenizer_class="Qwen2Tokenizer", bos_token=None)
     kind("llama2", prepending(), save=save_strings, tokenizer_class="LlamaTokenizer")
     kind("llama2_legacy", prepending(), tokenizer_class="LlamaTokenizer", legacy=True)
     kind("mistral_prepend", prepending(), "mistral", tokenizer_class="LlamaTokenizer")

@@ -26,6 +26,7 @@ TEST(GgufVocabulary, KeepsTheReferencesIdsUnderTheRightName) {
                                    {"llama3", "llama-bpe"},
                                    {"tekken", "tekken"},
                                    {"qwen", "qwen2"},
+                                   {"qwen35", "qwen35"},
                                    {"mistral_prepend", "default"},
                                    {"gemma", "default"}}) {
     SCOPED_TRACE(kind);

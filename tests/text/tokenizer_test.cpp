@@ -61,9 +61,9 @@ TEST_P(TokenizerKind, EqualsTheReference) { expectLikeTheReference(fixtureTokeni
 
 INSTANTIATE_TEST_SUITE_P(, TokenizerKind,
                          ::testing::Values("gpt2_older_files", "gpt2_class", "digits", "llama3", "tekken", "qwen",
-                                           "llama2", "llama2_legacy", "mistral_prepend", "mistral_metaspace", "gemma",
-                                           "normalized_controls", "fused_unknown", "single_unknown", "added_options",
-                                           "split_behaviors"),
+                                           "qwen35", "llama2", "llama2_legacy", "mistral_prepend", "mistral_metaspace",
+                                           "gemma", "normalized_controls", "fused_unknown", "single_unknown",
+                                           "added_options", "split_behaviors"),
                          [](const auto& kind) { return std::string(kind.param); });
 
 TEST(RealTokenizer, SmolLm2EqualsTheReference) {

@@ -13,9 +13,10 @@ void buildGpt2(const Json& settings, TokenizerModel& model) {
   model.preTokenizers.emplace_back(Split{Regex(kGpt2Pattern)});
 }
 
-void buildQwen2(const Json& settings, TokenizerModel& model) {
+template <const std::string_view& kPattern>
+void buildQwen(const Json& settings, TokenizerModel& model) {
   model.normalizers.emplace_back(UnicodeForm{});
-  model.preTokenizers.emplace_back(Split{Regex(kQwen2Pattern)});
+  model.preTokenizers.emplace_back(Split{Regex(kPattern)});
   if (boolField(settings, "add_prefix_space")) model.preTokenizers.emplace_back(MarkSpaces{" "});
 }
 
@@ -42,9 +43,10 @@ void buildGemma(const Json& /*settings*/, TokenizerModel& model) {
 }
 
 constexpr std::string_view kEndOfText = "<|endoftext|>";
-constexpr std::array<TokenizerClass, 4> kClasses = {{
+constexpr std::array<TokenizerClass, 5> kClasses = {{
     {"GPT2Tokenizer", buildGpt2, kEndOfText, kEndOfText, "", kEndOfText},
-    {"Qwen2Tokenizer", buildQwen2, "", kEndOfText, kEndOfText, kEndOfText},
+    {"Qwen2Tokenizer", buildQwen<kQwen2Pattern>, "", kEndOfText, kEndOfText, kEndOfText},
+    {"Qwen3_5Tokenizer", buildQwen<kQwen35Pattern>, "", kEndOfText, kEndOfText, kEndOfText},
     {"LlamaTokenizer", buildLlama, "<s>", "</s>", "", "<unk>"},
     {"GemmaTokenizer", buildGemma, "<bos>", "<eos>", "<pad>", "<unk>"},
 }};
@@ -55,13 +57,19 @@ struct ModelType {
   bool overridesFiles;  // The class that this type's files name is known to be wrong.
 };
 
-constexpr std::array<ModelType, 5> kModelTypes = {{
+constexpr auto kModelTypes = std::to_array<ModelType>({
+    {"gemma3", "GemmaTokenizer", false},
+    {"gemma3_text", "GemmaTokenizer", false},
     {"gpt2", "GPT2Tokenizer", false},
     {"mistral", "TokenizersBackend", true},
     {"qwen2", "Qwen2Tokenizer", true},
     {"qwen3", "Qwen2Tokenizer", false},
     {"qwen3_moe", "Qwen2Tokenizer", false},
-}};
+    {"qwen3_5", "Qwen3_5Tokenizer", true},
+    {"qwen3_5_text", "Qwen3_5Tokenizer", false},
+    {"qwen3_5_moe", "Qwen3_5Tokenizer", true},
+    {"qwen3_5_moe_text", "Qwen3_5Tokenizer", true},
+});
 
 }  // namespace
 
