@@ -17,7 +17,8 @@ struct GgufConventions {
   bool adjacentPairs = false;  // queries and keys are stored with their rotary pairs side by side
   bool layerNorm = false;
   bool learnedPositions = false;
-  bool experts = false;  // in every layer, renormalised
+  bool experts = false;       // in every layer, renormalised
+  bool fusedExperts = false;  // each expert's gate and up matrices are written as one
   Activation activation = Activation::kSilu;
   // llama.cpp reads these for some architectures only.
   bool outputBias = false;
@@ -36,6 +37,8 @@ struct Family {
   Config (*configureGguf)(const GgufKeys& keys) = nullptr;
   std::span<const TensorName> tensorNames;  // looked up before the shared ones
   std::string_view tensorPrefix;            // in safetensors, beside the usual ones, such as "model.language_model."
+  // For the export of such a family: sets its own keys, refuses what they cannot carry, and gives the rope's divisors.
+  std::vector<float> (*writeGgufKeys)(const Config& config, GgufMetadata& metadata) = nullptr;
 };
 
 #define REPRISE_FAMILY(constant) extern const Family constant;

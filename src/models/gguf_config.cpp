@@ -14,8 +14,6 @@ using Scaling = RopeSettings::Scaling;
 constexpr std::string_view kArchitectureKey = "general.architecture";
 constexpr std::string_view kRmsEpsilonKey = "attention.layer_norm_rms_epsilon";
 
-std::string keyOf(const Family& family, std::string_view key) { return fmt::format("{}.{}", family.architecture, key); }
-
 std::string_view epsilonKey(const Family& family) {
   return family.gguf.layerNorm ? "attention.layer_norm_epsilon" : kRmsEpsilonKey;
 }
@@ -35,18 +33,11 @@ void readFeedForward(const GgufKeys& keys, const Family& family, Config& config)
   for (LayerConfig& layer : config.layers) layer.sparse = true;
 }
 
-void requireCarried(bool carried, const Family& family, std::string_view setting, std::string_view otherFix = "") {
-  if (carried) return;
-  fail(ErrorKind::kUnsupported,
-       "a GGUF of the {} architecture cannot carry {}, so it would give other results. Run the model from its folder "
-       "with --weights{}.",
-       family.architecture, setting, otherFix);
-}
-
 void refuseUncarried(const Config& config) {
   const Family& family = *config.family;
   requireCarried(config.activation == family.gguf.activation, family, "this model's activation function");
   requireCarried(!config.outputBias || family.gguf.outputBias, family, "attention_bias");
+  if (family.writeGgufKeys != nullptr) return;
   requireCarried(config.heads * config.headDim == config.width || family.gguf.freeHeadDim, family,
                  "this model's head_dim");
   requireCarried(config.experts.renormalize == family.gguf.experts, family, "norm_topk_prob set to false");
@@ -64,16 +55,16 @@ std::vector<float> writeRope(const RopeSettings& rope, const Config& config, Ggu
   const Family& family = *config.family;
   const bool isPlainYarn = rope.scaling == Scaling::kYarn && rope.truncate && rope.factor >= 1 &&
                            rope.fastTurns == RopeSettings::kBetaFast && rope.slowTurns == RopeSettings::kBetaSlow;
-  metadata.setUint32(keyOf(family, "rope.dimension_count"), config.headDim);
-  metadata.setFloat(keyOf(family, "rope.freq_base"), static_cast<float>(rope.theta));
+  metadata.setUint32(ggufKey(family, "rope.dimension_count"), config.headDim);
+  metadata.setFloat(ggufKey(family, "rope.freq_base"), static_cast<float>(rope.theta));
   if (const double extra = rope.scale / (isPlainYarn ? yarnScale(rope.factor) : 1); extra != 1) {
-    metadata.setFloat(keyOf(family, "rope.scaling.attn_factor"), static_cast<float>(extra));
+    metadata.setFloat(ggufKey(family, "rope.scaling.attn_factor"), static_cast<float>(extra));
   }
   if (rope.scaling == Scaling::kNone) return {};
   if (rope.scaling == Scaling::kLinear || isPlainYarn) {
-    metadata.setString(keyOf(family, "rope.scaling.type"), isPlainYarn ? "yarn" : "linear");
-    metadata.setFloat(keyOf(family, "rope.scaling.factor"), static_cast<float>(rope.factor));
-    if (isPlainYarn) metadata.setUint32(keyOf(family, "rope.scaling.original_context_length"), rope.originalContext);
+    metadata.setString(ggufKey(family, "rope.scaling.type"), isPlainYarn ? "yarn" : "linear");
+    metadata.setFloat(ggufKey(family, "rope.scaling.factor"), static_cast<float>(rope.factor));
+    if (isPlainYarn) metadata.setUint32(ggufKey(family, "rope.scaling.original_context_length"), rope.originalContext);
     return {};
   }
   requireCarried(family.gguf.ropeDivisors, family,
@@ -176,11 +167,23 @@ RopeSettings readGgufRope(const GgufKeys& keys, int channels, int context) {
   return rope;
 }
 
+std::string ggufKey(const Family& family, std::string_view key) {
+  return fmt::format("{}.{}", family.architecture, key);
+}
+
+void requireCarried(bool carried, const Family& family, std::string_view setting, std::string_view otherFix) {
+  if (carried) return;
+  fail(ErrorKind::kUnsupported,
+       "a GGUF of the {} architecture cannot carry {}, so it would give other results. Run the model from its folder "
+       "with --weights{}.",
+       family.architecture, setting, otherFix);
+}
+
 std::vector<float> writeGgufConfig(const Config& config, GgufMetadata& metadata) {
   refuseUncarried(config);
   const Family& family = *config.family;
   const auto setSize = [&](std::string_view key, size_t value) {
-    metadata.setUint32(keyOf(family, key), static_cast<uint32_t>(value));
+    metadata.setUint32(ggufKey(family, key), static_cast<uint32_t>(value));
   };
   metadata.setString(kArchitectureKey, family.architecture);
   setSize("vocab_size", config.vocabulary);
@@ -192,12 +195,13 @@ std::vector<float> writeGgufConfig(const Config& config, GgufMetadata& metadata)
   setSize("attention.head_count_kv", config.kvHeads);
   setSize("attention.key_length", config.headDim);
   setSize("attention.value_length", config.headDim);
-  metadata.setFloat(keyOf(family, epsilonKey(family)), config.epsilon);
-  if (family.gguf.experts) {
+  metadata.setFloat(ggufKey(family, epsilonKey(family)), config.epsilon);
+  if (config.experts.count > 0) {
     setSize("expert_count", config.experts.count);
     setSize("expert_used_count", config.experts.chosen);
     setSize("expert_feed_forward_length", config.experts.hidden);
   }
+  if (family.writeGgufKeys != nullptr) return family.writeGgufKeys(config, metadata);
   return config.rope ? writeRope(*config.rope, config, metadata) : std::vector<float>();
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -23,5 +24,9 @@ RopeSettings readGgufRope(const GgufKeys& keys, int channels, int context);
 // Sets the keys that readGgufConfig reads, and gives the contents of kRopeDivisorsTensor, which is mostly not needed.
 // Refuses a setting that llama.cpp would not follow.
 std::vector<float> writeGgufConfig(const Config& config, GgufMetadata& metadata);
+
+// For a family that writes its own keys: a key under its architecture, and the refusal of a setting.
+std::string ggufKey(const Family& family, std::string_view key);
+void requireCarried(bool carried, const Family& family, std::string_view setting, std::string_view otherFix = "");
 
 }  // namespace reprise

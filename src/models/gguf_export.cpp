@@ -69,6 +69,19 @@ UsedTensor vectorTensor(std::string_view name, const std::vector<float>& values)
   return {tensor.name, tensor.shape, {Matrix(tensor)}, WeightRole::kExact};
 }
 
+// The tensors borrow the result.
+std::vector<std::vector<float>> foldOffsets(std::vector<UsedTensor>& tensors) {
+  std::vector<std::vector<float>> folded;
+  folded.reserve(tensors.size());
+  for (UsedTensor& tensor : tensors) {
+    if (tensor.offset == 0) continue;
+    std::vector<float>& values = folded.emplace_back(tensor.parts.front().readAll());
+    for (float& value : values) value += tensor.offset;
+    tensor = vectorTensor(tensor.name, values);
+  }
+  return folded;
+}
+
 // Converts a chunk of rows at a time, on all cores.
 class RowConverter {
  public:
@@ -136,11 +149,14 @@ uint64_t exportGguf(const Checkpoint& checkpoint, Precision precision, const std
          config.family->name);
   }
   GgufMetadata metadata = checkpoint.gguf.value_or(GgufMetadata());
-  std::vector<float> ropeDivisors = config.rope ? config.rope->divisors : std::vector<float>();
+  std::vector<float> ropeDivisors;
   if (!checkpoint.gguf) {
     ropeDivisors = writeGgufConfig(config, metadata);
     describeText(checkpoint, config, metadata);
+  } else if (checkpoint.tensors.contains(kRopeDivisorsTensor)) {
+    ropeDivisors = Matrix(checkpoint.tensor(kRopeDivisorsTensor)).readAll();
   }
+  const std::vector<std::vector<float>> gains = foldOffsets(tensors);
   if (!ropeDivisors.empty()) tensors.push_back(vectorTensor(kRopeDivisorsTensor, ropeDivisors));
   metadata.setUint32("general.quantization_version", kQuantizationVersion);
   labelFileType(tensors, precision, metadata);

@@ -36,8 +36,7 @@ Value ModelBuilder::decoder(const Weights& model, const Layer& layer) {
 Value ModelBuilder::rmsNorm(Value x, const Weights& norm) { return headNorm(x, norm, x.width); }
 
 Value ModelBuilder::headNorm(Value x, const Weights& norm, std::optional<int> headDim) {
-  std::vector<float> gains = norm.gain(headDim.value_or(config_.headDim));
-  for (float& gain : gains) gain += config_.gainOffset;
+  std::vector<float> gains = norm.gain(headDim.value_or(config_.headDim), config_.gainOffset);
   return builder_.norm(x, {Norm::Kind::kRms, config_.epsilon, std::move(gains)});
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "base/error.h"
 #include "formats/checkpoint.h"
@@ -162,7 +163,12 @@ std::vector<float> Weights::values(std::string_view suffix, const std::vector<in
   return note(suffix, Matrix(std::move(column)), shape, WeightRole::kExact).readAll();
 }
 
-std::vector<float> Weights::gain(int64_t size) const { return values(".weight", {size}); }
+std::vector<float> Weights::gain(int64_t size, float offset) const {
+  std::vector<float> gains = values(".weight", {size});
+  used_->back().offset = offset;
+  for (float& gain : gains) gain += offset;
+  return gains;
+}
 
 std::vector<float> Weights::bias(int64_t size, bool inConfig) const {
   return inConfig || (checkpoint_->gguf && has(".bias")) ? values(".bias", {size}) : std::vector<float>();
@@ -195,9 +201,22 @@ std::vector<Matrix> Weights::expertMatrices(std::string_view projection, int64_t
   return matrices;
 }
 
+// They are the last two tensors that were noted.
+void Weights::noteGateAndUpAsFused() const {
+  const UsedTensor ups = std::move(used_->back());
+  used_->pop_back();
+  UsedTensor& fused = used_->back();
+  const std::vector<Matrix> gates = std::exchange(fused.parts, {});
+  for (size_t index = 0; index < gates.size(); ++index)
+    fused.parts.insert(fused.parts.end(), {gates[index], ups.parts[index]});
+  fused.name = (*this)["gate_up_proj"].nameOf(".weight", true);
+  fused.shape[1] *= 2;
+}
+
 std::vector<ExpertWeights> Weights::experts() const {
   const std::vector<Matrix> gates = expertMatrices("gate_proj", config_->experts.hidden, config_->width);
   const std::vector<Matrix> ups = expertMatrices("up_proj", config_->experts.hidden, config_->width);
+  if (config_->family->gguf.fusedExperts) noteGateAndUpAsFused();
   const std::vector<Matrix> downs = expertMatrices("down_proj", config_->width, config_->experts.hidden);
   std::vector<ExpertWeights> experts;
   experts.reserve(gates.size());

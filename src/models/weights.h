@@ -29,6 +29,7 @@ struct UsedTensor {
   std::vector<int64_t> shape;
   std::vector<Matrix> parts;  // their rows, one after another, are its elements
   WeightRole role = WeightRole::kExact;
+  float offset = 0;  // on each element of a norm's gain
 };
 
 // A module of a checkpoint under its Hugging Face name, such as model["layers"][3]["self_attn.q_proj"], whichever way
@@ -53,7 +54,7 @@ class Weights {
   Matrix matrix(std::string_view suffix, const std::vector<int64_t>& shape, WeightRole role) const;
 
   Matrix matrix(int64_t rows, int64_t cols, WeightRole role = WeightRole::kMatrix) const;
-  std::vector<float> gain(int64_t size) const;
+  std::vector<float> gain(int64_t size, float offset = 0) const;
   // Empty where the config has none. A GGUF has those that it stores.
   std::vector<float> bias(int64_t size, bool inConfig) const;
   LinearWeights linear(int64_t outputs, int64_t inputs, bool biasInConfig, WeightRole role = WeightRole::kMatrix) const;
@@ -71,6 +72,7 @@ class Weights {
   TensorName module() const;
   void refuseSeparateScale() const;
   const Tensor& tensor(std::string_view suffix, const std::vector<int64_t>& shape) const;
+  void noteGateAndUpAsFused() const;
   bool hasAdjacentPairs() const;
   Matrix note(std::string_view suffix, Matrix stored, std::vector<int64_t> shape, WeightRole role) const;
 

@@ -51,6 +51,11 @@ TEST_F(GgufExport, MatchesTransformersOrNamesTheSettingThatItCannotCarry) {
       {"qwen3_moe mlp_only_layers", "mlp_only_layers"},
       {"qwen3_moe sparse_step", "decoder_sparse_step"},
       {"qwen3_moe sliding", "sliding_window"},
+      {"gemma3 defaults", "query_pre_attn_scalar"},
+      {"gemma3 rope_parameters", "sliding layers"},
+      {"gemma3 attention_bias", "attention_bias"},
+      {"gemma4 attention_bias", "attention_bias"},
+      {"gemma4 rope_factors", "sliding layers"},
       {"gpt2 unscaled", "scale_attn_weights"},
       {"gpt2 scaled_by_layer", "scale_attn_by_inverse_layer_idx"},
   };
@@ -122,7 +127,11 @@ TEST_F(GgufExport, HoldsTheWeightsThatLoadingAtItsPrecisionGives) {
         for (size_t index = 0; index < read.size(); ++index) {
           const auto& [matrix, type] = read[index];
           SCOPED_TRACE(model.family + " " + matrix.tensor().name);
-          ASSERT_EQ(type, infoOf(loaded[index].type).quantized() ? loaded[index].type : DType::kF32);
+          if (matrix.cols() % infoOf(DType::kQ80).blockSize == 0) {
+            ASSERT_EQ(type, infoOf(loaded[index].type).quantized() ? loaded[index].type : DType::kF32);
+          } else {
+            ASSERT_FALSE(infoOf(type).quantized());
+          }
           Matrix::RowScratch left;
           Matrix::RowScratch right;
           for (int64_t row = 0; row < matrix.rows(); ++row) {

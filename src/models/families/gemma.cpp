@@ -7,6 +7,9 @@
 namespace reprise {
 namespace {
 
+constexpr double kSlidingTheta = 1e4;
+constexpr double kFullTheta = 1e6;
+
 RopeSettings readRope(const Settings& settings, const Settings& rope, int context, double theta) {
   const bool isProportional = rope.text("rope_type") == "proportional";
   if (!isProportional && rope.number("partial_rotary_factor").value_or(1) != 1) {
@@ -18,10 +21,9 @@ RopeSettings readRope(const Settings& settings, const Settings& rope, int contex
 }
 
 void readGgufWindows(const GgufKeys& keys, Config& config) {
-  constexpr std::string_view kPattern = "attention.sliding_window_pattern";
   const int window = keys.count("attention.sliding_window", kMaxContext);
-  const std::vector<int> pattern = keys.perLayer(kPattern, config.layers.size(), kMaxCount, kGemmaPeriod);
-  const bool isPeriod = !keys.isList(kPattern);
+  const std::vector<int> pattern = keys.perLayer(kGemmaPatternKey, config.layers.size(), kMaxCount, kGemmaPeriod);
+  const bool isPeriod = !keys.isList(kGemmaPatternKey);
   for (int index = 0; index < std::ssize(config.layers); ++index) {
     const int entry = pattern[index];
     const bool slides = isPeriod ? entry == 0 || (index + 1) % entry != 0 : entry != 0;
@@ -59,8 +61,8 @@ GemmaConfig readGemmaConfig(const Settings& settings, const Config& config) {
   const Settings ropes = settings.section("rope_parameters");
   const Settings older = settings.section("rope_scaling");
   const Settings full = ropes.section("full_attention");
-  const double slidingTheta = settings.positive("rope_local_base_freq").value_or(kGemmaSlidingTheta);
-  const double fullTheta = (full.has("rope_theta") ? full : settings).positive("rope_theta").value_or(kGemmaFullTheta);
+  const double slidingTheta = settings.positive("rope_local_base_freq").value_or(kSlidingTheta);
+  const double fullTheta = (full.has("rope_theta") ? full : settings).positive("rope_theta").value_or(kFullTheta);
   return {.sliding = {config.kvHeads, config.headDim,
                       readRope(settings, ropes.section("sliding_attention"), config.context, slidingTheta)},
           .full = {config.kvHeads, config.headDim,
@@ -70,10 +72,9 @@ GemmaConfig readGemmaConfig(const Settings& settings, const Config& config) {
 
 GemmaConfig readGemmaConfig(const GgufKeys& keys, const Config& config) {
   constexpr std::string_view kSoftCap = "final_logit_softcapping";
-  return {
-      .sliding = {config.kvHeads, config.headDim, {.theta = keys.positive("rope.freq_base_swa", kGemmaSlidingTheta)}},
-      .full = {config.kvHeads, config.headDim, readGgufRope(keys, config.headDim, config.context)},
-      .softCap = keys.number(kSoftCap).value_or(0) == 0 ? 0 : static_cast<float>(keys.positive(kSoftCap))};
+  return {.sliding = {config.kvHeads, config.headDim, {.theta = keys.positive("rope.freq_base_swa", kSlidingTheta)}},
+          .full = {config.kvHeads, config.headDim, readGgufRope(keys, config.headDim, config.context)},
+          .softCap = keys.number(kSoftCap).value_or(0) == 0 ? 0 : static_cast<float>(keys.positive(kSoftCap))};
 }
 
 Value gemmaEmbeddings(ModelBuilder& b, const Weights& model) {

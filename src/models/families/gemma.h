@@ -31,8 +31,9 @@ struct GemmaConfig {
 };
 
 inline constexpr int kGemmaPeriod = 6;  // five sliding layers, then a full one
-inline constexpr double kGemmaSlidingTheta = 1e4;
-inline constexpr double kGemmaFullTheta = 1e6;
+inline constexpr std::string_view kGemmaPatternKey = "attention.sliding_window_pattern";
+inline constexpr GgufConventions kGemmaConventions = {
+    .exports = true, .fusedExperts = true, .activation = Activation::kGeluTanh};
 
 // Gives `window` to the sliding layers: those that layer_types marks, or else all but the last of every `period`.
 void readGemmaWindows(const Settings& settings, int window, int period, Config& config);
@@ -44,6 +45,12 @@ Config readGemmaSizes(const GgufKeys& keys);
 // The soft cap, and both types of attention at the sizes in `config`, with their ropes.
 GemmaConfig readGemmaConfig(const Settings& settings, const Config& config);
 GemmaConfig readGemmaConfig(const GgufKeys& keys, const Config& config);
+
+// No key of a GGUF holds query_pre_attn_scalar.
+float impliedGemma3Scale(const Config& config);
+
+std::vector<float> writeGemma3Keys(const Config& config, GgufMetadata& metadata);
+std::vector<float> writeGemma4Keys(const Config& config, GgufMetadata& metadata);
 
 Config configureGemma4(const Settings& settings);
 Config configureGemma4Gguf(const GgufKeys& keys);

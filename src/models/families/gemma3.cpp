@@ -18,9 +18,7 @@ constexpr DecoderDefaults kDefaults = {.vocabulary = 262208,
                                        .headDim = 256,
                                        .tiedEmbeddings = true};
 
-void scaleScores(double scalar, Config& config) {
-  for (LayerConfig& layer : config.layers) layer.scoreScale = static_cast<float>(1 / std::sqrt(scalar));
-}
+float scaleOf(double scalar) { return static_cast<float>(1 / std::sqrt(scalar)); }
 
 Config configureGemma3(const Settings& settings) {
   if (settings.flag("use_bidirectional_attention") == true) {
@@ -30,16 +28,15 @@ Config configureGemma3(const Settings& settings) {
   Config config = readGemmaSizes(settings, kDefaults);
   config.gainOffset = 1;
   readGemmaWindows(settings, 4096, settings.size("sliding_window_pattern", kMaxCount).value_or(kGemmaPeriod), config);
-  scaleScores(settings.positive("query_pre_attn_scalar").value_or(256), config);
+  const float scale = scaleOf(settings.positive("query_pre_attn_scalar").value_or(256));
+  for (LayerConfig& layer : config.layers) layer.scoreScale = scale;
   config.own = readGemmaConfig(settings, config);
   return config;
 }
 
 Config configureGemma3Gguf(const GgufKeys& keys) {
   Config config = readGemmaSizes(keys);
-  // No key holds query_pre_attn_scalar. It is the head's size in every published model but the 27B.
-  constexpr size_t kLayersOf27B = 62;
-  if (config.layers.size() == kLayersOf27B) scaleScores(static_cast<double>(config.width) / config.heads, config);
+  for (LayerConfig& layer : config.layers) layer.scoreScale = impliedGemma3Scale(config);
   config.own = readGemmaConfig(keys, config);
   return config;
 }
@@ -66,12 +63,20 @@ Value writeGemma3(ModelBuilder& b, const Weights& model) {
 
 }  // namespace
 
+// The scalar is the head's size in every published model but the 27B.
+float impliedGemma3Scale(const Config& config) {
+  constexpr size_t kLayersOf27B = 62;
+  return scaleOf(config.layers.size() == kLayersOf27B ? config.width / config.heads : config.headDim);
+}
+
 const Family kGemma3 = {.name = "Gemma 3",
                         .modelTypes = {"gemma3", "gemma3_text"},
                         .architecture = "gemma3",
                         .configure = configureGemma3,
                         .write = writeGemma3,
+                        .gguf = kGemmaConventions,
                         .configureGguf = configureGemma3Gguf,
-                        .tensorNames = kGemmaTensors};
+                        .tensorNames = kGemmaTensors,
+                        .writeGgufKeys = writeGemma3Keys};
 
 }  // namespace reprise

@@ -102,7 +102,9 @@ const Family kGemma4 = {.name = "Gemma 4",
                         .architecture = "gemma4",
                         .configure = configureGemma4,
                         .write = writeGemma4,
+                        .gguf = kGemmaConventions,
                         .configureGguf = configureGemma4Gguf,
-                        .tensorNames = kGemmaTensors};
+                        .tensorNames = kGemmaTensors,
+                        .writeGgufKeys = writeGemma4Keys};
 
 }  // namespace reprise
