@@ -72,6 +72,9 @@ Config readConfig(const Checkpoint& checkpoint) {
 }
 
 Config readDecoderSizes(const Settings& settings, const DecoderDefaults& defaults) {
+  if (!defaults.sizesByLayer && !settings.section("per_layer_config").keys().empty()) {
+    refuseSetting(settings.describe("per_layer_config"), "set", "the same sizes in every layer");
+  }
   Config config;
   config.vocabulary = settings.size("vocab_size", kMaxChannels).value_or(defaults.vocabulary);
   config.context = settings.size("max_position_embeddings", kMaxContext).value_or(defaults.context);
@@ -89,9 +92,6 @@ Config readDecoderSizes(const Settings& settings, const DecoderDefaults& default
 }
 
 Config readDecoderConfig(const Settings& settings, const DecoderDefaults& defaults) {
-  if (!settings.section("per_layer_config").keys().empty()) {
-    refuseSetting(settings.describe("per_layer_config"), "set", "the same sizes in every layer");
-  }
   Config config = readDecoderSizes(settings, defaults);
   readAttentionTypes(settings, config);
   config.activation = readActivation(settings, "hidden_act", Activation::kSilu);

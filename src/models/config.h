@@ -72,6 +72,7 @@ struct DecoderDefaults {
   std::optional<int> headDim;  // else the width over the heads
   double epsilon = 1e-6;
   bool tiedEmbeddings = false;
+  bool sizesByLayer = false;  // the family reads per_layer_config
 };
 
 // Reads the sizes, the epsilon and the tying under Llama's keys, and makes plain layers.

@@ -12,6 +12,7 @@ namespace {
 using Scaling = RopeSettings::Scaling;
 
 constexpr std::string_view kArchitectureKey = "general.architecture";
+constexpr std::string_view kRotationKey = "prism.hadamard.version";
 constexpr std::string_view kRmsEpsilonKey = "attention.layer_norm_rms_epsilon";
 
 std::string_view epsilonKey(const Family& family) {
@@ -122,6 +123,10 @@ Config readGgufConfig(const Checkpoint& checkpoint) {
   const GgufKeys keys(checkpoint, family.architecture);
   if (keys.flag("attention.causal") == false) {
     refuseSetting(keys.describe("attention.causal"), "false", "causal attention");
+  }
+  if (checkpoint.gguf->contains(kRotationKey)) {
+    refuseSetting(fmt::format("{} in {}", kRotationKey, checkpoint.path.string()), "set",
+                  "weights that are not rotated");
   }
   Config config = family.configureGguf != nullptr ? family.configureGguf(keys) : readDecoder(keys, family);
   config.family = &family;

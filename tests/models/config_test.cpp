@@ -126,7 +126,7 @@ TEST(Config, NamesWhatIsUnsupportedAndListsWhatWorks) {
        {"qwen3", R"({"rope_parameters": {"rope_type": "longrope"}})", "rope_parameters.rope_type", "longrope"},
        {"qwen3", R"({"rope_parameters": {"full_attention": {}}})", "full_attention", "the same rope"},
        {"llama", R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor", "0.5"},
-       {"llama", R"({"hidden_act": "relu2"})", "relu2", "silu"},
+       {"llama", R"({"hidden_act": "mish"})", "mish", "silu"},
        {"gpt2", R"({"activation_function": "gelu"})", "activation_function", "gelu_new"},
        {"qwen2", R"({"layer_types": ["full_attention", "linear_attention"]})", "linear_attention", "sliding_attention"},
        {"qwen2", R"({"is_causal": false})", "is_causal", "causal attention"},
@@ -194,6 +194,7 @@ TEST(Gguf, RefusesWhatItWouldComputeWrongly) {
   EXPECT_THAT(with(&GgufMetadata::setString, "llama.rope.scaling.type", "longrope"),
               failsWith(kUnsupported, "longrope"));
   EXPECT_THAT(with(&GgufMetadata::setBool, "llama.attention.causal", false), failsWith(kUnsupported, "causal"));
+  EXPECT_THAT(with(&GgufMetadata::setUint32, "prism.hadamard.version", 1U), failsWith(kUnsupported, "hadamard"));
   for (const char* key : {"llama.expert_count", "llama.rope.dimension_count", "llama.attention.value_length"}) {
     EXPECT_THAT(with(&GgufMetadata::setUint32, key, 8U), failsWith(kUnsupported, key, "is 8"));
   }

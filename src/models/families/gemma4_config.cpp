@@ -18,7 +18,8 @@ constexpr DecoderDefaults kDefaults = {.vocabulary = 262144,
                                        .heads = 8,
                                        .kvHeads = 4,
                                        .headDim = 256,
-                                       .tiedEmbeddings = true};
+                                       .tiedEmbeddings = true,
+                                       .sizesByLayer = true};
 
 // transformers saves the full layers' sizes once for each of them, under its number with zeros in front.
 void readLayerOverrides(const Settings& overrides, const Config& config, GemmaAttention& full) {
