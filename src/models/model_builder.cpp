@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "models/fused_weights.h"
+
 namespace reprise {
 
 ModelBuilder::ModelBuilder(const Config& config, Precision precision)
@@ -62,10 +64,7 @@ ModelBuilder::Qkv ModelBuilder::fusedQkv(Value x, const Weights& projection) {
   int first = 0;
   const auto projectNext = [&](int heads) {
     const int count = widthOf(heads);
-    LinearWeights part{all.matrix.sliceRows(first, count)};
-    if (!all.bias.empty()) part.bias.assign(all.bias.begin() + first, all.bias.begin() + first + count);
-    first += count;
-    return builder_.linear(x, std::move(part));
+    return builder_.linear(x, sliceOutputs(all, std::exchange(first, first + count), count));
   };
   return {projectNext(config_.heads), projectNext(config_.kvHeads), projectNext(config_.kvHeads)};
 }
