@@ -7,6 +7,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "models/conv_weights.h"
+#include "models/fused_weights.h"
 
 namespace reprise {
 namespace {
@@ -59,12 +61,6 @@ Scan readScan(const Mamba2Config& config, const Weights& mixer) {
   return scan;
 }
 
-ConvWeights readConv(const Mamba2Config& config, const Weights& conv, int channels) {
-  return {conv.inGguf() ? conv.values(".weight", {channels, config.taps})
-                        : conv.values(".weight", {channels, 1, config.taps}),
-          conv.bias(channels, config.convBias)};
-}
-
 Norm readGroupNorm(const Mamba2Config& config, const Weights& norm, float epsilon) {
   const int run = config.inner / config.groups;
   return {.epsilon = epsilon,
@@ -107,12 +103,12 @@ Value mamba2Mixer(ModelBuilder& b, const Mamba2Config& config, const Weights& mi
   // The checkpoint fuses five projections and three convolutions. Splitting the weights spares splitting every row.
   const int keyWidth = config.groups * config.state;
   const int convolved = config.inner + 2 * keyWidth;
-  LinearWeights in = mixer["in_proj"].linear(config.inner + convolved + config.heads, u.width, config.projectionBias);
-  ConvWeights conv = readConv(config, mixer["conv1d"], convolved);
+  const LinearWeights in =
+      mixer["in_proj"].linear(config.inner + convolved + config.heads, u.width, config.projectionBias);
+  ConvWeights conv = readConv(mixer["conv1d"], convolved, config.taps, config.convBias);
   int row = 0;
   const auto project = [&](int count, Activation activation = Activation::kNone) {
-    return b.ops().linear(u, {in.matrix.sliceRows(std::exchange(row, row + count), count), take(in.bias, count)},
-                          activation);
+    return b.ops().linear(u, sliceOutputs(in, std::exchange(row, row + count), count), activation);
   };
   const auto convolve = [&](Value x) {
     return b.ops().causalConv(x, {take(conv.weights, int64_t{x.width} * config.taps), take(conv.bias, x.width)},
