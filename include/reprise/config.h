@@ -3,9 +3,12 @@
 #include <cstdint>
 #include <string>
 
+#include "reprise/block_reuse_config.h"
+
 namespace reprise {
 
 inline constexpr const char* kDefaultModel = "HuggingFaceTB/SmolLM2-360M-Instruct";
+inline constexpr uint64_t kDefaultCacheDiskBytes = uint64_t{4} << 30;
 
 // kAuto is kStored for a GGUF and kQ8 for safetensors.
 enum class WeightPrecision { kAuto, kStored, kQ8, kQ4 };
@@ -23,7 +26,15 @@ struct RuntimeConfig {
   int maxBatch = 0;          // requests that run at once; the others wait
   int prefillChunk = 0;      // prompt tokens in one step
   int pageSize = 0;          // tokens: a power of two from 4 to 256
-  int cachePages = 0;
+  int cachePages = 0;        // for each group of layers with the same window
+
+  // Imposed on the layers of full attention, which changes answers. 0 imposes nothing.
+  int window = 0;      // a token sees this many tokens, itself included
+  int sinkTokens = 0;  // and this many at the start
+
+  BlockReuseConfig blockReuseConfig;
+  std::string cacheDir;         // keeps the context cache on disk too; empty for none
+  uint64_t cacheDiskBytes = 0;  // the most that the folder holds; 0 for kDefaultCacheDiskBytes
 };
 
 }  // namespace reprise

@@ -8,7 +8,8 @@ namespace reprise {
 
 struct LLMPrefillMetrics {
   int64_t totalRuns = 0;       // prompts computed to their end
-  int64_t computedTokens = 0;  // with those computed again after a pre-emption
+  int64_t reusedTokens = 0;    // that came from the context cache
+  int64_t computedTokens = 0;  // with saved system prompts, and those computed again after a pre-emption
   double seconds = 0;
 };
 

@@ -6,6 +6,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "reprise/cache.h"
+
 namespace reprise {
 
 struct Message {
@@ -38,6 +40,13 @@ struct GenerationSettings {
   // A request's own list or map replaces its batch's, unless it is empty.
   std::vector<std::string> stopStrings;
   std::unordered_map<int32_t, float> logitBias;
+
+  // For the context cache. None of these changes the answer.
+  std::optional<ContextCacheLookupPolicy> contextCacheLookupPolicy;  // [kUseCache]
+  std::optional<ContextCacheCommitPolicy> contextCacheCommitPolicy;  // [kIncludingGeneratedTokens]
+  std::optional<bool> saveSystemPromptKVCache;                       // pin the opening system message's state [false]
+  std::optional<std::string> conversationId;                         // whose turn it is, for kPerConversation [none]
+  std::optional<std::string> cacheSalt;                              // only requests with equal salts share state [""]
 };
 
 // A batch. Its settings apply to each request that does not set its own.

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "reprise/cache.h"
 #include "reprise/error.h"
 
 namespace reprise {
@@ -27,6 +28,7 @@ struct RequestTiming {
   double queueSeconds = 0;
   double prefillSeconds = 0;     // from leaving the queue to the first token
   double generationSeconds = 0;  // from the first token to the last
+  double promptSeconds = 0;      // formatting, tokenizing and hashing, which come before the queue
 };
 
 // How one request ended. After a cancel or an error, it holds what was generated until then.
@@ -38,6 +40,7 @@ struct GenerationResult {
   int32_t inputTokenCount = 0;
   FormattedRequest formattedRequest;
   RequestTiming timing;
+  CacheReport cache;
   std::optional<Error> error;  // with FinishReason::kError
 };
 
@@ -50,6 +53,7 @@ struct LLMGenerationResponse {
   std::vector<int32_t> inputTokenCounts;
   std::vector<FormattedRequest> formattedRequests;
   std::vector<RequestTiming> timings;
+  std::vector<CacheReport> cacheReports;
   std::vector<std::optional<Error>> errors;
 };
 
@@ -62,7 +66,7 @@ struct StreamChunk {
 };
 
 struct PrefillProgress {
-  int32_t computedTokens = 0;
+  int32_t computedTokens = 0;  // with those that were reused
   int32_t promptTokens = 0;
 };
 

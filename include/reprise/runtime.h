@@ -4,7 +4,9 @@
 #include <memory>
 #include <string>
 #include <unordered_map>
+#include <vector>
 
+#include "reprise/cache.h"
 #include "reprise/config.h"
 #include "reprise/error.h"
 #include "reprise/metrics.h"
@@ -58,7 +60,7 @@ class LLMInferenceRuntime {
                                Stream stream = nullptr);
   LLMInferenceRuntime(LLMInferenceRuntime&& other) noexcept;
   LLMInferenceRuntime& operator=(LLMInferenceRuntime&& other) noexcept;
-  // Cancels the requests that have not ended.
+  // Cancels the requests that have not ended, and finishes the context cache's writes to disk.
   ~LLMInferenceRuntime();
 
   // Runs a batch to its end. False means that `response.errors` holds at least one; the other requests still ran.
@@ -66,6 +68,15 @@ class LLMInferenceRuntime {
 
   // Queues a request. A bad one does not throw: its handle has ended, with the error in its result.
   [[nodiscard]] RequestHandle submit(const LLMGenerationRequest::Request& request);
+
+  // Computes a system prompt, which is already templated, and pins its state in the context cache. Saving it again does
+  // nothing. On failure it logs the cause and returns false. `loraWeightsName` must be empty.
+  bool genAndSaveSystemPromptKVCache(const std::string& prompt, const std::string& loraWeightsName = {},
+                                     Stream stream = nullptr);
+  // Those that this runtime has saved, the oldest first.
+  std::vector<SystemPromptKVCache> listSystemPromptKVCaches() const;
+  // Leaves the state to ordinary eviction. False if it is not saved.
+  bool releaseSystemPromptKVCache(const SystemPromptKVCache& saved);
 
   LLMPrefillMetrics getPrefillMetrics() const;
   LLMGenerationMetrics getGenerationMetrics() const;

@@ -1,26 +1,42 @@
 #pragma once
 
 #include <memory>
+#include <span>
+#include <string>
+#include <vector>
 
 #include "api/opened_model.h"
+#include "api/prefixes.h"
 #include "reprise/runtime.h"
 
 namespace reprise {
 
+class Arrivals;
+class Channel;
 class Engine;
 
 // Requests in, handles out: LLMInferenceRuntime without its loading. Any thread may call it.
 class Generator {
  public:
+  using Request = LLMGenerationRequest::Request;
+
   // Loads the weights, or refuses a plan that does not fit.
-  Generator(OpenedModel model, const Backend& backend, const MemoryPlan& plan, const LoadProgress& progress = {});
+  Generator(OpenedModel model, const Backend& backend, const RuntimeConfig& config, const MemoryPlan& plan,
+            const LoadProgress& progress = {});
   ~Generator();
   Generator(const Generator&) = delete;
   Generator& operator=(const Generator&) = delete;
 
   // `batch` gives the settings that the request leaves unset. A bad request's error is in its result.
-  [[nodiscard]] RequestHandle submit(const LLMGenerationRequest::Request& request,
-                                     const GenerationSettings& batch = {});
+  [[nodiscard]] RequestHandle submit(const Request& request, const GenerationSettings& batch = {});
+  // None starts before all are queued, so that they compute a shared prefix once.
+  [[nodiscard]] std::vector<RequestHandle> submitTogether(std::span<const Request* const> requests,
+                                                          const GenerationSettings& batch);
+
+  // The handle ends, with no tokens, once the prompt's state is pinned. Throws where it cannot even be queued.
+  [[nodiscard]] RequestHandle save(const SystemPrompt& prompt, const std::string& salt = {});
+  std::vector<SystemPromptKVCache> savedPrompts() const;
+  bool release(const SystemPromptKVCache& saved);
 
   LLMPrefillMetrics prefillMetrics() const;
   LLMGenerationMetrics generationMetrics() const;
@@ -29,8 +45,13 @@ class Generator {
   const MemoryPlan& plan() const { return plan_; }
 
  private:
+  RequestHandle add(Arrivals& arrivals, const Request& request, const GenerationSettings& batch) const;
+  std::shared_ptr<Channel> addSaving(Arrivals& arrivals, const SystemPrompt& prompt, const std::string& salt) const;
+
   OpenedModel model_;
   MemoryPlan plan_;
+  BlockReuseConfig reuse_;
+  std::string stateDescription_;
   std::unique_ptr<Engine> engine_;
 };
 

@@ -4,10 +4,13 @@
 #include <utility>
 
 #include "backends/cpu/cpu_backend.h"
+#include "base/error.h"
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/system.h"
+#include "cache/reuse_config.h"
 #include "formats/checkpoint.h"
+#include "program/passes.h"
 
 namespace reprise {
 namespace {
@@ -28,14 +31,32 @@ std::vector<int32_t> endTokensOf(const ModelFacts& facts, const SpecialTokens& s
 
 }  // namespace
 
+void checkConfig(const RuntimeConfig& config) {
+  constexpr int kMaxWindow = 1 << 24;
+  for (const auto& [flag, value] : {std::pair("--window", config.window), {"--sink-tokens", config.sinkTokens}}) {
+    if (value >= 0 && value <= kMaxWindow) continue;
+    fail(ErrorKind::kInvalidInput, "{} is {}, but must be from 0 to {}.", flag, value, withCommas(kMaxWindow));
+  }
+  if (config.sinkTokens > 0 && config.window == 0) {
+    fail(ErrorKind::kInvalidInput, "--sink-tokens means nothing without a window. Give --window too.");
+  }
+  validate(config.blockReuseConfig);
+  if (config.cacheDiskBytes > 0 && config.cacheDir.empty()) {
+    fail(ErrorKind::kInvalidInput, "--cache-disk sizes a folder, but none is named. Give --cache-dir too.");
+  }
+}
+
 OpenedModel openModel(const RuntimeConfig& config, const DownloadCallback& progress) {
+  checkConfig(config);
   const Checkpoint checkpoint = openCheckpoint(resolveModel(config.model, progress));
   const Precision precision = precisionFor(config.weights, checkpoint);
   Model model = buildModel(checkpoint, precision);
+  if (config.window > 0) imposeWindow(model.program, {config.window, config.sinkTokens});
   const Tokenizer tokenizer = Tokenizer::load(checkpoint);
   std::vector<int32_t> endTokens = endTokensOf(model.facts, tokenizer.special());
-  return {std::move(model),    checkpoint.path, precision, tokenizer, ChatTemplate::load(checkpoint, tokenizer),
-          std::move(endTokens)};
+  return {
+      std::move(model),     checkpoint.path,         precision, tokenizer, ChatTemplate::load(checkpoint, tokenizer),
+      std::move(endTokens), ModelContent(checkpoint)};
 }
 
 std::unique_ptr<Backend> makeBackend(const RuntimeConfig& config) {

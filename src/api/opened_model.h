@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "api/model_digest.h"
 #include "engine/memory_plan.h"
 #include "formats/hub.h"
 #include "models/model.h"
@@ -20,7 +21,8 @@ namespace reprise {
 //   OpenedModel model = openModel(config, onDownload);
 //   const auto backend = makeBackend(config);
 //   const MemoryPlan plan = planMemory(model, *backend, config);
-// and then `Generator generator(std::move(model), *backend, plan, onLoad)`, or `bindModel` for a bare Executable.
+// and then `Generator generator(std::move(model), *backend, config, plan, onLoad)`, or `bindModel` for a bare
+// Executable.
 
 // A model whose files are checked and mapped. No matrix has been read.
 struct OpenedModel : Model {
@@ -29,9 +31,13 @@ struct OpenedModel : Model {
   Tokenizer tokenizer;
   std::optional<ChatTemplate> chatTemplate;
   std::vector<int32_t> endTokens;  // those of the config files and of the tokenizer
+  ModelContent content;
 };
 
-// Downloads `config.model` if need be.
+// Throws for settings of the window or the cache that are wrong for any model.
+void checkConfig(const RuntimeConfig& config);
+
+// Downloads `config.model` if need be, and imposes `config.window`.
 OpenedModel openModel(const RuntimeConfig& config, const DownloadCallback& progress = {});
 
 std::unique_ptr<Backend> makeBackend(const RuntimeConfig& config);

@@ -41,7 +41,8 @@ Prompt chatPrompt(const OpenedModel& model, const std::vector<Message>& messages
   RenderedChat chat = model.chatTemplate->render(list, options);
   return {encodeChat(model.tokenizer, chat),
           {model.chatTemplate->formatSystemPrompt(list, options), std::move(chat.text)},
-          options.addGenerationPrompt};
+          options.addGenerationPrompt,
+          chat.plain};
 }
 
 Prompt rawPrompt(const Tokenizer& tokenizer, std::string text, bool plain) {

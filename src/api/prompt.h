@@ -14,7 +14,8 @@ namespace reprise {
 struct Prompt {
   std::vector<int32_t> tokens;
   FormattedRequest formatted;
-  bool isChat = false;  // the answer is a turn of its own, and does not go on from the prompt's text
+  bool isChat = false;           // the answer is a turn of its own, and does not go on from the prompt's text
+  std::vector<ByteRange> plain;  // of a chat: the bytes of its text that came from the request
 };
 
 // Formats and tokenizes whichever kind of prompt the request has. `settings` are the request's, with its batch's.

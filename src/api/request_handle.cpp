@@ -6,6 +6,22 @@
 #include "reprise/runtime.h"
 
 namespace reprise {
+namespace {
+
+CacheReport reportOf(const CacheExplanation& cache) {
+  CacheReport report{.matchedTokens = cache.matchedTokens,
+                     .reusedTokens = cache.reusedTokens,
+                     .computedTokens = cache.computedTokens,
+                     .reason = describeReason(cache)};
+  if (cache.mode == ReusePlanMode::kHybrid) report.mode = CacheReport::Mode::kHybrid;
+  if (cache.kind == ReusePlanKind::kStandard) report.kind = CacheReport::Kind::kStandard;
+  if (cache.kind == ReusePlanKind::kFullInputRewind) report.kind = CacheReport::Kind::kFullInputRewind;
+  if (cache.source == ReuseSource::kMemory) report.source = CacheReport::Source::kMemory;
+  if (cache.source == ReuseSource::kDisk) report.source = CacheReport::Source::kDisk;
+  return report;
+}
+
+}  // namespace
 
 StreamChunk RequestHandle::State::read(Channel::Mark from, const Channel::Status& status) const {
   const std::span<const int32_t> tokens = channel->tokens(from, status.written);
@@ -52,6 +68,7 @@ GenerationResult RequestHandle::result() const {
           .inputTokenCount = state_->promptTokens,
           .formattedRequest = state_->formatted,
           .timing = status.ending.timing,
+          .cache = reportOf(status.ending.cache),
           .error = status.ending.error};
 }
 

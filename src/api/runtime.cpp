@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <deque>
 #include <utility>
+#include <vector>
 
 #include "api/generator.h"
 #include "base/error.h"
+#include "base/log.h"
 
 namespace reprise {
 namespace {
@@ -26,6 +28,7 @@ void append(LLMGenerationResponse& response, GenerationResult result) {
   response.inputTokenCounts.push_back(result.inputTokenCount);
   response.formattedRequests.push_back(std::move(result.formattedRequest));
   response.timings.push_back(result.timing);
+  response.cacheReports.push_back(std::move(result.cache));
   response.errors.push_back(std::move(result.error));
 }
 
@@ -35,7 +38,7 @@ LLMInferenceRuntime::LLMInferenceRuntime(const RuntimeConfig& config) {
   const std::unique_ptr<Backend> backend = makeBackend(config);
   OpenedModel model = openModel(config);
   const MemoryPlan plan = planMemory(model, *backend, config);
-  generator_ = std::make_unique<Generator>(std::move(model), *backend, plan);
+  generator_ = std::make_unique<Generator>(std::move(model), *backend, config, plan);
 }
 
 LLMInferenceRuntime::LLMInferenceRuntime(const std::string& modelDir, const std::string& multimodalDir,
@@ -52,15 +55,20 @@ bool LLMInferenceRuntime::handleRequest(const LLMGenerationRequest& request, LLM
   response = {};
   // A queued request holds a few pages of memory, so a long batch is fed in gradually. The window is wide enough to
   // keep the engine full while its oldest request gives a long answer.
-  const size_t window = 16 * static_cast<size_t>(generator_->plan().limits.maxSequences);
+  const size_t together = generator_->plan().limits.maxSequences;
+  const size_t window = 16 * together;
   std::deque<RequestHandle> handles;
   const auto collectOldest = [&] {
     append(response, handles.front().result());
     handles.pop_front();
   };
+  std::vector<const LLMGenerationRequest::Request*> group;
   for (const LLMGenerationRequest::Request& one : request.requests) {
-    if (handles.size() == window) collectOldest();
-    handles.push_back(generator_->submit(one, request));
+    group.push_back(&one);
+    if (group.size() < together && &one != &request.requests.back()) continue;
+    while (handles.size() + group.size() > window) collectOldest();
+    for (RequestHandle& handle : generator_->submitTogether(group, request)) handles.push_back(std::move(handle));
+    group.clear();
   }
   while (!handles.empty()) collectOldest();
   return std::ranges::count(response.finishReasons, FinishReason::kError) == 0;
@@ -68,6 +76,29 @@ bool LLMInferenceRuntime::handleRequest(const LLMGenerationRequest& request, LLM
 
 RequestHandle LLMInferenceRuntime::submit(const LLMGenerationRequest::Request& request) {
   return generator_->submit(request);
+}
+
+bool LLMInferenceRuntime::genAndSaveSystemPromptKVCache(const std::string& prompt, const std::string& loraWeightsName,
+                                                        Stream /*stream*/) {
+  try {
+    if (!loraWeightsName.empty()) {
+      fail(ErrorKind::kUnsupported, "LoRA adapters are not supported. Leave loraWeightsName empty.");
+    }
+    const GenerationResult result = generator_->save(templatedSystemPrompt(generator_->model(), prompt)).result();
+    if (result.error) throw Error(*result.error);
+    return true;
+  } catch (const Error& error) {
+    logWarning("the system prompt is not saved: {}", error.what());
+    return false;
+  }
+}
+
+std::vector<SystemPromptKVCache> LLMInferenceRuntime::listSystemPromptKVCaches() const {
+  return generator_->savedPrompts();
+}
+
+bool LLMInferenceRuntime::releaseSystemPromptKVCache(const SystemPromptKVCache& saved) {
+  return generator_->release(saved);
 }
 
 LLMPrefillMetrics LLMInferenceRuntime::getPrefillMetrics() const { return generator_->prefillMetrics(); }

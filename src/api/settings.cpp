@@ -38,7 +38,8 @@ GenerationSettings withFallback(const GenerationSettings& given, const Generatio
   using S = GenerationSettings;
   fill(&S::temperature, &S::topK, &S::topP, &S::minP, &S::repetitionPenalty, &S::presencePenalty, &S::frequencyPenalty,
        &S::samplingSeed, &S::maxGenerateLength, &S::numLogprobs, &S::ignoreEos, &S::applyChatTemplate,
-       &S::addGenerationPrompt);
+       &S::addGenerationPrompt, &S::contextCacheLookupPolicy, &S::contextCacheCommitPolicy, &S::saveSystemPromptKVCache,
+       &S::conversationId, &S::cacheSalt);
   // A request that gives itself a budget wants to think, whatever its batch says.
   if (!own.thinkingBudget) fill(&S::enableThinking, &S::thinkingBudget);
   if (own.stopStrings.empty()) own.stopStrings = fallback.stopStrings;
@@ -61,6 +62,11 @@ Job startJob(const GenerationSettings& settings, const SamplingDefaults& model) 
       .numLogprobs = settings.numLogprobs.value_or(0),
   };
   job.maxTokens = settings.maxGenerateLength.value_or(job.maxTokens);
+  if (settings.contextCacheLookupPolicy == ContextCacheLookupPolicy::kBypass) job.cache.lookup = LookupPolicy::kBypass;
+  if (settings.contextCacheCommitPolicy == ContextCacheCommitPolicy::kPrefillStateOnly) {
+    job.cache.commit = CommitPolicy::kPrefillStateOnly;
+  }
+  job.cache.conversationId = settings.conversationId.value_or("");
   checkJobSettings(job);
   checkStopStrings(settings.stopStrings);
   if (settings.thinkingBudget.value_or(0) < 0) {

@@ -9,7 +9,8 @@ namespace reprise {
 // `own`, with what it leaves unset taken from `fallback`.
 GenerationSettings withFallback(const GenerationSettings& given, const GenerationSettings& fallback);
 
-// A job with the settings' sampling and length, and no prompt yet. Throws for a setting that is out of range.
+// A job with the settings' sampling, length and cache policies, and no prompt yet. Throws for a setting that is out of
+// range.
 Job startJob(const GenerationSettings& settings, const SamplingDefaults& model);
 
 }  // namespace reprise

@@ -5,6 +5,7 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "base/numbers.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
 
@@ -27,6 +28,25 @@ Json logprobsToJson(const std::vector<std::vector<LogprobEntry>>& steps) {
     }
   }
   return list;
+}
+
+Json cacheToJson(const CacheReport& cache) {
+  constexpr std::array kModes = {"vanilla", "hybrid"};
+  constexpr std::array kKinds = {"standard", "no_reusable_prefix", "full_input_rewind"};
+  constexpr std::array kSources = {"none", "memory", "disk"};
+  return {{"mode", kModes.at(static_cast<size_t>(cache.mode))},
+          {"kind", kKinds.at(static_cast<size_t>(cache.kind))},
+          {"matched_tokens", cache.matchedTokens},
+          {"reused_tokens", cache.reusedTokens},
+          {"computed_tokens", cache.computedTokens},
+          {"source", kSources.at(static_cast<size_t>(cache.source))},
+          {"reason", cache.reason}};
+}
+
+std::string describeReuse(const CacheReport& cache) {
+  if (cache.reusedTokens == 0) return "";
+  return fmt::format(", {} reused{} and the rest", withCommas(cache.reusedTokens),
+                     cache.source == CacheReport::Source::kDisk ? " from disk" : "");
 }
 
 std::string describeSpeed(int64_t tokens, double seconds) {
@@ -65,8 +85,9 @@ void reportAnswer(const GenerationResult& result, int context) {
   }
   if (generated == 0) return;
   // The first token comes from the prefill.
-  printStatus(fmt::format("[prompt: {}{}; answer: {}{}]", counted(result.inputTokenCount, "token"),
-                          describeSpeed(result.inputTokenCount, result.timing.prefillSeconds),
+  printStatus(fmt::format("[prompt: {}{}{}; answer: {}{}]", counted(result.inputTokenCount, "token"),
+                          describeReuse(result.cache),
+                          describeSpeed(result.cache.computedTokens, result.timing.prefillSeconds),
                           counted(generated, "token"), describeSpeed(generated - 1, result.timing.generationSeconds)));
 }
 
@@ -80,9 +101,16 @@ Json responseToJson(const GenerationResult& result, const Json& messages, size_t
                    {"formatted_complete_request", result.formattedRequest.formattedCompleteRequest},
                    {"prompt_tokens", result.inputTokenCount},
                    {"output_token_ids", result.outputIds},
-                   {"logprobs", logprobsToJson(result.logprobs)}};
+                   {"logprobs", logprobsToJson(result.logprobs)},
+                   {"cache", cacheToJson(result.cache)}};
   if (result.error) response["error"] = result.error->what();
   return response;
+}
+
+void addTiming(Json& response, const RequestTiming& timing) {
+  response["queue_ms"] = 1e3 * timing.queueSeconds;
+  response["time_to_first_token_ms"] = 1e3 * (timing.promptSeconds + timing.prefillSeconds);
+  response["generation_ms"] = 1e3 * timing.generationSeconds;
 }
 
 }  // namespace reprise::cli

@@ -2,6 +2,7 @@
 #include <deque>
 #include <list>
 #include <nlohmann/json.hpp>
+#include <vector>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -22,22 +23,24 @@ namespace {
 
 constexpr int kMostErrorsShown = 10;
 
-std::string fingerprintModel(const OpenedModel& model, KvPrecision kv) {
-  return Hasher()
-      .add(fmt::format("{} {} {}", std::filesystem::weakly_canonical(model.path).string(), nameOf(model.precision),
-                       static_cast<int>(kv)))
-      .finishHex();
+std::string fingerprintModel(const OpenedModel& model, const RuntimeConfig& config) {
+  Hasher hasher;
+  hasher.add(fmt::format("{} {} {}", std::filesystem::weakly_canonical(model.path).string(), nameOf(model.precision),
+                         static_cast<int>(config.kv)));
+  if (config.window > 0) hasher.add(fmt::format(" {} {}", config.window, config.sinkTokens));
+  return hasher.finishHex();
 }
 
 // Feeds the requests to the engine in order, and the responses to the output as they end.
 class BatchRun {
  public:
-  BatchRun(const BatchInput& input, BatchOutput& output, Generator& generator, std::deque<size_t> waiting)
+  BatchRun(const BatchInput& input, BatchOutput& output, Generator& generator, std::deque<size_t> waiting, bool timing)
       : input_(input),
         output_(output),
         generator_(generator),
         waiting_(std::move(waiting)),
-        done_(input.entries.size() - waiting_.size()) {}
+        done_(input.entries.size() - waiting_.size()),
+        timing_(timing) {}
 
   // Returns early after a signal. Requests that are under way then give no response.
   void run() {
@@ -45,7 +48,7 @@ class BatchRun {
     const size_t window = 2 * static_cast<size_t>(generator_.plan().limits.maxSequences);
     ProgressBar bar("Requests", ProgressBar::Unit::kCount);
     while (!interrupted() && done_ < input_.entries.size()) {
-      while (!waiting_.empty() && running_.size() < window && !interrupted()) submitNext();
+      submitUpTo(window);
       bar.update(done_, input_.entries.size());
       if (!running_.empty()) running_.front().second.next(std::chrono::milliseconds(20));
       collect();
@@ -56,15 +59,23 @@ class BatchRun {
   int failed() const { return failed_; }
 
  private:
-  void submitNext() {
-    const size_t index = waiting_.front();
-    waiting_.pop_front();
-    const BatchEntry& entry = input_.entries[index];
-    if (entry.error) {
-      respond(index, {.finishReason = FinishReason::kError, .error = entry.error});
-    } else {
-      running_.emplace_back(index, generator_.submit(entry.request, input_.settings));
+  void submitUpTo(size_t window) {
+    std::vector<size_t> indexes;
+    std::vector<const Generator::Request*> requests;
+    while (!waiting_.empty() && running_.size() + requests.size() < window && !interrupted()) {
+      const size_t index = waiting_.front();
+      waiting_.pop_front();
+      const BatchEntry& entry = input_.entries[index];
+      if (entry.error) {
+        respond(index, {.finishReason = FinishReason::kError, .error = entry.error});
+      } else {
+        indexes.push_back(index);
+        requests.push_back(&entry.request);
+      }
     }
+    if (requests.empty()) return;
+    std::vector<RequestHandle> handles = generator_.submitTogether(requests, input_.settings);
+    for (size_t i = 0; i < handles.size(); ++i) running_.emplace_back(indexes[i], std::move(handles[i]));
   }
 
   void collect() {
@@ -82,7 +93,9 @@ class BatchRun {
       if (++failed_ <= kMostErrorsShown) printError(result.error->what());
     }
     const Json messages = parseJson(entry.messages, entry.place);
-    output_.add(index, toJsonLine(responseToJson(result, messages, index, index / input_.batchSize)));
+    Json response = responseToJson(result, messages, index, index / input_.batchSize);
+    if (timing_) addTiming(response, result.timing);
+    output_.add(index, toJsonLine(response));
     ++done_;
   }
 
@@ -92,6 +105,7 @@ class BatchRun {
   std::deque<size_t> waiting_;
   std::list<std::pair<size_t, RequestHandle>> running_;
   size_t done_;
+  bool timing_;
   int failed_ = 0;
 };
 
@@ -132,7 +146,7 @@ void batchCommand(const Options& options) {
 
   OpenedModel model = openWithProgress(options.config);
   noteRawPrompts(input, model);
-  const std::string modelFingerprint = fingerprintModel(model, options.config.kv);
+  const std::string modelFingerprint = fingerprintModel(model, options.config);
   FinishedResponses finished;
   if (options.batch.resume) finished = readFinishedResponses(output.file(), input, modelFingerprint);
   std::deque<size_t> waiting;
@@ -147,11 +161,12 @@ void batchCommand(const Options& options) {
   output.start(std::exchange(finished, {}).byIndex);
   if (isFile) writeResumeRecord(output.file(), input, modelFingerprint);
   const Stopwatch clock;
-  BatchRun run(input, output, *generator, std::move(waiting));
+  BatchRun run(input, output, *generator, std::move(waiting), options.timing);
   run.run();
   output.finish();
-  printStatus(fmt::format("[{} and {} in {:.1f} s]",
-                          counted(generator->prefillMetrics().computedTokens, "prompt token"),
+  const LLMPrefillMetrics prefill = generator->prefillMetrics();
+  printStatus(fmt::format("[{} computed, {} reused and {} in {:.1f} s]",
+                          counted(prefill.computedTokens, "prompt token"), withCommas(prefill.reusedTokens),
                           counted(generator->generationMetrics().generatedTokens, "generated token"), clock.seconds()));
   conclude(run, input.entries.size(), output);
 }

@@ -46,7 +46,7 @@ class Reader {
                  printable(role));
     }
     if (!oddities_.tuningKeys.empty()) {
-      logWarning("there is no context cache or speculation to tune, so these are ignored, and change no answer: {}.",
+      logWarning("there is no speculation to tune, so these are ignored, and change no answer: {}.",
                  fmt::join(oddities_.tuningKeys, ", "));
     }
     return std::move(input_);

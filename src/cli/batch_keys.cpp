@@ -1,5 +1,7 @@
 #include "cli/batch_keys.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -22,9 +24,7 @@ using LogitBias = decltype(GenerationSettings::logitBias);
 constexpr std::string_view kDefaults = R"({"temperature": 1.0, "top_p": 0.8, "top_k": 50, "min_p": 0,
     "repetition_penalty": 1.0, "max_generate_length": 256})";
 
-constexpr std::array<std::string_view, 6> kTuningKeys = {
-    "save_system_prompt_kv_cache", "disable_spec_decode", "context_cache_lookup_policy",
-    "context_cache_commit_policy", "conversation_id",     "cache_salt"};
+constexpr std::array<std::string_view, 1> kTuningKeys = {"disable_spec_decode"};
 constexpr std::array<std::string_view, 2> kUnsupportedKeys = {"lora_name", "guided_decoding"};
 constexpr std::array<std::string_view, 5> kUsualRoles = {"system", "developer", "user", "assistant", "tool"};
 constexpr size_t kMostNamed = 20;
@@ -48,6 +48,22 @@ void forEachSetting(Settings& settings, const Visit& visit) {
   visit("thinking_budget", settings.thinkingBudget);
   visit("stop", settings.stopStrings);
   visit("logit_bias", settings.logitBias);
+}
+
+// These never change an answer.
+template <class Visit>
+void forEachCacheSetting(GenerationSettings& settings, const Visit& visit) {
+  visit("context_cache_lookup_policy", settings.contextCacheLookupPolicy);
+  visit("context_cache_commit_policy", settings.contextCacheCommitPolicy);
+  visit("save_system_prompt_kv_cache", settings.saveSystemPromptKVCache);
+  visit("conversation_id", settings.conversationId);
+  visit("cache_salt", settings.cacheSalt);
+}
+
+// In the order of each enum.
+std::array<std::string_view, 2> namesOf(ContextCacheLookupPolicy /*any*/) { return {"use_cache", "bypass"}; }
+std::array<std::string_view, 2> namesOf(ContextCacheCommitPolicy /*any*/) {
+  return {"including_generated_tokens", "prefill_state_only"};
 }
 
 std::string describe(const Json& value) {
@@ -111,6 +127,20 @@ void fill(std::string_view key, const Json& value, std::optional<T>& setting) {
   setting = setting.value_or(read<T>(key, value));
 }
 
+template <class T>
+requires std::is_enum_v<T>
+void fill(std::string_view key, const Json& value, std::optional<T>& setting) {
+  const auto names = namesOf(T{});
+  const auto found = std::ranges::find(names, value.is_string() ? value.get<std::string>() : "");
+  if (found == names.end()) refuse(key, fmt::format("{}", fmt::join(names, " or ")), value);
+  setting = setting.value_or(static_cast<T>(found - names.begin()));
+}
+
+// Ids and salts are often numbers.
+void fill(std::string_view key, const Json& value, std::optional<std::string>& setting) {
+  setting = setting.value_or(value.is_number_integer() ? toJsonLine(value) : read<std::string>(key, value));
+}
+
 void fill(std::string_view key, const Json& value, std::vector<std::string>& setting) {
   auto strings = readList<std::string>(key, value.is_string() ? Json::array({value}) : value,
                                        "a string or a list of strings", read<std::string>);
@@ -147,11 +177,13 @@ void readSettings(const Json& object, std::initializer_list<std::string_view> ow
       fail(ErrorKind::kUnsupported, "{} is not supported, and ignoring it would change the answer. Remove it.", key);
     }
     bool known = false;
-    forEachSetting(settings, [&](std::string_view name, auto& setting) {
+    const auto fillIfNamed = [&](std::string_view name, auto& setting) {
       if (name != key) return;
       fill(key, value, setting);
       known = true;
-    });
+    };
+    forEachSetting(settings, fillIfNamed);
+    forEachCacheSetting(settings, fillIfNamed);
     if (!known) remember(std::ranges::count(kTuningKeys, key) > 0 ? oddities.tuningKeys : oddities.unknownKeys, key);
   }
 }

@@ -11,7 +11,7 @@ namespace reprise::cli {
 // What deserves a warning, each once, in the order met.
 struct Oddities {
   std::vector<std::string> unknownKeys;
-  std::vector<std::string> tuningKeys;  // of a cache or of speculation, which cannot change an answer
+  std::vector<std::string> tuningKeys;  // of speculation, which cannot change an answer
   std::vector<std::string> roles;       // such as "User", which many templates would write out or drop unremarked
 };
 
@@ -22,7 +22,7 @@ int readTopLevel(const Json& object, GenerationSettings& settings, Oddities& odd
 
 LLMGenerationRequest::Request readRequest(const Json& object, Oddities& oddities);
 
-// Equal for equal settings.
+// Equal for settings that give equal answers.
 std::string describeSettings(const GenerationSettings& settings);
 
 }  // namespace reprise::cli

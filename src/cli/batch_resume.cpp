@@ -55,7 +55,7 @@ std::optional<Json> readRecord(const fs::path& output, const std::string& model)
   if (!fs::exists(path)) return std::nullopt;
   Json record = readJsonObject(path);
   if (!record["requests"].is_array()) fail(ErrorKind::kInvalidInput, "{} is damaged. Remove it.", path.string());
-  if (record["model"] != model) refuse(output, "the model, --weights or --kv has changed");
+  if (record["model"] != model) refuse(output, "the model, its window, --weights or --kv has changed");
   return std::move(record["requests"]);
 }
 

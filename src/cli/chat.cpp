@@ -47,6 +47,7 @@ class Conversation {
 
   LLMGenerationRequest::Request requestFrom(size_t firstTurn, const std::string& question) const {
     LLMGenerationRequest::Request request;
+    request.conversationId = "chat";
     if (options_.system) request.messages.push_back(textMessage("system", *options_.system));
     for (const Turn& turn : std::span(turns_).subspan(firstTurn)) {
       request.messages.push_back(textMessage("user", turn.question));

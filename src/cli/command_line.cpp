@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/utf8.h"
+#include "cache/reuse_config.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 
@@ -75,6 +76,13 @@ class Flags {
     });
   }
 
+  CLI::Option* size(const std::string& names, uint64_t& target, const std::string& help) {
+    return value(names, "SIZE", help, [&target](const std::string& text) {
+      target = parseBytes(text);
+      if (target == 0) fail(ErrorKind::kInvalidInput, "the limit must be above 0.");
+    });
+  }
+
   // `take` gets the place of the chosen word.
   CLI::Option* choice(const std::string& names, const std::vector<std::string>& words, const std::string& help,
                       const std::function<void(size_t)>& take) {
@@ -88,10 +96,10 @@ class Flags {
   }
 
   template <class Target>
-  CLI::Option* toggle(const std::string& names, Target& target, const std::string& help) {
+  CLI::Option* toggle(const std::string& names, Target& target, const std::string& help, bool to = true) {
     return command_
         .add_flag_callback(
-            names, [&target] { target = true; }, help)
+            names, [&target, to] { target = to; }, help)
         ->group(heading_);
   }
 
@@ -127,13 +135,12 @@ void addLoading(CLI::App& command, RuntimeConfig& config, bool positional = fals
     fail(ErrorKind::kInvalidInput, "\"{}\" is not one of auto, cpu.", printable(device));
   });
   flags.count("--threads", config.threads, "Threads to compute with (the usable cores)");
+  flags.count("--window", config.window, "Make layers of full attention see only this many tokens; changes answers");
+  flags.value("--sink-tokens", "N", "With --window, tokens at the start that stay in sight (0)",
+              [&config](const std::string& text) { config.sinkTokens = parseNumber<int>(text); });
 
   Flags sizes(command, "Sizes (derived from the model and the memory unless given)");
-  sizes.value("--memory", "SIZE", "A limit for the whole process, such as 800M or 4G",
-              [&config](const std::string& size) {
-                config.memoryBytes = parseBytes(size);
-                if (config.memoryBytes == 0) fail(ErrorKind::kInvalidInput, "the limit must be above 0.");
-              });
+  sizes.size("--memory", config.memoryBytes, "A limit for the whole process, such as 800M or 4G");
   sizes.count("--context", config.context, "Tokens of one request, prompt and answer together");
   sizes.count("--max-batch", config.maxBatch, "Requests that run at once");
   sizes.count("--prefill-chunk", config.prefillChunk, "Prompt tokens in one step");
@@ -141,7 +148,52 @@ void addLoading(CLI::App& command, RuntimeConfig& config, bool positional = fals
   for (int size = 4; size <= 256; size *= 2) pageSizes.push_back(std::to_string(size));
   sizes.choice("--page-size", pageSizes, "Tokens in a page of attention state",
                [&config](size_t chosen) { config.pageSize = 4 << chosen; });
-  sizes.count("--cache-pages", config.cachePages, "Pages of attention state, shared by all requests");
+  sizes.count("--cache-pages", config.cachePages, "Pages of attention state for each kind of layer");
+}
+
+CLI::Option* addCacheDir(CLI::App& command, RuntimeConfig& config, const std::string& help) {
+  return Flags(command, "Context cache").value("--cache-dir", "DIR", help, [&config](const std::string& folder) {
+    if (folder.empty()) fail(ErrorKind::kInvalidInput, "the folder's name is empty.");
+    config.cacheDir = folder;
+  });
+}
+
+void addRetention(CLI::App& command, BlockReuseConfig& reuse) {
+  Flags flags(command, "Context cache");
+  const auto field = [&](const char* flag, const char* shape, const char* key, const char* help) {
+    flags.value(flag, shape, help, [&reuse, key](const std::string& text) { setField(reuse, key, text); });
+  };
+  const auto points = [&](const char* flag, const char* key, std::vector<int>& list, const char* help) {
+    flags.value(flag, "N,...", help, [&reuse, &list, key](const std::string& text) {
+      const std::vector<int> earlier = list;
+      setField(reuse, key, text);
+      list.insert(list.begin(), earlier.begin(), earlier.end());
+    });
+  };
+  flags.toggle("--no-reuse", reuse.enableReuse, "Compute every prompt from its start", false);
+  field("--partial-reuse", "on|off", "partial_reuse", "Reuse the matching start of a page (on)");
+  field("--reuse-policy", "POLICY", "policy", "all_reusable, per_request or per_conversation (all_reusable)");
+  field("--max-num-turns", "N", "max_num_turns", "Turns of a conversation that per_conversation keeps (1)");
+  field("--swa-endpoint-rewind-tokens", "N", "swa_endpoint_rewind_tokens",
+        "Evict last the window pages that a rewind of this many tokens needs (0)");
+  flags.toggle("--swa-scratch", reuse.swaScratch, "Never keep window pages that their own chunk leaves behind");
+  flags.toggle("--branch-snapshot", reuse.enableBranchSnapshot, "Keep state where a prompt leaves the cached prefix");
+  field("--snapshots", "auto|manual", "snapshots",
+        "auto keeps state wherever a later prompt is likely to go on (auto)");
+  field("--snapshot-interval", "N", "snapshot_interval", "Tokens between snapshots of recurrent state (0: none)");
+  points("--snapshot-from-start", "snapshot_from_start", reuse.snapshotFromStart, "Snapshots after this many tokens");
+  points("--snapshot-from-end", "snapshot_from_end", reuse.snapshotFromEnd, "Snapshots this far before a prompt's end");
+}
+
+// Returns --cache-dir.
+CLI::Option* addCache(CLI::App& command, Options& options) {
+  CLI::Option* folder = addCacheDir(command, options.config, "Keep the cache in this folder too, for later runs");
+  Flags flags(command, "Context cache");
+  flags.size("--cache-disk", options.config.cacheDiskBytes,
+             fmt::format("The most that the folder holds ({})", formatBytes(kDefaultCacheDiskBytes)));
+  flags.text("--cache-salt", "TEXT", options.settings.cacheSalt, "Share state only with requests that have this salt");
+  addRetention(command, options.config.blockReuseConfig);
+  return folder;
 }
 
 void addSampling(CLI::App& command, GenerationSettings& settings, const std::string& defaults) {
@@ -173,13 +225,16 @@ void defineRun(CLI::App& command, Options& options) {
   flags.toggle("--raw", options.run.raw, "Complete the text as it stands, with no chat template")->excludes(system);
   CLI::Option* json = flags.toggle("--json", options.json, "Print one response object, as in a batch's output");
   flags.number("--logprobs", options.settings.numLogprobs, "The likeliest tokens to report at each step")->needs(json);
+  flags.toggle("--timing", options.timing, "Add the time to the first token, and the others")->needs(json);
   addLoading(command, options.config);
+  addCache(command, options);
   addSampling(command, options.settings, "the model's own");
 }
 
 void defineChat(CLI::App& command, Options& options) {
   Flags(command, "Options").text("--system", "TEXT", options.system, "The system prompt");
   addLoading(command, options.config);
+  addCache(command, options);
   addSampling(command, options.settings, "the model's own");
 }
 
@@ -189,7 +244,9 @@ void defineBatch(CLI::App& command, Options& options) {
   flags.text("-o,--output", "OUT", options.output, "Where the responses go; - for standard output")->required();
   flags.toggle("--resume", options.batch.resume, "Keep the finished responses in OUT, and run the rest");
   flags.count("--batch-size", options.batch.size, "Replaces the file's batch_size");
+  flags.toggle("--timing", options.timing, "Add each response's time to the first token, and the others");
   addLoading(command, options.config);
+  addCache(command, options);
   addSampling(command, options.settings, "the file's");
 }
 
@@ -198,6 +255,7 @@ void definePull(CLI::App& command, Options& options) { addModel(command, options
 void defineInfo(CLI::App& command, Options& options) {
   Flags(command, "Options").toggle("--json", options.json, "Print JSON");
   addLoading(command, options.config, true);
+  addCache(command, options);
 }
 
 void defineTokenize(CLI::App& command, Options& options) { addModel(command, options.config); }
@@ -239,6 +297,25 @@ void defineBench(CLI::App& command, Options& options) {
   addLoading(command, options.config);
 }
 
+void defineCacheList(CLI::App& command, Options& options) {
+  Flags(command, "Options").toggle("--json", options.json, "Print JSON");
+  addCacheDir(command, options.config, "The folder to show")->required();
+}
+
+void defineCacheClear(CLI::App& command, Options& options) {
+  addCacheDir(command, options.config, "The folder to empty")->required();
+}
+
+void defineCacheWarm(CLI::App& command, Options& options) {
+  Flags flags(command, "Options");
+  flags.text("--system,PROMPT", "TEXT", options.system, "The system prompt; without it, standard input");
+  flags.toggle("--raw", options.run.raw, "The text is already templated");
+  flags.choice("--think", {"off", "on"}, "For a template that writes this into the system prompt (off)",
+               [&options](size_t chosen) { options.settings.enableThinking = chosen == 1; });
+  addLoading(command, options.config);
+  addCache(command, options)->required();
+}
+
 struct Command {
   const char* name;
   const char* job;
@@ -246,7 +323,28 @@ struct Command {
   void (*run)(const Options&);
 };
 
-constexpr std::array<Command, 9> kCommands = {{
+constexpr std::array<Command, 3> kCacheActions = {{
+    {"list", "Show what the folder holds", defineCacheList, cacheListCommand},
+    {"clear", "Empty the folder", defineCacheClear, cacheClearCommand},
+    {"warm", "Compute a system prompt, and pin it in the folder", defineCacheWarm, cacheWarmCommand},
+}};
+
+void defineCache(CLI::App& command, Options& options) {
+  for (const Command& action : kCacheActions) {
+    CLI::App& own = *command.add_subcommand(action.name, action.job)->group("Commands");
+    action.define(own, options);
+    own.callback([&options, &action] { options.cacheAction = action.run; });
+  }
+  // With one at most, a system prompt may be the word "clear".
+  command.require_subcommand(0, 1);
+}
+
+void cacheCommand(const Options& options) {
+  if (options.cacheAction == nullptr) throw UsageError("say what to do: `reprise cache list`, `clear` or `warm`.");
+  options.cacheAction(options);
+}
+
+constexpr std::array<Command, 10> kCommands = {{
     {"run", "Stream one answer", defineRun, runCommand},
     {"chat", "Hold a conversation in the terminal", defineChat, chatCommand},
     {"batch", "Run a file of requests", defineBatch, batchCommand},
@@ -256,6 +354,7 @@ constexpr std::array<Command, 9> kCommands = {{
     {"quantize", "Write a model as one GGUF file", defineQuantize, quantizeCommand},
     {"perplexity", "Measure quality on a text, and what quantising costs", definePerplexity, perplexityCommand},
     {"bench", "Measure speed against the machine's ceilings", defineBench, benchCommand},
+    {"cache", "Show or empty the context cache on disk, or save a system prompt in it", defineCache, cacheCommand},
 }};
 
 }  // namespace
@@ -280,6 +379,7 @@ void runCommandLine(int argc, const char* const* argv) {
   try {
     if (named || name == "--help" || name == "-h" || name == "--version") app.parse(argc, argv);
     checkSettings(options.settings);
+    checkConfig(options.config);
   } catch (const CLI::CallForHelp&) {
     return print(app.help());
   } catch (const CLI::CallForVersion&) {

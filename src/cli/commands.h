@@ -25,6 +25,7 @@ struct Options {
   std::filesystem::path output;
   std::optional<std::string> system;
   bool json = false;
+  bool timing = false;
 
   struct Run {
     std::optional<std::string> prompt;
@@ -52,9 +53,11 @@ struct Options {
     bool noCeilings = false;
     bool profile = false;
   } bench;
+
+  void (*cacheAction)(const Options&) = nullptr;
 };
 
-// Each has a file of its own, and throws on failure.
+// Each throws on failure.
 void runCommand(const Options& options);
 void chatCommand(const Options& options);
 void batchCommand(const Options& options);
@@ -64,6 +67,9 @@ void tokenizeCommand(const Options& options);
 void quantizeCommand(const Options& options);
 void perplexityCommand(const Options& options);
 void benchCommand(const Options& options);
+void cacheListCommand(const Options& options);
+void cacheClearCommand(const Options& options);
+void cacheWarmCommand(const Options& options);
 
 // Runs the command that the arguments name, or prints the help that they ask for.
 void runCommandLine(int argc, const char* const* argv);

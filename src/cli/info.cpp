@@ -1,5 +1,6 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <utility>
 #include <vector>
@@ -12,9 +13,50 @@
 namespace reprise::cli {
 namespace {
 
-// What the process takes with one request of this many tokens.
+// What the process takes with one request of this many tokens, and nothing retained.
 uint64_t bytesFor(const MemoryPlan& plan, int tokens) {
-  return plan.total() - plan.cache() + plan.perPage * ceilDiv(tokens, plan.limits.pageSize);
+  uint64_t bytes = plan.total() - plan.cache();
+  for (int pool = 0; pool < plan.poolCount(); ++pool) {
+    bytes += plan.bytesOf(pool, std::min(plan.pools[pool].perSequence, ceilDiv(tokens, plan.limits.pageSize)));
+  }
+  return bytes;
+}
+
+uint64_t bytesPerToken(const MemoryPlan& plan) {
+  uint64_t bytes = 0;
+  for (size_t group = 0; group < plan.limits.pages.size(); ++group) bytes += plan.pools[group].blockBytes;
+  return bytes / plan.limits.pageSize;
+}
+
+std::string describePools(const Program& program, const MemoryPlan& plan) {
+  std::vector<std::string> lines;
+  for (int pool = 0; pool < plan.poolCount(); ++pool) {
+    const std::string size = formatBytes(plan.pools[pool].blockBytes);
+    if (pool == program.recurrentPool()) {
+      lines.push_back(fmt::format("recurrent state: {} of {}", counted(plan.blocks(pool), "slot"), size));
+      continue;
+    }
+    const int window = program.pageGroups[pool].window;
+    lines.push_back(fmt::format("{}: {} of {} tokens and {}",
+                                window > 0 ? "window of " + withCommas(window) : "full attention",
+                                counted(plan.blocks(pool), "page"), plan.limits.pageSize, size));
+  }
+  return fmt::format("{}", fmt::join(lines, "; "));
+}
+
+Json poolsToJson(const Program& program, const MemoryPlan& plan) {
+  Json pools = Json::array();
+  for (int pool = 0; pool < plan.poolCount(); ++pool) {
+    const bool recurrent = pool == program.recurrentPool();
+    const Reach reach = recurrent ? Reach{} : program.pageGroups[pool];
+    const char* attention = reach.window > 0 ? "window" : "full";
+    pools.push_back({{"kind", recurrent ? "recurrent" : attention},
+                     {"window", reach.window},
+                     {"sink_tokens", reach.sinks},
+                     {"blocks", plan.blocks(pool)},
+                     {"block_bytes", plan.pools[pool].blockBytes}});
+  }
+  return pools;
 }
 
 void printTable(const std::vector<std::pair<const char*, std::string>>& rows) {
@@ -34,10 +76,11 @@ void describeForPeople(const OpenedModel& model, const Backend& backend, const M
       {"Chat template", model.chatTemplate ? "yes" : "none, so it only completes text"},
       {"Weights", fmt::format("{}, {}", describeWeights(model), formatBytes(plan.weights))},
       {"Context", fmt::format("{} here; trained for {}", counted(limits.context, "token"), withCommas(facts.context))},
-      {"State", fmt::format("{}, {} a token", nameOf(limits.kv), formatBytes(plan.perPage / limits.pageSize))},
-      {"Memory", fmt::format("{} to start, {} with a full context, {} at most for {}", formatBytes(bytesFor(plan, 0)),
-                             formatBytes(bytesFor(plan, limits.context)), formatBytes(plan.total()),
-                             counted(limits.maxSequences, "request"))},
+      {"State", fmt::format("{}, {} a token", nameOf(limits.kv), formatBytes(bytesPerToken(plan)))},
+      {"Cache pools", describePools(model.program, plan)},
+      {"Memory", fmt::format("{} to start, {} with a full context, {} at most for {} and the cache",
+                             formatBytes(bytesFor(plan, 0)), formatBytes(bytesFor(plan, limits.context)),
+                             formatBytes(plan.total()), counted(limits.maxSequences, "request"))},
       {"Memory limit", fmt::format("{}, which it {}", formatBytes(plan.limit), plan.fits() ? "fits" : "does not fit")},
       {"Back end", backend.description()},
       {"Supported", "yes"},
@@ -61,9 +104,11 @@ Json describeForScripts(const OpenedModel& model, const Backend& backend, const 
           {"kv", nameOf(plan.limits.kv)},
           {"trained_context", model.facts.context},
           {"context", plan.limits.context},
+          {"page_size", plan.limits.pageSize},
+          {"pools", poolsToJson(model.program, plan)},
           {"memory_bytes",
            {{"weights", plan.weights},
-            {"per_token", plan.perPage / plan.limits.pageSize},
+            {"per_token", bytesPerToken(plan)},
             {"start", bytesFor(plan, 0)},
             {"full_context", bytesFor(plan, plan.limits.context)},
             {"most", plan.total()},

@@ -75,7 +75,7 @@ std::unique_ptr<Generator> loadGenerator(OpenedModel model, RuntimeConfig config
   config.maxBatch = chooseBatch(model, *backend, config, requests);
   const MemoryPlan plan = planMemory(model, *backend, config);
   return withLoadLine(model, *backend, config, plan, [&](const LoadProgress& progress) {
-    return std::make_unique<Generator>(std::move(model), *backend, plan, progress);
+    return std::make_unique<Generator>(std::move(model), *backend, config, plan, progress);
   });
 }
 

@@ -149,6 +149,7 @@ RuntimeConfig referenceConfig(const Options& options) {
   if (!options.perplexity.reference.empty()) config.model = options.perplexity.reference;
   config.weights = WeightPrecision::kStored;
   config.kv = KvPrecision::kF32;
+  config.window = config.sinkTokens = 0;
   return config;
 }
 

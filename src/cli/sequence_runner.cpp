@@ -2,12 +2,21 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "base/numbers.h"
 #include "cli/loading.h"
+#include "engine/pool_sizes.h"
 
 namespace reprise::cli {
 namespace {
+
+std::vector<WindowGroup> groupsOf(const Program& program, int pageSize) {
+  std::vector<WindowGroup> groups;
+  groups.reserve(program.pageGroups.size());
+  for (const Reach& reach : program.pageGroups) groups.push_back(windowGroupOf(reach, pageSize));
+  return groups;
+}
 
 MemoryPlan planShapes(const OpenedModel& model, const Backend& backend, RuntimeConfig config,
                       std::span<const SequenceRunner::Shape> shapes, Outputs outputs, const SequenceRunner* beside) {
@@ -17,13 +26,20 @@ MemoryPlan planShapes(const OpenedModel& model, const Backend& backend, RuntimeC
     config.context = std::max(config.context, shape.length);
     config.maxBatch = std::max(config.maxBatch, shape.sequences);
   }
-  config.pageSize = planMemory(model, backend, config, outputs, memory).limits.pageSize;
-  int64_t pages = std::max(config.cachePages, ceilDiv(config.context, config.pageSize));
-  for (const auto& shape : shapes) {
-    pages = std::max(pages, int64_t{shape.sequences} * ceilDiv(shape.length, config.pageSize));
+  config.blockReuseConfig.enableReuse = false;
+  const int givenPages = std::exchange(config.cachePages, 0);
+  MemoryPlan plan = planMemory(model, backend, config, outputs, memory);
+  const int pageSize = plan.limits.pageSize;
+  const std::vector<WindowGroup> groups = groupsOf(model.program, pageSize);
+  for (size_t group = 0; group < groups.size(); ++group) {
+    int64_t pages = std::max(givenPages, plan.pools[group].perSequence);
+    for (const auto& [sequences, length] : shapes) {
+      pages = std::max(pages, int64_t{sequences} * peakPages(groups[group], length, plan.prefillChunk, pageSize));
+    }
+    plan.limits.pages[group] = static_cast<int>(std::min<int64_t>(pages, std::numeric_limits<int>::max()));
   }
-  config.cachePages = static_cast<int>(std::min<int64_t>(pages, std::numeric_limits<int>::max()));
-  return planMemory(model, backend, config, outputs, memory);
+  if (plan.limits.slots > 0) plan.limits.slots = config.maxBatch;
+  return plan;
 }
 
 }  // namespace
@@ -33,14 +49,35 @@ SequenceRunner::SequenceRunner(const OpenedModel& model, const RuntimeConfig& co
     : backend_(makeBackend(config)),
       plan_(planShapes(model, *backend_, config, shapes, outputs, beside)),
       executable_(loadExecutable(model, *backend_, config, plan_)),
-      inputs_(plan_.limits) {
-  for (int page = 0; page < plan_.limits.pages; ++page) pages_.push_back(PageId{page});
+      inputs_(model.program, plan_.limits),
+      groups_(groupsOf(model.program, plan_.limits.pageSize)),
+      pages_(groups_.size()),
+      tables_(groups_.size()) {
+  arrange(shapes.front());
 }
 
-void SequenceRunner::arrange(Shape shape) { pagesPerSequence_ = ceilDiv(shape.length, plan_.limits.pageSize); }
+void SequenceRunner::arrange(Shape shape) {
+  const int length = ceilDiv(shape.length, plan_.limits.pageSize);
+  tableLength_ = length;
+  for (size_t group = 0; group < groups_.size(); ++group) {
+    const int owned = peakPages(groups_[group], shape.length, plan_.prefillChunk, plan_.limits.pageSize);
+    const int sinks = groups_[group].sinkPages;
+    pages_[group].clear();
+    for (int sequence = 0; sequence < shape.sequences; ++sequence) {
+      // Past its sinks a window goes round its pages, so that each is written again once it is stale.
+      for (int page = 0; page < length; ++page) {
+        pages_[group].push_back(
+            PageId{sequence * owned + (page < owned ? page : sinks + (page - sinks) % (owned - sinks))});
+      }
+    }
+  }
+}
 
 void SequenceRunner::add(int sequence, std::span<const int32_t> tokens, int firstPosition, int outputs) {
-  inputs_.add(tokens, firstPosition, std::span(pages_).subspan(sequence * pagesPerSequence_), outputs);
+  for (size_t group = 0; group < groups_.size(); ++group) {
+    tables_[group] = std::span(pages_[group]).subspan(sequence * tableLength_, tableLength_);
+  }
+  inputs_.add(tokens, firstPosition, {tables_, plan_.limits.slots > 0 ? SlotId{sequence} : kNoSlot}, outputs);
 }
 
 Logits SequenceRunner::step(std::span<double> opSeconds) {

@@ -9,7 +9,8 @@
 
 namespace reprise::cli {
 
-// A model that is driven step by step, with no engine: each sequence owns a fixed run of pages.
+// A model that is driven step by step, with no engine: each sequence owns a fixed run of pages in each group, and
+// a recurrent slot.
 class SequenceRunner {
  public:
   struct Shape {
@@ -22,7 +23,7 @@ class SequenceRunner {
   SequenceRunner(const OpenedModel& model, const RuntimeConfig& config, std::span<const Shape> shapes, Outputs outputs,
                  const SequenceRunner* beside = nullptr);
 
-  // Shares out the pages for one of the shapes. A lone sequence needs no call.
+  // Shares out the pages for one of the shapes. The first needs no call.
   void arrange(Shape shape);
 
   // Adds tokens to the next step, and asks for the logits of the last `outputs` of them.
@@ -38,8 +39,10 @@ class SequenceRunner {
   MemoryPlan plan_;
   std::unique_ptr<Executable> executable_;
   StepInputs inputs_;
-  std::vector<PageId> pages_;
-  size_t pagesPerSequence_ = 0;
+  std::vector<WindowGroup> groups_;
+  std::vector<std::vector<PageId>> pages_;  // for each group, the sequences' tables end to end
+  std::vector<std::span<const PageId>> tables_;
+  size_t tableLength_ = 0;
 };
 
 }  // namespace reprise::cli

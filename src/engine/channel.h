@@ -10,6 +10,7 @@
 #include <span>
 #include <string_view>
 
+#include "cache/cache_request.h"
 #include "engine/reserved_array.h"
 #include "engine/sampler.h"
 #include "reprise/response.h"
@@ -29,6 +30,7 @@ class Channel {
     FinishReason reason = FinishReason::kNotFinished;
     std::optional<Error> error;
     RequestTiming timing;
+    CacheExplanation cache;
   };
   struct Status {
     Mark written;

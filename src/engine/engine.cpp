@@ -8,20 +8,37 @@
 #include "engine/current_error.h"
 
 namespace reprise {
+namespace {
 
-Engine::Engine(std::unique_ptr<Executable> executable, const StepLimits& limits, int prefillChunk, int vocabularySize)
-    : limits_(limits),
-      prefillChunk_(prefillChunk),
-      vocabularySize_(vocabularySize),
+class ExecutableStorage : public BlockStorage {
+ public:
+  explicit ExecutableStorage(Executable& executable) : executable_(executable) {}
+
+  void copy(int pool, int from, int to) override { executable_.copyState(pool, from, to); }
+  void read(int pool, int block, std::span<std::byte> bytes) override { executable_.readState(pool, block, bytes); }
+  void write(int pool, int block, std::span<const std::byte> bytes) override {
+    executable_.writeState(pool, block, bytes);
+  }
+
+ private:
+  Executable& executable_;
+};
+
+}  // namespace
+
+Engine::Engine(std::unique_ptr<Executable> executable, const Program& program, const MemoryPlan& plan,
+               const BlockReuseConfig& reuse, std::unique_ptr<DiskStore> disk)
+    : limits_(plan.limits),
+      vocabularySize_(program.vocabularySize()),
       executable_(std::move(executable)),
-      inputs_(limits),
-      sampler_(vocabularySize),
-      pool_(limits.pages),
-      grants_(limits.maxSequences) {
-  demands_.reserve(limits.maxSequences);
-  batch_.reserve(limits.maxSequences);
-  thread_ = std::thread([this] { run(); });
-}
+      storage_(std::make_unique<ExecutableStorage>(*executable_)),
+      disk_(std::move(disk)),
+      cache_(cacheLayoutOf(program, plan), reuse, *storage_, disk_.get()),
+      saved_(cache_, cacheLayoutOf(program, plan)),
+      scheduler_(cache_, limits_, plan.prefillChunk),
+      inputs_(program, limits_),
+      sampler_(vocabularySize_),
+      thread_([this] { run(); }) {}
 
 Engine::~Engine() {
   {
@@ -32,17 +49,39 @@ Engine::~Engine() {
   thread_.join();
 }
 
-std::shared_ptr<Channel> Engine::submit(Job job) {
+std::shared_ptr<Channel> Engine::add(Arrivals& arrivals, Job job) const {
   checkJob(job, vocabularySize_, limits_.context);
-  // The list node is made here and only spliced from now on.
-  std::list<Sequence> node;
-  std::shared_ptr<Channel> channel = node.emplace_back(std::move(job), limits_, vocabularySize_, pool_).channel();
+  return arrivals.sequences_.emplace_back(std::move(job), limits_, vocabularySize_).channel();
+}
+
+void Engine::submit(Arrivals& arrivals) {
   {
     const std::lock_guard lock(mutex_);
-    arrivals_.splice(arrivals_.end(), node);
+    arrivals_.splice(arrivals_.end(), arrivals.sequences_);
   }
   wake_.notify_one();
-  return channel;
+}
+
+std::vector<SystemPromptKVCache> Engine::savedPrompts() {
+  std::vector<SystemPromptKVCache> prompts;
+  callBetweenSteps(std::packaged_task<void()>([&] { prompts = saved_.list(); }));
+  return prompts;
+}
+
+bool Engine::releaseSavedPrompt(std::string_view id) {
+  bool released = false;
+  callBetweenSteps(std::packaged_task<void()>([&] { released = saved_.release(id); }));
+  return released;
+}
+
+void Engine::callBetweenSteps(std::packaged_task<void()> task) {
+  std::future<void> done = task.get_future();
+  {
+    const std::lock_guard lock(mutex_);
+    tasks_.push_back(std::move(task));
+  }
+  wake_.notify_one();
+  done.get();
 }
 
 EngineMetrics Engine::metrics() const {
@@ -51,6 +90,8 @@ EngineMetrics Engine::metrics() const {
 }
 
 void Engine::publishMetrics() {
+  counted_.prefill.reusedTokens = scheduler_.reusedTokens();
+  counted_.generation.preemptions = scheduler_.preemptions();
   const std::lock_guard lock(mutex_);
   published_ = counted_;
 }
@@ -58,13 +99,13 @@ void Engine::publishMetrics() {
 void Engine::run() {
   while (receive()) {
     retire();
-    if (queue_.empty()) continue;
-    plan();
+    const std::span<const Grant> batch = scheduler_.plan(queue_);
+    if (batch.empty()) continue;
     try {
-      step();
+      step(batch);
     } catch (const std::exception&) {
       // Nothing says whose fault it was, and the step's state is half written.
-      for (Sequence* sequence : batch_) sequence->end(FinishReason::kError, currentError());
+      for (const Grant& grant : batch) grant.sequence->abort(currentError());
     }
     publishMetrics();
   }
@@ -74,15 +115,21 @@ void Engine::run() {
 
 // Waits until there is work. False once the engine is to stop.
 bool Engine::receive() {
+  std::list<std::packaged_task<void()>> tasks;
   std::unique_lock lock(mutex_);
-  wake_.wait(lock, [&] { return stopping_ || !queue_.empty() || !arrivals_.empty(); });
+  wake_.wait(lock, [&] { return stopping_ || !queue_.empty() || !arrivals_.empty() || !tasks_.empty(); });
   queue_.splice(queue_.end(), arrivals_);
-  return !stopping_;
+  tasks.swap(tasks_);
+  const bool stopping = stopping_;
+  lock.unlock();
+  for (auto& task : tasks) task();
+  return !stopping;
 }
 
 void Engine::retire() {
   queue_.remove_if([&](Sequence& sequence) {
     if (sequence.channel()->cancelled()) sequence.end(FinishReason::kCancelled);
+    if (sequence.saveAs() && !sequence.started() && !sequence.ended()) saved_.screen(sequence);
     if (!sequence.ended()) return false;
     if (sequence.generated() > 0) ++counted_.generation.totalRuns;
     publishMetrics();
@@ -91,29 +138,12 @@ void Engine::retire() {
   });
 }
 
-void Engine::plan() {
-  batch_.clear();
-  demands_.clear();
-  for (Sequence& sequence : queue_) {
-    if (std::ssize(batch_) == limits_.maxSequences) break;
-    batch_.push_back(&sequence);
-    demands_.push_back(sequence.demand());
-  }
-  const size_t count = schedule(demands_, limits_, prefillChunk_, grants_);
-  for (size_t i = count; i < batch_.size(); ++i) {
-    if (demands_[i].computed == 0) continue;
-    batch_[i]->preempt();
-    ++counted_.generation.preemptions;
-  }
-  batch_.resize(count);
-}
-
-void Engine::step() {
+void Engine::step(std::span<const Grant> batch) {
   const Stopwatch stopwatch;
-  const int64_t decodes = std::ranges::count_if(batch_, &Sequence::decoding);
+  const int64_t decodes = std::ranges::count_if(batch, &Sequence::decoding, &Grant::sequence);
   inputs_.clear();
-  for (size_t i = 0; i < batch_.size(); ++i) batch_[i]->addTo(inputs_, grants_[i]);
-  deliver(executable_->step(inputs_));
+  for (const auto [sequence, count] : batch) sequence->addTo(inputs_, count);
+  deliver(batch, executable_->step(inputs_));
 
   const int64_t prefilled = inputs_.rows() - decodes;
   const double secondsPerRow = stopwatch.seconds() / inputs_.rows();
@@ -122,17 +152,21 @@ void Engine::step() {
   counted_.generation.seconds += secondsPerRow * static_cast<double>(decodes);
 }
 
-void Engine::deliver(const Logits& logits) {
+void Engine::deliver(std::span<const Grant> batch, const Logits& logits) {
   int output = 0;
-  for (size_t i = 0; i < batch_.size(); ++i) {
-    Sequence& sequence = *batch_[i];
-    if (!sequence.advance(grants_[i])) continue;
-    if (sequence.generated() == 0) ++counted_.prefill.totalRuns;
+  for (const Grant& grant : batch) {
+    Sequence& sequence = *grant.sequence;
+    if (!sequence.advance()) continue;
     try {
+      if (sequence.saveAs()) {
+        saved_.save(sequence);
+        continue;
+      }
+      if (sequence.generated() == 0) ++counted_.prefill.totalRuns;
       sequence.extend(logits[output++], sampler_);
       ++counted_.generation.generatedTokens;
     } catch (const Error& error) {
-      sequence.end(FinishReason::kError, error);
+      sequence.abort(error);
     }
   }
 }

@@ -1,17 +1,22 @@
 #pragma once
 
 #include <condition_variable>
-#include <cstddef>
+#include <future>
 #include <list>
 #include <memory>
 #include <mutex>
+#include <span>
+#include <string_view>
 #include <thread>
 #include <vector>
 
+#include "cache/context_cache_manager.h"
+#include "cache/disk_store.h"
 #include "engine/channel.h"
 #include "engine/job.h"
-#include "engine/page_pool.h"
+#include "engine/memory_plan.h"
 #include "engine/sampler.h"
+#include "engine/saved_prompts.h"
 #include "engine/scheduler.h"
 #include "engine/sequence.h"
 #include "program/backend.h"
@@ -24,50 +29,64 @@ struct EngineMetrics {
   LLMGenerationMetrics generation;
 };
 
+// Jobs that reach the engine between the same two steps, so that they compute a shared prefix once.
+class Arrivals {
+  friend class Engine;
+  // The nodes are made on the caller's thread, and only spliced from then on.
+  std::list<Sequence> sequences_;
+};
+
 // Runs jobs together, a step at a time, on a thread of its own that sleeps when there are none. Any thread may call it.
 class Engine {
  public:
-  // `limits` are those that the executable is bound for. The pool must hold a whole context, and a step must have a
-  // row and an output for each sequence.
-  Engine(std::unique_ptr<Executable> executable, const StepLimits& limits, int prefillChunk, int vocabularySize);
-  // Cancels the jobs that have not ended.
+  // The executable is `program`, bound for the plan's limits. The pools must hold a whole context, and a step must have
+  // a row and an output for each sequence. `disk` may be null.
+  Engine(std::unique_ptr<Executable> executable, const Program& program, const MemoryPlan& plan,
+         const BlockReuseConfig& reuse = {}, std::unique_ptr<DiskStore> disk = {});
+  // Cancels the jobs that have not ended, and finishes the writes to disk.
   ~Engine();
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
-  // Throws for a bad job, which then never reaches the queue.
-  std::shared_ptr<Channel> submit(Job job);
+  // Throws for a bad job, which then never reaches the queue. A good one starts after `submit`.
+  std::shared_ptr<Channel> add(Arrivals& arrivals, Job job) const;
+  void submit(Arrivals& arrivals);
+
+  // Both wait for the step that is running.
+  std::vector<SystemPromptKVCache> savedPrompts();
+  bool releaseSavedPrompt(std::string_view id);
 
   // Counts all that a job did by the time that its channel ends.
   EngineMetrics metrics() const;
 
  private:
+  void callBetweenSteps(std::packaged_task<void()> task);
   void run();
   bool receive();
   void retire();
-  void plan();
-  void step();
-  void deliver(const Logits& logits);
+  void step(std::span<const Grant> batch);
+  void deliver(std::span<const Grant> batch, const Logits& logits);
   void publishMetrics();
 
   const StepLimits limits_;
-  const int prefillChunk_;
   const int vocabularySize_;
 
   // The engine's thread alone uses these.
   std::unique_ptr<Executable> executable_;
+  std::unique_ptr<BlockStorage> storage_;
+  std::unique_ptr<DiskStore> disk_;
+  ContextCacheManager cache_;
+  SavedPrompts saved_;
+  Scheduler scheduler_;
   StepInputs inputs_;
   Sampler sampler_;
-  PagePool pool_;
   std::list<Sequence> queue_;  // in order of arrival
-  std::vector<Demand> demands_;
-  std::vector<Sequence*> batch_;  // the start of the queue that this step runs
-  std::vector<int> grants_;
   EngineMetrics counted_;
 
   mutable std::mutex mutex_;
   std::condition_variable wake_;
   std::list<Sequence> arrivals_;
+  std::list<std::packaged_task<void()>> tasks_;
   EngineMetrics published_;
   bool stopping_ = false;
 

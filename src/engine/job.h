@@ -3,8 +3,10 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <string>
 #include <vector>
 
+#include "cache/cache_request.h"
 #include "engine/sampler.h"
 #include "engine/text_stream.h"
 #include "engine/thinking_budget.h"
@@ -19,6 +21,10 @@ struct Job {
   std::vector<int32_t> endTokens;
   std::optional<TextStream> text;  // without it, the answer is only tokens
   std::optional<ThinkingBudget> thinking;
+  CacheRequestOptions cache;
+  // With this the job generates nothing, and pins its prompt's state as that of this system prompt.
+  std::optional<std::string> saveAs;
+  double secondsToMake = 0;  // formatting and tokenizing
 };
 
 // Throws for a setting that no model could take.

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "engine/pool_sizes.h"
 #include "engine/sampler.h"
 #include "models/model.h"
 
@@ -28,6 +29,12 @@ constexpr int kMaxBatch = 1024;
 constexpr int kMaxChunk = 1 << 16;
 constexpr int kMaxContext = 1 << 24;
 constexpr int kMaxPages = 1 << 24;
+
+// What the cache retains at most beyond a full batch, however small a token's state is.
+constexpr int64_t kMaxRetainedTokens = 1 << 20;
+// A derived context leaves the window and recurrent pools their share of a quarter of its tokens, up to this many.
+constexpr int kReservedTokens = 16384;
+constexpr uint64_t kLeastDiskQueue = 32 * kMiB;
 
 void checkSize(std::string_view flag, int value, int most) {
   if (value >= 0 && value <= most) return;
@@ -57,6 +64,23 @@ KvType kvTypeOf(KvPrecision precision) {
 // A fifth of what is free stays with the machine.
 uint64_t defaultLimit(const MemoryState& memory) { return memory.resident + memory.available / 5 * 4; }
 
+// The cache keeps what it has used, so without a limit from the user it stops well short of ours.
+uint64_t defaultRetention(const MemoryState& memory) { return memory.available / 4; }
+
+// The largest value from `low` to `high` that `holds`, or else `low`.
+template <class Holds>
+int64_t lastThatHolds(int64_t low, int64_t high, const Holds& holds) {
+  while (low < high) {
+    const int64_t middle = high - (high - low) / 2;
+    if (holds(middle)) {
+      low = middle;
+    } else {
+      high = middle - 1;
+    }
+  }
+  return low;
+}
+
 struct StepSize {
   int chunk = 0;
   int batch = 0;
@@ -70,72 +94,132 @@ struct Planner {
   Outputs outputs;
   const MemoryState& memory;
   int pageSize = config.pageSize > 0 ? config.pageSize : kDefaultPageSize;
+  bool reuse = config.blockReuseConfig.enableReuse && outputs == Outputs::kLastToken;
 
-  int wantedContext() const {
-    const int64_t pooled = config.cachePages > 0 ? int64_t{config.cachePages} * pageSize : kMaxContext;
-    if (config.context > pooled) {
-      fail(ErrorKind::kInvalidInput,
-           "--context is {}, but {} pages of {} hold only {} tokens. Lower it or raise --cache-pages.",
-           withCommas(config.context), withCommas(config.cachePages), pageSize, withCommas(pooled));
-    }
-    if (config.context > 0) return config.context;
-    return static_cast<int>(std::min<int64_t>({model.facts.context, pooled, kMaxContext}));
+  PoolSizer sizerFor(StepSize step, int context) const {
+    return {model.program, pageSize, context, std::min(step.chunk, context), step.batch, reuse};
   }
 
-  // With the pages that fit: at least those of one sequence, and no more than a full batch could use.
+  bool pagesAreGiven(int pool) const { return config.cachePages > 0 && pool != model.program.recurrentPool(); }
+
+  bool givenPagesHold(StepSize step, int context) const {
+    for (int group = 0; group < std::ssize(model.program.pageGroups); ++group) {
+      if (pagesAreGiven(group) && sizerFor(step, context).perSequence(group) > config.cachePages) return false;
+    }
+    return true;
+  }
+
+  StepSize wantedStep() const {
+    const int batch = outputs == Outputs::kEveryToken ? 1 : kDefaultBatch;
+    StepSize step{config.prefillChunk > 0 ? config.prefillChunk : kDefaultChunk,
+                  config.maxBatch > 0 ? config.maxBatch : batch};
+    // A window needs pages only for itself and a chunk, so a small pool can still run a long context.
+    while (config.context > 0 && config.prefillChunk == 0 && step.chunk > 1 && !givenPagesHold(step, config.context)) {
+      step.chunk /= 2;
+    }
+    return step;
+  }
+
+  int wantedContext(StepSize step) const {
+    const int wanted = config.context > 0 ? config.context : std::min(model.facts.context, kMaxContext);
+    if (givenPagesHold(step, wanted)) return wanted;
+    const auto pooled = static_cast<int>(
+        lastThatHolds(1, wanted, [&](int64_t n) { return givenPagesHold(step, static_cast<int>(n)); }));
+    if (config.context == 0) return pooled;
+    fail(ErrorKind::kInvalidInput,
+         "--context is {}, but {} pages of {} hold only {} tokens. Lower it or raise --cache-pages.",
+         withCommas(config.context), withCommas(config.cachePages), pageSize, withCommas(pooled));
+  }
+
+  // With the smallest pools that work.
   MemoryPlan planFor(StepSize step, int context) const {
-    MemoryPlan plan{.prefillChunk = std::min(step.chunk, context)};
+    const PoolSizer sizer = sizerFor(step, context);
+    const int groups = model.program.recurrentPool();
+    MemoryPlan plan{.prefillChunk = sizer.prefillChunk};
     const int rows = std::max(plan.prefillChunk, step.batch);
-    const int sequencePages = ceilDiv(context, pageSize);
     plan.limits = {.maxRows = rows,
                    .maxOutputs = outputs == Outputs::kEveryToken ? rows : step.batch,
                    .maxSequences = step.batch,
                    .context = context,
                    .pageSize = pageSize,
-                   .pages = config.cachePages > 0 ? config.cachePages : sequencePages,
+                   .pages = std::vector<int>(groups),
                    .kv = kvTypeOf(config.kv)};
-    const uint64_t batchPages = static_cast<uint64_t>(step.batch) * sequencePages;
     const MemoryNeed need = backend.measure(model.program, plan.limits);
+    const int reserved = reuse && config.context == 0 ? std::min(context / 4, kReservedTokens) : 0;
+    for (int pool = 0; pool < std::ssize(need.perBlock); ++pool) {
+      const size_t tables = sizer.isSlotPool(pool) ? bookkeepingBytesPerSlot(pageSize, groups, context)
+                                                   : bookkeepingBytesPerPage(pageSize, groups);
+      plan.pools.push_back({need.perBlock[pool], tables, sizer.perSequence(pool)});
+      const int derived = std::max(sizer.least(pool), static_cast<int>(sizer.share(pool, reserved)));
+      plan.blocks(pool) = pagesAreGiven(pool) ? config.cachePages : derived;
+      if (!config.cacheDir.empty())
+        plan.diskQueue = std::max(plan.diskQueue, kLeastDiskQueue + 4 * need.perBlock[pool]);
+    }
+    // Each sequence's page tables stand in its lease and in the step's inputs.
+    const uint64_t tableEntries = uint64_t{2} * groups * step.batch * ceilDiv(context, pageSize);
     plan.process = memory.resident + kProcessAllowance + Sampler::scratchBytes(model.facts.vocabularySize) +
-                   batchPages * sizeof(PageId);
+                   tableEntries * sizeof(PageId);
+    // A block from the disk is checked before it enters its pool.
+    if (!config.cacheDir.empty() && !need.perBlock.empty()) plan.process += std::ranges::max(need.perBlock);
     plan.weights = need.weights;
     plan.work = need.work;
-    plan.perPage = need.perPage;
     plan.limit = config.memoryBytes > 0 ? config.memoryBytes : defaultLimit(memory);
-    if (config.cachePages == 0 && plan.fits()) {
-      const uint64_t spare = (plan.limit - plan.total()) / std::max<uint64_t>(plan.perPage, 1);
-      plan.limits.pages = static_cast<int>(std::min<uint64_t>({sequencePages + spare, batchPages, kMaxPages}));
+    return plan;
+  }
+
+  // Grows all pools together, into the memory that is left.
+  MemoryPlan withSpareMemory(const MemoryPlan& least) const {
+    const PoolSizer sizer = sizerFor({least.prefillChunk, least.limits.maxSequences}, least.limits.context);
+    const auto wanted = [&](int pool, int64_t tokens) {
+      const int64_t useful =
+          int64_t{sizer.batch} * sizer.perSequence(pool) + (reuse ? sizer.share(pool, kMaxRetainedTokens) : 0);
+      return pagesAreGiven(pool) ? 0
+                                 : static_cast<int>(std::min<int64_t>({sizer.share(pool, tokens), useful, kMaxPages}));
+    };
+    MemoryPlan plan = least;
+    const auto growTo = [&](int64_t tokens) {
+      for (int pool = 0; pool < plan.poolCount(); ++pool) {
+        plan.blocks(pool) = std::max(least.blocks(pool), wanted(pool, tokens));
+      }
+      return plan.fits();
+    };
+    int64_t most = int64_t{kMaxContext} * kMaxBatch;
+    if (reuse && config.memoryBytes == 0) {
+      most = lastThatHolds(0, most, [&](int64_t tokens) {
+        uint64_t retained = 0;
+        for (int pool = 0; pool < plan.poolCount(); ++pool) retained += plan.bytesOf(pool, wanted(pool, tokens));
+        return retained <= defaultRetention(memory);
+      });
+      // Full attention has pages for a whole context, but only a request that long is to use them all.
+      if (model.program.recurrentPool() > 0 && model.program.pageGroups[0].window == 0) {
+        plan.pools[0].keep = wanted(0, most);
+      }
     }
+    growTo(lastThatHolds(0, most, growTo));
     return plan;
   }
 
   // The longest context from `least` to `most` that fits, or else the plan for `least`.
   MemoryPlan longestContext(StepSize step, int least, int most) const {
-    if (MemoryPlan whole = planFor(step, most); whole.fits()) return whole;
-    MemoryPlan best = planFor(step, least);
-    if (!best.fits()) return best;
     // A back end's scratch may grow with the context, so this searches rather than divides.
-    for (int low = least / pageSize, high = ceilDiv(most, pageSize); high - low > 1;) {
-      const int middle = (low + high) / 2;
-      const MemoryPlan plan = planFor(step, middle * pageSize);
-      if (plan.fits()) best = plan;
-      (plan.fits() ? low : high) = middle;
-    }
-    return best;
+    const auto planOf = [&](int64_t pages) {
+      return planFor(step, std::clamp(static_cast<int>(pages) * pageSize, least, most));
+    };
+    if (MemoryPlan whole = planFor(step, most); whole.fits()) return whole;
+    return planOf(
+        lastThatHolds(least / pageSize, ceilDiv(most, pageSize), [&](int64_t pages) { return planOf(pages).fits(); }));
   }
 
   StepSize halved(StepSize step) const {
-    if (config.prefillChunk == 0) step.chunk = std::max(step.chunk / 2, kLeastChunk);
+    if (config.prefillChunk == 0) step.chunk = std::max(step.chunk / 2, std::min(step.chunk, kLeastChunk));
     if (config.maxBatch == 0) step.batch = std::max(step.batch / 2, 1);
     return step;
   }
 
   MemoryPlan plan() const {
-    const int most = wantedContext();
+    StepSize step = wantedStep();
+    const int most = wantedContext(step);
     const auto atMost = [&](int context) { return config.context > 0 ? most : std::min(most, context); };
-    const int batch = outputs == Outputs::kEveryToken ? 1 : kDefaultBatch;
-    StepSize step{config.prefillChunk > 0 ? config.prefillChunk : kDefaultChunk,
-                  config.maxBatch > 0 ? config.maxBatch : batch};
     StepSize smallest = step;
     while (smallest != halved(smallest)) smallest = halved(smallest);
     // Smaller steps are slower, which the last eighth of the context is not worth.
@@ -145,11 +229,17 @@ struct Planner {
     while (step != smallest && !planFor(step, std::clamp(enough, least, atMost(kUsefulContext))).fits()) {
       step = halved(step);
     }
-    return longestContext(step, least, most);
+    return withSpareMemory(longestContext(step, least, most));
   }
 };
 
 }  // namespace
+
+uint64_t MemoryPlan::cache() const {
+  uint64_t bytes = diskQueue;
+  for (int pool = 0; pool < poolCount(); ++pool) bytes += bytesOf(pool, blocks(pool));
+  return bytes;
+}
 
 MemoryPlan planMemory(const Model& model, const Backend& backend, const RuntimeConfig& config, Outputs outputs,
                       const MemoryState& memory) {
@@ -157,16 +247,34 @@ MemoryPlan planMemory(const Model& model, const Backend& backend, const RuntimeC
   return Planner{model, backend, config, outputs, memory}.plan();
 }
 
+CacheLayout cacheLayoutOf(const Program& program, const MemoryPlan& plan) {
+  const StepLimits& limits = plan.limits;
+  CacheLayout layout{.pageSize = limits.pageSize, .context = limits.context, .maxRun = plan.prefillChunk};
+  for (size_t group = 0; group < program.pageGroups.size(); ++group) {
+    layout.groups.push_back({.window = windowGroupOf(program.pageGroups[group], limits.pageSize),
+                             .pages = limits.pages[group],
+                             .pageBytes = plan.pools[group].blockBytes,
+                             .keep = plan.pools[group].keep});
+  }
+  if (!program.recurrent.empty()) {
+    layout.slots = limits.slots;
+    layout.slotBytes = plan.pools.back().blockBytes;
+  }
+  return layout;
+}
+
 void requireFit(const MemoryPlan& plan) {
   if (plan.fits()) return;
   // The process's own size differs a little from run to run, and the advice must work on the next one.
   const uint64_t enough = ceilDiv(plan.total(), kMiB) + 2;
+  const StepLimits& limits = plan.limits;
+  const int64_t tokens =
+      std::max<int64_t>(limits.context, limits.pages.empty() ? 0 : int64_t{limits.pages[0]} * limits.pageSize);
   fail(ErrorKind::kCapacity,
        "the model needs {} of memory, but the limit is {}: {} of weights, {} of work space, {} for the state of {} "
        "tokens and {} for the process. Raise --memory to {}M, or choose narrower --weights or a shorter --context.",
        formatBytes(plan.total()), formatBytes(plan.limit), formatBytes(plan.weights), formatBytes(plan.work),
-       formatBytes(plan.cache()), withCommas(int64_t{plan.limits.pages} * plan.limits.pageSize),
-       formatBytes(plan.process), enough);
+       formatBytes(plan.cache()), withCommas(tokens), formatBytes(plan.process), enough);
 }
 
 }  // namespace reprise

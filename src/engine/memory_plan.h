@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
+#include "cache/cache_layout.h"
 #include "program/backend.h"
 #include "reprise/config.h"
 
@@ -20,16 +22,30 @@ struct MemoryState {
 
 // The sizes to run with, and the most memory that the process then takes.
 struct MemoryPlan {
+  // A page group, or the recurrent slots. A block takes memory only once it is used.
+  struct Pool {
+    uint64_t blockBytes = 0;
+    uint64_t tableBytes = 0;  // the cache's own, for each block
+    int perSequence = 0;      // the blocks that a full context needs
+    int keep = 0;             // above 0, the cache evicts rather than use more blocks than this
+  };
+
   StepLimits limits;
   int prefillChunk = 0;
+  std::vector<Pool> pools;
 
   uint64_t process = 0;  // the program, the tokenizer, the sampler and the requests
   uint64_t weights = 0;
   uint64_t work = 0;
-  uint64_t perPage = 0;  // taken only once the page is used
+  uint64_t diskQueue = 0;  // state on its way to the disk
   uint64_t limit = 0;
 
-  uint64_t cache() const { return perPage * limits.pages; }
+  int poolCount() const { return static_cast<int>(pools.size()); }
+  int& blocks(int pool) { return pool < std::ssize(limits.pages) ? limits.pages[pool] : limits.slots; }
+  int blocks(int pool) const { return pool < std::ssize(limits.pages) ? limits.pages[pool] : limits.slots; }
+  uint64_t bytesOf(int pool, int64_t count) const { return (pools[pool].blockBytes + pools[pool].tableBytes) * count; }
+
+  uint64_t cache() const;
   uint64_t total() const { return process + weights + work + cache(); }
   bool fits() const { return total() <= limit; }
 };
@@ -38,6 +54,8 @@ struct MemoryPlan {
 // no weights. Sizes that are out of range, or contradict each other, throw.
 MemoryPlan planMemory(const Model& model, const Backend& backend, const RuntimeConfig& config, Outputs outputs,
                       const MemoryState& memory);
+
+CacheLayout cacheLayoutOf(const Program& program, const MemoryPlan& plan);
 
 // Throws the sum that the plan needs, unless it fits.
 void requireFit(const MemoryPlan& plan);

@@ -1,33 +1,82 @@
 #include "engine/scheduler.h"
 
 #include <algorithm>
+#include <exception>
 
-#include "base/numbers.h"
+#include "engine/current_error.h"
 
 namespace reprise {
 
-size_t schedule(std::span<const Demand> queue, const StepLimits& limits, int prefillChunk, std::span<int> grants) {
-  int rowsLeft = limits.maxRows;
-  int chunkLeft = prefillChunk;
-  int pagesNow = 0;
-  int pagesSoon = 0;
-  size_t count = 0;
-  for (const Demand& demand : queue.first(std::min<size_t>(queue.size(), limits.maxSequences))) {
-    pagesNow += ceilDiv(demand.length, limits.pageSize);
-    pagesSoon += ceilDiv(std::min(demand.length + limits.pageSize, demand.maxLength), limits.pageSize);
-    // A newcomer must leave everyone a page to grow into, or its prefill would be thrown away a few steps later.
-    const bool running = demand.computed > 0;
-    if ((running ? pagesNow : pagesSoon) > limits.pages) break;
+Scheduler::Scheduler(ContextCacheManager& cache, const StepLimits& limits, int prefillChunk)
+    : cache_(cache), maxRows_(limits.maxRows), maxSequences_(limits.maxSequences), prefillChunk_(prefillChunk) {
+  grants_.reserve(maxSequences_);
+}
 
-    const int pending = demand.length - demand.computed;
-    const bool decodes = running && pending == 1;
-    const int grant = std::min({pending, rowsLeft, decodes ? 1 : chunkLeft});
-    if (grant == 0) break;
-    rowsLeft -= grant;
-    if (!decodes) chunkLeft -= grant;
-    grants[count++] = grant;
+std::span<const Grant> Scheduler::plan(std::list<Sequence>& queue) {
+  grants_.clear();
+  admit(queue);
+  prepare();
+  return grants_;
+}
+
+void Scheduler::admit(std::list<Sequence>& queue) {
+  int rowsLeft = maxRows_;
+  int chunkLeft = prefillChunk_;
+  bool open = true;
+  int place = 0;
+  for (Sequence& sequence : queue) {
+    if (place++ == maxSequences_) break;
+    if (!sequence.running()) {
+      // Asked also of those that must wait anyway, so that a prefill under way keeps its state where they leave it.
+      const bool awaits = cache_.awaitsPublisher(sequence.request());
+      // Starting only when there are rows for it lets a sequence find all that those before it have published.
+      open = open && !awaits && std::min(rowsLeft, chunkLeft) > 0 && start(sequence);
+      if (!open) continue;
+    }
+    // The request behind a system prompt that is being saved is there to use it.
+    if (sequence.saveAs()) open = false;
+    const int count = std::min({sequence.pending(), rowsLeft, sequence.decoding() ? 1 : chunkLeft});
+    rowsLeft -= count;
+    if (!sequence.decoding()) chunkLeft -= count;
+    grants_.push_back({&sequence, count});
   }
-  return count;
+}
+
+bool Scheduler::start(Sequence& sequence) {
+  try {
+    const bool resumes = sequence.started();
+    // A newcomer must leave everyone a page to grow into, or it would be pre-empted a few steps later.
+    if (!sequence.start(cache_, static_cast<int>(grants_.size()) + 1)) return false;
+    if (!resumes) reusedTokens_ += sequence.request().explanation().reusedTokens;
+    return true;
+  } catch (const std::exception&) {
+    sequence.abort(currentError());
+    return false;
+  }
+}
+
+void Scheduler::prepare() {
+  for (size_t i = 0; i < grants_.size(); ++i) {
+    if (grants_[i].count > 0 && !makeRoom(i)) grants_[i].count = 0;
+  }
+  std::erase_if(grants_, [](const Grant& grant) { return grant.count == 0; });
+}
+
+// Pre-empts younger sequences, from the youngest on. With none left, this one sits the step out and keeps its lease.
+bool Scheduler::makeRoom(size_t grant) {
+  const auto [sequence, count] = grants_[grant];
+  try {
+    while (!sequence->prepare(count)) {
+      if (grant + 1 == grants_.size()) return false;
+      grants_.back().sequence->preempt();
+      grants_.pop_back();
+      ++preemptions_;
+    }
+    return true;
+  } catch (const std::exception&) {
+    sequence->abort(currentError());
+    return false;
+  }
 }
 
 }  // namespace reprise

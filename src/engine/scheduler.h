@@ -1,24 +1,49 @@
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
+#include <list>
 #include <span>
+#include <vector>
 
+#include "cache/context_cache_manager.h"
+#include "engine/sequence.h"
 #include "program/step.h"
 
 namespace reprise {
 
-// What the scheduler knows of a sequence, in tokens.
-struct Demand {
-  int length = 0;     // the prompt, and what has been generated
-  int computed = 0;   // of those, the ones whose state is in its pages
-  int maxLength = 0;  // at which it ends; the pool alone must hold this many
+// The tokens that a sequence computes in one step.
+struct Grant {
+  Sequence* sequence = nullptr;
+  int count = 0;
 };
 
-// Decides one step, first come, first served. `queue` is in order of arrival. Returns n, and writes to `grants` the
-// tokens that each of the first n sequences computes. The others wait, and give up any pages that they hold.
+// Decides each step, first come, first served: the running sequences are always the oldest in the queue.
 //
-// The oldest sequence always runs and is never pre-empted, so every sequence ends however small the pool is. Prompts
-// also finish in order, so the decodes stand first and no prefill can crowd them out.
-size_t schedule(std::span<const Demand> queue, const StepLimits& limits, int prefillChunk, std::span<int> grants);
+// The oldest of all runs in every step and is never pre-empted, so every sequence ends however small the pools are.
+// Prompts also finish in order, so the decodes stand first and no prefill can crowd them out.
+class Scheduler {
+ public:
+  Scheduler(ContextCacheManager& cache, const StepLimits& limits, int prefillChunk);
+
+  // `queue` is in order of arrival. Starts, prepares and pre-empts its sequences, and aborts one that can never fit.
+  std::span<const Grant> plan(std::list<Sequence>& queue);
+
+  int64_t preemptions() const { return preemptions_; }
+  int64_t reusedTokens() const { return reusedTokens_; }
+
+ private:
+  void admit(std::list<Sequence>& queue);
+  bool start(Sequence& sequence);
+  void prepare();
+  bool makeRoom(size_t grant);
+
+  ContextCacheManager& cache_;
+  int maxRows_;
+  int maxSequences_;
+  int prefillChunk_;
+  std::vector<Grant> grants_;  // one for each running sequence, until `prepare` drops the empty ones
+  int64_t preemptions_ = 0;
+  int64_t reusedTokens_ = 0;
+};
 
 }  // namespace reprise

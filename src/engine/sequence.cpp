@@ -3,65 +3,102 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/numbers.h"
-
 namespace reprise {
+namespace {
 
-Sequence::Sequence(Job job, const StepLimits& limits, int vocabularySize, PagePool& pool)
+int maxLengthOf(const Job& job, int context) {
+  const int prompt = static_cast<int>(job.prompt.size());
+  return prompt + (job.saveAs ? 0 : static_cast<int>(std::min<int64_t>(job.maxTokens, context - prompt)));
+}
+
+}  // namespace
+
+Sequence::Sequence(Job job, const StepLimits& limits, int vocabularySize)
     : job_(std::move(job)),
-      promptLength_(static_cast<int>(job_.prompt.size())),
-      maxLength_(promptLength_ + static_cast<int>(std::min<int64_t>(job_.maxTokens, limits.context - promptLength_))),
-      pageSize_(limits.pageSize),
-      tokens_(maxLength_),
-      lease_(pool, ceilDiv(maxLength_, pageSize_)) {
-  tokens_.append(std::exchange(job_.prompt, {}));
-  const size_t room = maxLength_ - promptLength_;
+      request_(job_.cache, job_.prompt, maxLengthOf(job_, limits.context), limits.pageSize),
+      pageTables_(limits.pages.size()) {
+  job_.prompt = std::vector<int32_t>();
+  const size_t room = request_.maxLength() - request_.promptLength();
   channel_ = std::make_shared<Channel>(Channel::Mark{room, job_.text ? room * job_.text->maxBytesPerToken() : 0},
                                        std::min(job_.sampling.numLogprobs, vocabularySize));
+  queuedAt_ = age_.seconds();
+}
+
+bool Sequence::start(ContextCacheManager& cache, int sparePages) {
+  // Reading state from disk is part of the prefill, not of the wait.
+  const double now = age_.seconds();
+  lease_ = cache.acquire(request_, sparePages);
+  if (!lease_) return false;
+  if (!startedAt_) startedAt_ = now;
+  if (generated() == 0) channel_->setPrefilled(lease_->computed());
+  return true;
 }
 
 void Sequence::addTo(StepInputs& inputs, int count) {
-  if (!startedAt_) startedAt_ = age_.seconds();
-  const int end = computed_ + count;
-  lease_.growTo(ceilDiv(end, pageSize_));
-  inputs.add(tokens_.slice(computed_, end), computed_, lease_.pages(), end == length() ? 1 : 0);
+  for (size_t group = 0; group < pageTables_.size(); ++group) {
+    pageTables_[group] = lease_->pages(static_cast<int>(group));
+  }
+  const int first = lease_->computed();
+  inputs.add(request_.tokens().subspan(first, count), first, {pageTables_, SlotId{lease_->slot()}},
+             count == pending() && !saveAs() ? 1 : 0);
+  for (const SnapshotOrder& order : lease_->snapshots()) inputs.snapshot(order.length, SlotId{order.slot});
 }
 
-bool Sequence::advance(int count) {
-  computed_ += count;
-  if (generated() == 0) channel_->setPrefilled(computed_);
-  return computed_ == length();
+bool Sequence::advance() {
+  lease_->advance();
+  if (generated() == 0) channel_->setPrefilled(lease_->computed());
+  return pending() == 0;
 }
 
 void Sequence::extend(std::span<const float> logits, Sampler& sampler) {
-  Sampler::Choice choice = sampler.sample(logits, job_.sampling, tokens_.items(), promptLength_);
+  Sampler::Choice choice = sampler.sample(logits, job_.sampling, request_.tokens(), request_.promptLength());
   if (job_.thinking) {
     if (job_.thinking->mustClose()) choice.token = job_.thinking->closeTag;
     job_.thinking->observe(choice.token);
   }
   if (!firstTokenAt_) firstTokenAt_ = age_.seconds();
-  tokens_.push(choice.token);
+  request_.append(choice.token);
 
   const bool isEnd = std::ranges::find(job_.endTokens, choice.token) != job_.endTokens.end();
   channel_->append(choice, job_.text && !isEnd ? job_.text->push(choice.token) : "");
   if (isEnd) end(FinishReason::kEndId);
   if (job_.text && job_.text->stopped()) end(FinishReason::kStopWords);
-  if (length() == maxLength_) end(FinishReason::kLength);
+  if (request_.length() == request_.maxLength()) end(FinishReason::kLength);
 }
 
-void Sequence::preempt() {
-  lease_.release();
-  computed_ = 0;
+SavedPrompt Sequence::save(ContextCacheManager& cache) {
+  SavedPrompt saved = cache.save(*std::exchange(lease_, std::nullopt), *saveAs());
+  end(FinishReason::kLength);
+  return saved;
 }
 
-void Sequence::end(FinishReason reason, const std::optional<Error>& error) {
+void Sequence::preempt() { std::exchange(lease_, std::nullopt)->interrupt(); }
+
+void Sequence::end(FinishReason reason) {
   if (ended()) return;
   const double now = age_.seconds();
   const double started = startedAt_.value_or(now);
   const double firstToken = firstTokenAt_.value_or(now);
-  ending_ = {reason, error, {started, firstToken - started, now - firstToken}};
+  ending_ = {.reason = reason,
+             .timing = {.queueSeconds = started - queuedAt_,
+                        .prefillSeconds = firstToken - started,
+                        .generationSeconds = now - firstToken,
+                        .promptSeconds = job_.secondsToMake + queuedAt_},
+             .cache = request_.explanation()};
 }
 
-void Sequence::close() { channel_->finish(ending_, job_.text ? job_.text->finish() : ""); }
+void Sequence::abort(const Error& error) {
+  lease_.reset();
+  if (ended()) return;
+  end(FinishReason::kError);
+  ending_.error = error;
+}
+
+void Sequence::close() {
+  if (std::optional<CacheLease> lease = std::exchange(lease_, std::nullopt)) {
+    ending_.reason == FinishReason::kCancelled ? lease->interrupt() : lease->finish();
+  }
+  channel_->finish(ending_, job_.text ? job_.text->finish() : "");
+}
 
 }  // namespace reprise

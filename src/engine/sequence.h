@@ -4,59 +4,70 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "base/stopwatch.h"
+#include "cache/context_cache_manager.h"
 #include "engine/channel.h"
 #include "engine/job.h"
-#include "engine/page_pool.h"
-#include "engine/reserved_array.h"
 #include "engine/sampler.h"
-#include "engine/scheduler.h"
 #include "program/step.h"
 
 namespace reprise {
 
 // A job under way. The caller's thread constructs it, with all the room that it can ever need; from then on it belongs
-// to the engine's thread, and allocates nothing.
+// to the engine's thread, and allocates nothing while it decodes.
 class Sequence {
  public:
   // The job must have passed checkJob.
-  Sequence(Job job, const StepLimits& limits, int vocabularySize, PagePool& pool);
+  Sequence(Job job, const StepLimits& limits, int vocabularySize);
+  Sequence(const Sequence&) = delete;
+  Sequence& operator=(const Sequence&) = delete;
 
   const std::shared_ptr<Channel>& channel() const { return channel_; }
-  Demand demand() const { return {length(), computed_, maxLength_}; }
-  int generated() const { return length() - promptLength_; }
-  bool decoding() const { return generated() > 0 && computed_ + 1 == length(); }
+  const CacheRequest& request() const { return request_; }
+  const std::optional<std::string>& saveAs() const { return job_.saveAs; }
+  bool started() const { return startedAt_.has_value(); }
+  bool running() const { return lease_.has_value(); }
+  int generated() const { return request_.length() - request_.promptLength(); }
   bool ended() const { return ending_.reason != FinishReason::kNotFinished; }
 
-  // Adds the next `count` tokens to a step, and asks for logits if they are the last.
+  // Takes a lease, with all the state that the cache has of its tokens. False where it does not fit yet.
+  bool start(ContextCacheManager& cache, int sparePages);
+
+  // The rest is for a running sequence.
+  int pending() const { return request_.length() - lease_->computed(); }
+  bool decoding() const { return generated() > 0 && pending() == 1; }
+  // Finds room for the next `count` tokens. False where another sequence must first give some up.
+  [[nodiscard]] bool prepare(int count) { return lease_->prepare(count); }
+  // Adds those tokens to a step, and asks for logits if they are the last.
   void addTo(StepInputs& inputs, int count);
-  // After that step. True if the step gave this sequence logits, for `extend`.
-  bool advance(int count);
+  // After that step. True once every token is computed: the time for `extend`, or else for `save`.
+  bool advance();
   // Picks the next token and sends it.
   void extend(std::span<const float> logits, Sampler& sampler);
+  SavedPrompt save(ContextCacheManager& cache);
 
-  // Gives up the pages. Their state is computed again, to the same bits, when the sequence next runs.
+  // Leaves its state to the cache. Whatever is evicted before it starts again is computed again, to the same bits.
   void preempt();
 
   // The first reason stands. Readers learn of it on `close`.
-  void end(FinishReason reason, const std::optional<Error>& error = {});
+  void end(FinishReason reason);
+  // The same, but nothing more of its state is published, since that may be half written.
+  void abort(const Error& error);
   void close();
 
  private:
-  int length() const { return static_cast<int>(tokens_.size()); }
-
+  Stopwatch age_;
   Job job_;
-  int promptLength_;
-  int maxLength_;
-  int pageSize_;
-  int computed_ = 0;
-  ReservedArray<int32_t> tokens_;
-  PageLease lease_;
+  CacheRequest request_;
+  std::optional<CacheLease> lease_;
+  std::vector<std::span<const PageId>> pageTables_;
   std::shared_ptr<Channel> channel_;
   Channel::Ending ending_;
 
-  Stopwatch age_;
+  double queuedAt_ = 0;
   std::optional<double> startedAt_;
   std::optional<double> firstTokenAt_;
 };
