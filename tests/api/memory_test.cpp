@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <functional>
 #include <future>
@@ -8,6 +9,7 @@
 #include "api/allocation_counter.h"
 #include "api/generator.h"
 #include "api/tiny_model.h"
+#include "api/watched_generator.h"
 #include "backends/reference/reference_backend.h"
 #include "base/system.h"
 
@@ -40,7 +42,7 @@ TEST(AllocationCounter, SeesTheStepsOfABackEndThatAllocates) {
   const RuntimeConfig config{.model = tinyModel("llama"), .context = 32};
   const auto backend = makeReferenceBackend();
   const OpenedModel model = openModel(config);
-  Generator generator(model, *backend, planMemory(model, *backend, config));
+  Generator generator(model, *backend, config, planMemory(model, *backend, config));
   const AllocationCounter counter;
   generator.submit(fromIds({5}, 10)).result();
   EXPECT_GE(counter.count(), 10);
@@ -65,28 +67,62 @@ LLMGenerationRequest variedBatch() {
   return batch;
 }
 
-// The count covers a whole batch and the runtime's very first decode, so that nothing can hide in a warm-up.
-TEST(Steps, AllocateNothingOnTheEnginesThreadOrTheWorkers) {
-  const std::vector<RuntimeConfig> configs = {
-      {.model = tinyModel("llama"), .weights = WeightPrecision::kQ4},
-      {.model = tinyModel("qwen3"), .kv = KvPrecision::kQ8},
-      {.model = tinyModel("qwen3_moe")},
-      {.model = tinyModel("gpt2"), .weights = WeightPrecision::kStored, .kv = KvPrecision::kF32},
-  };
+// Counts from the start of each step that only decodes to the start of the next, if the same sequences go on in it.
+// That includes the runtime's very first decode, so that nothing can hide in a warm-up.
+struct DecodeWatcher {
+  void see(const StepInputs& inputs) {
+    const auto goesOn = [](int32_t before, int32_t now) { return now == before + 1; };
+    steadySteps = std::ranges::equal(positions, inputs.positions(), goesOn) ? steadySteps + 1 : 0;
+    if (steadySteps > graceSteps) {
+      allocations += counter.count() - countBefore;
+      ++steps;
+    }
+    positions.clear();
+    if (std::ssize(inputs.sequences()) == inputs.rows()) {
+      positions.assign(inputs.positions().begin(), inputs.positions().end());
+    }
+    countBefore = counter.count();
+  }
+
+  int graceSteps = 0;
+  const AllocationCounter counter{};
+  std::vector<int32_t> positions;
+  int steadySteps = 0;
+  int64_t countBefore = 0;
+  int64_t allocations = 0;
+  int steps = 0;
+};
+
+// Returns the count of pre-emptions.
+int64_t expectNoAllocations(const RuntimeConfig& config, int graceSteps) {
+  const LLMGenerationRequest batch = variedBatch();
+  std::vector<const Request*> requests;
+  requests.reserve(batch.requests.size());
+  for (const Request& request : batch.requests) requests.push_back(&request);
+  DecodeWatcher watcher{graceSteps};
+  const auto generator = watchedGenerator(config, [&](const StepInputs& inputs) { watcher.see(inputs); });
+  for (const RequestHandle& handle : generator->submitTogether(requests, batch)) EXPECT_FALSE(handle.result().error);
+  EXPECT_EQ(watcher.allocations, 0) << config.model << " with " << config.cachePages << " pages";
+  EXPECT_GT(watcher.steps, 250) << config.model;
+  return generator->generationMetrics().preemptions;
+}
+
+TEST(DecodeSteps, AllocateNothingOnTheEnginesThreadOrTheWorkers) {
+  const TempDir folder;
   int64_t preemptions = 0;
-  for (RuntimeConfig config : configs) {
-    config.threads = 2;
-    config.pageSize = 4;
+  int variant = 0;
+  for (const std::string& family : tinyFamilies()) {
+    ++variant;
+    RuntimeConfig config{.model = tinyModel(family),
+                         .weights = static_cast<WeightPrecision>(variant % 4),
+                         .kv = static_cast<KvPrecision>(variant % 3),
+                         .threads = 2,
+                         .pageSize = 4,
+                         .cacheDir = variant % 2 == 0 ? folder.path().string() : ""};
+    expectNoAllocations(config, 0);
+    // Planning allocates, and a request that waits for pages is planned again once after each change of the batch.
     config.cachePages = 80;
-    LLMInferenceRuntime runtime(config);
-    // One token shows that the threads are up: a sanitizer allocates as each one starts.
-    runtime.submit(fromIds({5}, 1)).result();
-    LLMGenerationResponse response;
-    const AllocationCounter counter;
-    ASSERT_TRUE(runtime.handleRequest(variedBatch(), response));
-    EXPECT_EQ(counter.count(), 0) << config.model;
-    EXPECT_EQ(response.outputIds[4].size(), 280);
-    preemptions += runtime.getGenerationMetrics().preemptions;
+    preemptions += expectNoAllocations(config, 1);
   }
   EXPECT_GT(preemptions, 0);
 }

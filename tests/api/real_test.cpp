@@ -29,7 +29,7 @@ TEST(RealChat, AnswersAQuestionAndEndsItsTurn) {
   const OpenedModel model = openModel(config);
   config.memoryBytes = planMemory(model, *backend, config).total() + (2 << 20);
   const MemoryPlan plan = planMemory(model, *backend, config);
-  Generator generator(model, *backend, plan);
+  Generator generator(model, *backend, config, plan);
 
   std::vector<RequestHandle> handles;
   for (const int length : {plan.limits.context - 4, 5, 5, 5, 5}) {

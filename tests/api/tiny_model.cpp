@@ -12,6 +12,8 @@ namespace {
 
 // Tests must leave nothing in the user's cache folder.
 [[maybe_unused]] const int kWeightCacheIsOff = setenv("REPRISE_WEIGHT_CACHE", "off", /*replace=*/1);
+const TempDir kCacheHome;
+[[maybe_unused]] const int kCacheHomeIsSet = setenv("XDG_CACHE_HOME", kCacheHome.path().c_str(), /*replace=*/1);
 
 }  // namespace
 

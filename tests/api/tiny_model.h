@@ -8,6 +8,7 @@
 
 #include "reprise/runtime.h"
 #include "support/temp_dir.h"
+#include "support/tiny_families.h"
 
 namespace reprise::testing {
 

@@ -10,7 +10,7 @@ EXAMPLE = FIXTURES / "cli/batch.json"
 GOOD = {"messages": user("hi")}
 KEYS = {
     *("request_idx", "batch_idx", "output_text", "finish_reason", "messages", "formatted_system_prompt"),
-    *("formatted_complete_request", "prompt_tokens", "output_token_ids", "logprobs"),
+    *("formatted_complete_request", "prompt_tokens", "output_token_ids", "logprobs", "cache"),
 }
 
 
@@ -24,10 +24,9 @@ def ids(responses):
     return [response["output_token_ids"] for response in responses]
 
 
-def test_an_edge_llm_file_runs_unchanged_with_one_warning():
+def test_an_edge_llm_file_runs_unchanged_with_no_warning():
     outcome = reprise("batch", EXAMPLE, "-o", "out.json", *TINY)
-    assert outcome.out == ""
-    assert outcome.err.count("\n") == 1 and "save_system_prompt_kv_cache" in outcome.err
+    assert outcome.out == outcome.err == ""
     output = json.loads(Path("out.json").read_text())
     assert list(output) == ["input_file", "responses"] and output["input_file"] == str(EXAMPLE)
     first, second = output["responses"]

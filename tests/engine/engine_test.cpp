@@ -17,6 +17,7 @@ namespace {
 using ::testing::ElementsAre;
 using testing::failsWith;
 using Tokens = std::vector<int32_t>;
+using Steps = std::vector<std::vector<int>>;
 
 constexpr int kVocabulary = 104;
 constexpr int32_t kGivesNan = 101;
@@ -72,12 +73,12 @@ class Gate {
 class ToyModel : public Executable {
  public:
   ToyModel(const StepLimits& limits, Gate& gate)
-      : gate_(gate), pages_(limits.pages, Tokens(limits.pageSize)), pageSize_(limits.pageSize) {}
+      : gate_(gate), pages_(limits.pages[0], Tokens(limits.pageSize)), pageSize_(limits.pageSize) {}
 
   Logits step(const StepInputs& inputs, std::span<double> /*opSeconds*/) override {
     gate_.pass(inputs);
     const auto slot = [&](int row, int position) -> int32_t& {
-      return pages_.at(static_cast<size_t>(inputs.pagesOfRow(row)[position / pageSize_]))[position % pageSize_];
+      return pages_.at(static_cast<size_t>(inputs.pagesOfRow(row, 0)[position / pageSize_]))[position % pageSize_];
     };
     if (std::ranges::count(inputs.tokens(), kBreaksTheStep) > 0) throw std::runtime_error("the device is lost");
     for (int row = 0; row < inputs.rows(); ++row) slot(row, inputs.positions()[row]) = inputs.tokens()[row];
@@ -90,6 +91,11 @@ class ToyModel : public Executable {
     }
     return {logits_.data(), kVocabulary, kVocabulary};
   }
+  void copyState(int /*pool*/, int32_t from, int32_t to) override { pages_.at(to) = pages_.at(from); }
+  void readState(int /*pool*/, int32_t /*block*/, std::span<std::byte> /*bytes*/) override { FAIL() << "no disk"; }
+  void writeState(int /*pool*/, int32_t /*block*/, std::span<const std::byte> /*bytes*/) override {
+    FAIL() << "no disk";
+  }
 
  private:
   Gate& gate_;
@@ -100,17 +106,38 @@ class ToyModel : public Executable {
 
 class EngineTest : public ::testing::Test {
  protected:
-  // The pool holds just one context.
-  static constexpr StepLimits kLimits{
-      .maxRows = 8, .maxOutputs = 3, .maxSequences = 3, .context = 64, .pageSize = 4, .pages = 16};
+  std::unique_ptr<Engine> makeEngine(int prefillChunk) {
+    // The pool holds just one context.
+    const MemoryPlan plan{
+        .limits = {.maxRows = 8, .maxOutputs = 3, .maxSequences = 3, .context = 64, .pageSize = 4, .pages = {16}},
+        .prefillChunk = prefillChunk,
+        .pools = {{.blockBytes = 4 * sizeof(int32_t)}}};
+    const Program program{.values = {{.width = kVocabulary}}, .pageGroups = {Reach{}}};
+    return std::make_unique<Engine>(std::make_unique<ToyModel>(plan.limits, gate), program, plan);
+  }
 
   void TearDown() override { gate.open(); }
 
   static Job greedy(const Tokens& prompt, int64_t maxTokens) {
     return {.prompt = prompt, .sampling = {.temperature = 0}, .maxTokens = maxTokens};
   }
-  std::shared_ptr<Channel> submit(const Tokens& prompt, int64_t maxTokens) {
-    return engine->submit(greedy(prompt, maxTokens));
+  std::shared_ptr<Channel> submit(const Tokens& prompt, int64_t maxTokens) { return submit(greedy(prompt, maxTokens)); }
+  std::shared_ptr<Channel> submit(Job job) {
+    Arrivals arrivals;
+    std::shared_ptr<Channel> channel = engine->add(arrivals, std::move(job));
+    engine->submit(arrivals);
+    return channel;
+  }
+  // The rows of each sequence in each step, for prompts of these lengths that share nothing and arrive together.
+  Steps stepsFor(const std::vector<int>& lengths, int64_t maxTokens) {
+    Arrivals arrivals;
+    std::vector<std::shared_ptr<Channel>> channels;
+    int32_t token = 0;
+    for (const int length : lengths)
+      channels.push_back(engine->add(arrivals, greedy(Tokens(length, ++token), maxTokens)));
+    engine->submit(arrivals);
+    for (const auto& channel : channels) answerOf(channel);
+    return gate.steps();
   }
   Tokens answerOf(const std::shared_ptr<Channel>& channel, FinishReason reason = FinishReason::kLength) {
     gate.open();
@@ -121,8 +148,7 @@ class EngineTest : public ::testing::Test {
   }
 
   Gate gate;
-  std::unique_ptr<Engine> engine =
-      std::make_unique<Engine>(std::make_unique<ToyModel>(kLimits, gate), kLimits, 8, kVocabulary);
+  std::unique_ptr<Engine> engine = makeEngine(8);
 };
 
 TEST_F(EngineTest, MixesALatePromptIntoTheDecodes) {
@@ -131,13 +157,36 @@ TEST_F(EngineTest, MixesALatePromptIntoTheDecodes) {
   const auto late = submit(Tokens(10, 7), 3);
   EXPECT_EQ(answerOf(early), toyAnswer({1, 2, 3}, 5));
   EXPECT_EQ(answerOf(late), toyAnswer(Tokens(10, 7), 3));
-  EXPECT_EQ(gate.steps(), (std::vector<std::vector<int>>{{3}, {1}, {1, 7}, {1, 3}, {1, 1}, {1}}));
+  EXPECT_EQ(gate.steps(), (Steps{{3}, {1}, {1, 7}, {1, 3}, {1, 1}, {1}}));
 
   const EngineMetrics metrics = engine->metrics();
   EXPECT_EQ(metrics.prefill.totalRuns, 2);
   EXPECT_EQ(metrics.prefill.computedTokens, 13);
   EXPECT_EQ(metrics.generation.totalRuns, 2);
   EXPECT_EQ(metrics.generation.generatedTokens, 8);
+}
+
+TEST_F(EngineTest, SharesAChunkBetweenPrompts) { EXPECT_EQ(stepsFor({10, 3, 9}, 1), (Steps{{8}, {2, 3, 3}, {6}})); }
+
+TEST_F(EngineTest, DoesNotCountDecodesAgainstTheChunk) {
+  engine = makeEngine(2);
+  EXPECT_EQ(stepsFor({2, 4}, 3), (Steps{{2}, {1, 2}, {1, 2}, {1}, {1}}));
+}
+
+TEST_F(EngineTest, RunsNoMoreSequencesThanTheBatchHolds) {
+  EXPECT_EQ(stepsFor({1, 1, 1, 1}, 1), (Steps{{1, 1, 1}, {1}}));
+}
+
+TEST_F(EngineTest, LetsNoSmallRequestPassALargeOneThatWaitsForPages) {
+  const Steps steps = stepsFor({7, 59, 1}, 2);
+  EXPECT_EQ(Steps(steps.begin(), steps.begin() + 3), (Steps{{7}, {1}, {8}}));
+}
+
+TEST_F(EngineTest, ResumesAPreemptedRequestFromWhatTheCacheKept) {
+  // Together they outgrow the pool by a page or two, so most of the younger one's state is still there.
+  stepsFor({20, 20}, 14);
+  EXPECT_EQ(engine->metrics().generation.preemptions, 1);
+  EXPECT_LT(engine->metrics().prefill.computedTokens, 20 + 20 + 12);
 }
 
 TEST_F(EngineTest, GivesTheSameAnswersFromAPoolFarSmallerThanTheLoad) {
@@ -157,7 +206,7 @@ TEST_F(EngineTest, EndsOnAnyEndTokenEvenAtTheLastPlace) {
   const Tokens whole = toyAnswer({5}, 4);
   Job job = greedy({5}, 4);
   job.endTokens = {100, whole.back()};
-  EXPECT_EQ(answerOf(engine->submit(std::move(job)), FinishReason::kEndId), whole);
+  EXPECT_EQ(answerOf(submit(std::move(job)), FinishReason::kEndId), whole);
 }
 
 TEST_F(EngineTest, CancelsADecodeWithinAStep) {
@@ -232,7 +281,7 @@ TEST_F(EngineTest, RefusesABadJobAtTheDoor) {
   EXPECT_THAT([&] { submit(Tokens(9120, 1), 1); }, failsWith(ErrorKind::kCapacity, "9,120", "64", "--context"));
   EXPECT_THAT([&] { submit(Tokens(64, 1), 1); }, failsWith(ErrorKind::kCapacity, "the answer included"));
   const Job biased{.prompt = {1}, .sampling = {.logitBias = {{104, 1}}}};
-  EXPECT_THAT([&] { engine->submit(biased); }, failsWith(ErrorKind::kInvalidInput, "logit_bias", "104"));
+  EXPECT_THAT([&] { submit(biased); }, failsWith(ErrorKind::kInvalidInput, "logit_bias", "104"));
 }
 
 TEST_F(EngineTest, ForcesTheClosingTagOnceTheThinkingBudgetIsSpent) {
@@ -244,14 +293,14 @@ TEST_F(EngineTest, ForcesTheClosingTagOnceTheThinkingBudgetIsSpent) {
   history.insert(history.begin(), 5);
   history.push_back(kClose);
   for (const int32_t token : toyAnswer(history, 2)) history.push_back(token);
-  EXPECT_EQ(answerOf(engine->submit(std::move(job))), Tokens(history.begin() + 1, history.end()));
+  EXPECT_EQ(answerOf(submit(std::move(job))), Tokens(history.begin() + 1, history.end()));
 }
 
 TEST_F(EngineTest, ForcesNothingAfterTheModelHasClosedItsThought) {
   const Tokens whole = toyAnswer({5}, 8);
   Job job = greedy({5}, 8);
   job.thinking = ThinkingBudget{.openTag = 100, .closeTag = whole[1], .tokensLeft = 3, .thinking = true};
-  EXPECT_EQ(answerOf(engine->submit(std::move(job))), whole);
+  EXPECT_EQ(answerOf(submit(std::move(job))), whole);
 }
 
 }  // namespace

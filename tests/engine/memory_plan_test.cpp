@@ -8,15 +8,19 @@
 namespace reprise {
 namespace {
 
+using ::testing::ElementsAre;
 using testing::failsWith;
 
 constexpr uint64_t kMiB = 1 << 20;
 
-// 500 MiB of weights, 128 KiB for each row of a step, and 32 KiB for each token of state.
+// 500 MiB of weights, 128 KiB for each row of a step, 32 KiB for each token of each group, and 10 MiB for a slot.
 class SizedBackend : public Backend {
   std::string description() const override { return "sized"; }
-  MemoryNeed measure(const Program& /*program*/, const StepLimits& limits) const override {
-    return {500 * kMiB, limits.maxRows * kMiB / 8, limits.pageSize * kMiB / 32};
+  std::string numerics() const override { return "none"; }
+  MemoryNeed measure(const Program& program, const StepLimits& limits) const override {
+    std::vector<uint64_t> perBlock(program.pageGroups.size(), limits.pageSize * kMiB / 32);
+    if (!program.recurrent.empty()) perBlock.push_back(10 * kMiB);
+    return {500 * kMiB, limits.maxRows * kMiB / 8, perBlock};
   }
   std::unique_ptr<Executable> bind(const Program&, const StepLimits&, const LoadProgress&) const override {
     ADD_FAILURE() << "planning must load nothing";
@@ -24,8 +28,14 @@ class SizedBackend : public Backend {
   }
 };
 
-MemoryPlan planFor(const RuntimeConfig& config, Outputs outputs = Outputs::kLastToken) {
-  const Model model{{.vocabularySize = 1000, .context = 8192, .contextIsHardLimit = true}};
+const Program kDense{.pageGroups = {Reach{}}};
+const Program kWindowed{.pageGroups = {Reach{}, Reach{.window = 128}}};
+const Program kHybrid{.pageGroups = {Reach{}}, .recurrent = {RecurrentState{}}};
+const BlockReuseConfig kNoReuse{.enableReuse = false};
+
+MemoryPlan planFor(const RuntimeConfig& config, const Program& program = kDense,
+                   Outputs outputs = Outputs::kLastToken) {
+  const Model model{{.vocabularySize = 1000, .context = 8192, .contextIsHardLimit = true}, program};
   return planMemory(model, SizedBackend(), config, outputs, {.resident = 40 * kMiB, .available = 2000 * kMiB});
 }
 
@@ -33,26 +43,59 @@ TEST(MemoryPlan, LeavesTheMachineRoomByDefault) {
   const MemoryPlan plan = planFor({});
   EXPECT_EQ(plan.limit, (40 + 1600) * kMiB);
   EXPECT_TRUE(plan.fits());
-  EXPECT_GT(plan.total() + plan.perPage, plan.limit);
+  EXPECT_NEAR(plan.cache(), 500 * kMiB, 2 * kMiB) << "a quarter of what is free";
   EXPECT_GT(plan.process, 40 * kMiB);
   EXPECT_EQ(plan.limits.context, 8192);
   EXPECT_EQ(plan.limits.pageSize, 32);
   EXPECT_EQ(plan.prefillChunk, 512);
 }
 
-TEST(MemoryPlan, TakesNoMorePagesThanAFullBatchCanUse) {
-  EXPECT_EQ(planFor({.context = 100, .maxBatch = 3}).limits.pages, 3 * 4);
+TEST(MemoryPlan, RetainsLessThanALongContextNeedsByDefault) {
+  const Model model{{.vocabularySize = 1000, .context = 1 << 20}, kDense};
+  const MemoryPlan plan = planMemory(model, SizedBackend(), {}, Outputs::kLastToken, {.available = 4000 * kMiB});
+  EXPECT_GT(plan.cache(), 2000 * kMiB);
+  EXPECT_NEAR(cacheLayoutOf(kDense, plan).groups[0].keep, 1000, 5) << "pages of 1 MiB";
+}
+
+TEST(MemoryPlan, TakesNoMorePagesThanAFullBatchCanUseWithoutReuse) {
+  EXPECT_THAT(planFor({.context = 100, .maxBatch = 3, .blockReuseConfig = kNoReuse}).limits.pages, ElementsAre(3 * 4));
+  EXPECT_EQ(planFor({.maxBatch = 3, .blockReuseConfig = kNoReuse}, kHybrid).limits.slots, 3);
+}
+
+TEST(MemoryPlan, GivesAWindowPagesForItselfAndAChunk) {
+  const MemoryPlan plan = planFor({.maxBatch = 1, .prefillChunk = 64, .blockReuseConfig = kNoReuse}, kWindowed);
+  EXPECT_THAT(plan.limits.pages, ElementsAre(8192 / 32, ::testing::Le((128 + 64) / 32 + 1)));
+}
+
+TEST(MemoryPlan, SharesSpareMemoryBetweenAllPools) {
+  const MemoryPlan windowed = planFor({.memoryBytes = 4000 * kMiB}, kWindowed);
+  EXPECT_GT(windowed.limits.pages[1], 10 * windowed.pools[1].perSequence);
+  EXPECT_GT(windowed.limits.pages[0], windowed.limits.pages[1]);
+  const MemoryPlan hybrid = planFor({.memoryBytes = 4000 * kMiB}, kHybrid);
+  EXPECT_GT(hybrid.limits.slots, 100);
+  EXPECT_NEAR(hybrid.total(), hybrid.limit, 12 * kMiB);
+}
+
+TEST(MemoryPlan, KeepsSlotsForATurnsSnapshotsWhereMemoryIsShort) {
+  const MemoryPlan plan = planFor({.memoryBytes = 700 * kMiB}, kHybrid);
+  EXPECT_TRUE(plan.fits());
+  EXPECT_GE(plan.limits.slots, 1 + 5);
+}
+
+TEST(MemoryPlan, CountsTheQueueOfTheDiskTier) {
+  EXPECT_LE(planFor({.memoryBytes = 1000 * kMiB, .cacheDir = "state"}).limits.pages[0],
+            planFor({.memoryBytes = 1000 * kMiB}).limits.pages[0] - 32);
 }
 
 TEST(MemoryPlan, KeepsTheSizesThatAreGiven) {
   const MemoryPlan plan = planFor(
       {.kv = KvPrecision::kQ8, .context = 300, .maxBatch = 5, .prefillChunk = 2, .pageSize = 8, .cachePages = 900});
   EXPECT_EQ(plan.prefillChunk, 2);
-  EXPECT_THAT(plan.limits, ::testing::FieldsAre(5, 5, 5, 300, 8, 900, KvType::kQ8));
+  EXPECT_THAT(plan.limits, ::testing::FieldsAre(5, 5, 5, 300, 8, ElementsAre(900), KvType::kQ8, 0));
 }
 
 TEST(MemoryPlan, HasLogitsForEveryRowWhenScoring) {
-  EXPECT_EQ(planFor({}, Outputs::kEveryToken).limits.maxOutputs, 512);
+  EXPECT_EQ(planFor({}, kDense, Outputs::kEveryToken).limits.maxOutputs, 512);
 }
 
 TEST(MemoryPlan, LowersTheContextToWhatTheGivenPagesHold) {
@@ -63,8 +106,8 @@ TEST(MemoryPlan, FillsEveryLimitWithoutPassingIt) {
   for (uint64_t limit = 570 * kMiB; limit < 900 * kMiB; limit += 7 * kMiB) {
     const MemoryPlan plan = planFor({.memoryBytes = limit});
     EXPECT_LE(plan.total(), limit);
-    EXPECT_GT(plan.total() + 2 * plan.perPage, limit);
-    EXPECT_GE(plan.limits.pages * plan.limits.pageSize, plan.limits.context);
+    EXPECT_GT(plan.total() + plan.bytesOf(0, 2), limit);
+    EXPECT_GE(plan.limits.pages[0] * plan.limits.pageSize, plan.limits.context);
   }
 }
 

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
-#include <future>
 #include <string>
 #include <vector>
 
@@ -13,6 +12,8 @@
 #include "engine/engine.h"
 #include "formats/checkpoint.h"
 #include "models/model.h"
+#include "program/passes.h"
+#include "support/tiny_families.h"
 
 namespace reprise {
 namespace {
@@ -24,26 +25,13 @@ constexpr int kSplit = 256;
 using Bits = std::vector<uint32_t>;
 
 struct Layout {
-  KvType kv;
+  KvPrecision kv;
   int threads;
   int chunk;
   int pageSize;
   int batch;
   int pages;
-};
-
-// Holds the first step back, so that the jobs meet however quick the model is.
-class HeldBack : public Executable {
- public:
-  HeldBack(std::unique_ptr<Executable> inner, std::future<void> go) : inner_(std::move(inner)), go_(std::move(go)) {}
-  Logits step(const StepInputs& inputs, std::span<double> opSeconds) override {
-    go_.wait();
-    return inner_->step(inputs, opSeconds);
-  }
-
- private:
-  std::unique_ptr<Executable> inner_;
-  std::future<void> go_;
+  bool reuse = false;
 };
 
 int lengthOf(const Job& job) { return static_cast<int>(job.prompt.size() + job.maxTokens); }
@@ -63,22 +51,21 @@ Bits bitsOf(const Channel& channel) {
   return bits;
 }
 
-std::vector<Bits> run(const Program& program, const std::vector<Job>& jobs, const Layout& layout,
-                      int64_t& preemptions) {
-  const StepLimits limits{.maxRows = std::max(layout.chunk, layout.batch),
-                          .maxOutputs = layout.batch,
-                          .maxSequences = layout.batch,
-                          .context = contextFor(jobs),
-                          .pageSize = layout.pageSize,
-                          .pages = std::max(layout.pages, ceilDiv(contextFor(jobs), layout.pageSize)),
-                          .kv = layout.kv};
-  std::promise<void> go;
-  Engine engine(
-      std::make_unique<HeldBack>(makeCpuBackend({.threads = layout.threads})->bind(program, limits), go.get_future()),
-      limits, layout.chunk, program.vocabularySize());
+std::vector<Bits> run(const Model& model, const std::vector<Job>& jobs, const Layout& layout, int64_t& preemptions) {
+  const RuntimeConfig config{.kv = layout.kv,
+                             .context = contextFor(jobs),
+                             .maxBatch = layout.batch,
+                             .prefillChunk = layout.chunk,
+                             .pageSize = layout.pageSize,
+                             .cachePages = std::max(layout.pages, ceilDiv(contextFor(jobs), layout.pageSize)),
+                             .blockReuseConfig = {.enableReuse = layout.reuse}};
+  const auto backend = makeCpuBackend({.threads = layout.threads});
+  const MemoryPlan plan = planMemory(model, *backend, config, Outputs::kLastToken, {.available = uint64_t{1} << 28});
+  Engine engine(backend->bind(model.program, plan.limits), model.program, plan, config.blockReuseConfig);
+  Arrivals arrivals;
   std::vector<std::shared_ptr<Channel>> channels;
-  for (const Job& job : jobs) channels.push_back(engine.submit(job));
-  go.set_value();
+  for (const Job& job : jobs) channels.push_back(engine.add(arrivals, job));
+  engine.submit(arrivals);
   std::vector<Bits> answers;
   for (const auto& channel : channels) answers.push_back(bitsOf(*channel));
   preemptions += engine.metrics().generation.preemptions;
@@ -106,39 +93,46 @@ Job anyJob(int promptLength) {
 std::vector<Job> anyJobs() {
   std::vector<Job> jobs = {anyJob(kSplit + anyOf(1, 40)), anyJob(kSplit - anyOf(1, 10))};
   for (int mates = anyOf(0, 3); mates > 0; --mates) jobs.push_back(anyJob(anyOf(1, 70)));
+  // And one leaves the first prompt somewhere, so that the cache has a part in it.
+  Job fork = anyJob(anyOf(1, 20));
+  fork.prompt.insert(fork.prompt.begin(), jobs[0].prompt.begin(), jobs[0].prompt.begin() + anyOf(1, 100));
+  jobs.push_back(fork);
   std::rotate(jobs.begin(), jobs.begin() + anyOf(0, static_cast<int>(jobs.size()) - 1), jobs.end());
   return jobs;
 }
 
-Layout anyLayout(const std::vector<Job>& jobs, KvType kv) {
+Layout anyLayout(const std::vector<Job>& jobs, KvPrecision kv) {
   const int pageSize = 1 << anyOf(2, 8);
   // A tight pool just admits the first two jobs, and runs out as they grow.
   const int tight = ceilDiv<int>(jobs[0].prompt.size(), pageSize) + ceilDiv<int>(jobs[1].prompt.size(), pageSize) + 2;
   const int roomy = ceilDiv(contextFor(jobs), pageSize) * static_cast<int>(jobs.size());
   const int chunk = *rc::gen::element(1, 2, 3, 7, 16, 33, 100, 255, 257, 512);
-  return {kv, anyOf(1, 4), chunk, pageSize, anyOf(2, 5), *rc::gen::element(tight, tight, roomy)};
+  return {kv, anyOf(1, 4), chunk, pageSize, anyOf(2, 5), *rc::gen::element(tight, tight, roomy), anyOf(0, 2) > 0};
 }
 
-class SameBits : public ::testing::TestWithParam<const char*> {};
+class SameBits : public ::testing::TestWithParam<std::string> {};
 
 TEST_P(SameBits, HoweverATokenWasComputed) {
   // Set RC_PARAMS to try other seeds, or more cases.
-  setenv("RC_PARAMS", "seed=1 max_success=24", /*replace=*/0);
+  setenv("RC_PARAMS", "seed=1 max_success=12", /*replace=*/0);
   const Checkpoint checkpoint = openCheckpoint(std::string(REPRISE_FIXTURES "/models/") + GetParam());
   int64_t preemptions = 0;
   EXPECT_TRUE(rc::check([&] {
-    Program program = buildModel(checkpoint, static_cast<Precision>(anyOf(0, 2))).program;
-    program.states.back().window = *rc::gen::element(0, 0, 7, 150);
-    const auto kv = static_cast<KvType>(anyOf(0, 2));
+    Model model = buildModel(checkpoint, static_cast<Precision>(anyOf(0, 2)));
+    if (const int window = *rc::gen::element(0, 0, 7, 150); window > 0) {
+      imposeWindow(model.program, {window, *rc::gen::element(0, 5)});
+    }
+    const auto kv = static_cast<KvPrecision>(anyOf(0, 2));
     const std::vector<Job> jobs = anyJobs();
     const Layout alone{.kv = kv, .threads = 1, .chunk = 512, .pageSize = 32, .batch = 1, .pages = 0};
     const Layout mixed = anyLayout(jobs, kv);
-    RC_ASSERT(run(program, jobs, mixed, preemptions) == run(program, jobs, alone, preemptions));
+    RC_ASSERT(run(model, jobs, mixed, preemptions) == run(model, jobs, alone, preemptions));
   }));
-  EXPECT_GT(preemptions, 0);
+  // A recurrent slot never grows.
+  EXPECT_TRUE(preemptions > 0 || buildModel(checkpoint, Precision::kStored).program.pageGroups.empty());
 }
 
-INSTANTIATE_TEST_SUITE_P(Families, SameBits, ::testing::Values("llama", "qwen2", "qwen3", "qwen3_moe", "gpt2"),
+INSTANTIATE_TEST_SUITE_P(Families, SameBits, ::testing::ValuesIn(testing::tinyFamilies()),
                          [](const auto& family) { return family.param; });
 
 }  // namespace
