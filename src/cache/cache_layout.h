@@ -15,6 +15,7 @@ struct CacheLayout {
     WindowGroup window;
     int pages = 0;
     size_t pageBytes = 0;
+    int keep = 0;  // above 0, a soft size: past it, evicting comes before touching fresh memory
   };
 
   int pageSize = 0;
@@ -23,12 +24,18 @@ struct CacheLayout {
   std::vector<Group> groups;
   int slots = 0;  // for running sequences and snapshots alike; 0 without recurrent layers
   size_t slotBytes = 0;
+  int keepSlots = 0;  // like `keep`
 
   int groupCount() const { return static_cast<int>(groups.size()); }
   bool recurrent() const { return slots > 0; }
   int poolCount() const { return groupCount() + (recurrent() ? 1 : 0); }
+  bool isGlobal(int pool) const { return pool < groupCount() && groups[pool].window.window == 0; }
+  bool hasWindows() const;
+  // Full attention alone, so that any cached prefix can be reused.
+  bool plain() const { return !recurrent() && !hasWindows(); }
   int slotPool() const { return groupCount(); }
   int blocksOf(int pool) const { return pool == slotPool() ? slots : groups[pool].pages; }
+  int keepOf(int pool) const { return pool == slotPool() ? keepSlots : groups[pool].keep; }
   size_t bytesOf(int pool) const { return pool == slotPool() ? slotBytes : groups[pool].pageBytes; }
 };
 
@@ -38,6 +45,9 @@ int peakPages(const WindowGroup& group, int length, int maxRun, int pageSize);
 // The most memory that the manager's own tables take, for each page and for each recurrent slot.
 size_t bookkeepingBytesPerPage(int pageSize, int groupCount);
 size_t bookkeepingBytesPerSlot(int pageSize, int groupCount, int context);
+
+// The most nodes that the prefix tree needs.
+size_t maxPrefixNodes(const CacheLayout& layout);
 
 // The blocks themselves. The cache calls this only between steps.
 class BlockStorage {

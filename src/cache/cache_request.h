@@ -21,6 +21,7 @@ struct CacheRequestOptions {
   std::string conversationId;
   int systemEnd = 0;                                 // of the system prompt and tools, in tokens; 0 if unknown
   int lastMessageEnd = 0;                            // before the generation prompt; 0 if unknown
+  std::vector<int> otherPoints;                      // where else a later prompt is likely to part from this one
   int reuseLimit = std::numeric_limits<int>::max();  // the first position whose logits or hidden state are needed
   bool warmUp = false;                               // left out of endpoint priority
 };
@@ -71,6 +72,7 @@ class CacheRequest {
     std::optional<uint64_t> refusedAt;
   };
   History& history() { return history_; }
+  const History& history() const { return history_; }
 
  private:
   CacheRequestOptions options_;

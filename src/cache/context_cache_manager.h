@@ -91,7 +91,8 @@ class ContextCacheManager {
   bool awaitsPublisher(const CacheRequest& waiting);
 
   // In place of `finish`, for a lease that has computed just its prompt: pins that state, also on disk, where `label`
-  // names it. Saving it twice pins it once. Throws kInvalidInput if reuse is off, or the request bypasses the cache.
+  // names it. Saving it twice pins it once. Throws kInvalidInput if reuse is off, or the request bypasses the cache,
+  // and kCapacity if saved prompts would fill a pool.
   SavedPrompt save(CacheLease lease, std::string_view label);
   std::optional<SavedPrompt> findSaved(const BlockHash& digest) const;
   std::vector<SavedPrompt> savedPrompts() const;

@@ -1,0 +1,147 @@
+#include "cache/block_cache.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <utility>
+
+#include "base/error.h"
+
+namespace reprise {
+namespace {
+
+// The index takes its memory at once, so it is sized for what is cached, and this many pages that decode may add.
+constexpr size_t kIndexHeadroom = 8192;
+
+BlockIndex indexFor(const CacheLayout& layout, size_t room, const LowerTier* lower) {
+  std::vector<WindowGroup> windows;
+  int pages = 0;
+  for (const CacheLayout::Group& group : layout.groups) {
+    windows.push_back(group.window);
+    pages = std::max(pages, group.pages);
+  }
+  return BlockIndex(std::move(windows), static_cast<int>(std::min<size_t>(pages, room)), lower);
+}
+
+}  // namespace
+
+BlockCache::BlockCache(const CacheLayout& layout, const LowerTier* lower)
+    : layout_(layout),
+      tree_(layout.pageSize, layout.poolCount(), maxPrefixNodes(layout)),
+      indexRoom_(2 * kIndexHeadroom),
+      index_(indexFor(layout, indexRoom_, lower)),
+      records_(index_, layout.slots) {
+  for (int pool = 0; pool < layout.poolCount(); ++pool) pools_.emplace_back(layout.blocksOf(pool), layout.keepOf(pool));
+}
+
+int BlockCache::take(int pool) {
+  if (!pools_[pool].hasRoom()) evictOne(pool);
+  if (pools_[pool].freeCount() == 0) fail(ErrorKind::kInternal, "a cache pool has run out.");
+  return pools_[pool].takeFree();
+}
+
+std::optional<int> BlockCache::takeSpare(int pool, Standing standing) {
+  if (!pools_[pool].hasSpareFor(standing)) return std::nullopt;
+  return take(pool);
+}
+
+void BlockCache::release(BlockRef ref) {
+  BlockPool& pool = pools_[ref.pool];
+  if (!pool.unhold(ref.id)) return;
+  const Block& block = pool[ref.id];
+  if (block.node == nullptr) {
+    pool.free(ref.id);
+  } else if (block.orphaned) {
+    discard(ref);
+  } else if (!layout_.isGlobal(ref.pool) || block.node->children.empty()) {
+    pool.offer(ref.id);
+  }
+}
+
+void BlockCache::release(PrefixNode& node) {
+  --node.holds;
+  prune(&node);
+}
+
+int BlockCache::publish(PrefixNode& node, BlockRef ref) {
+  if (const int first = node.blocks[ref.pool]; first != kNoBlock) {
+    hold({ref.pool, first});
+    release(ref);
+    return first;
+  }
+  node.blocks[ref.pool] = ref.id;
+  Block& block = (*this)[ref];
+  block.node = &node;
+  block.order = node.length;
+  if (ref.pool == layout_.slotPool()) {
+    records_.insert({{node.length, node.hash}, SnapshotId{ref.id}}, node.parent->hash);
+  } else {
+    index_.insert(ref.pool, node.hash, PageId{ref.id});
+    // Every window needs the sinks, so they go last.
+    const bool sink = node.parent->length / layout_.pageSize < layout_.groups[ref.pool].window.sinkPages;
+    if (sink) block.order = std::numeric_limits<int>::max();
+  }
+  pools_[ref.pool].tick();
+  return ref.id;
+}
+
+void BlockCache::discard(BlockRef ref) {
+  PrefixNode& node = *(*this)[ref].node;
+  detach(node, ref.pool);
+  // A partial node serves one length, and needs all its blocks for that.
+  bool whole = layout_.isGlobal(ref.pool) || node.length % layout_.pageSize != 0;
+  for (int pool = 0; pool < layout_.poolCount(); ++pool) {
+    if (node.blocks[pool] != kNoBlock && pools_[pool][node.blocks[pool]].holds > 0) whole = false;
+  }
+  for (int pool = 0; whole && pool < layout_.poolCount(); ++pool) {
+    if (node.blocks[pool] != kNoBlock) detach(node, pool);
+  }
+  prune(&node);
+}
+
+void BlockCache::tidy() {
+  for (int pool = 0; pool < layout_.poolCount(); ++pool) {
+    while (tree_.overfull() && evictOne(pool)) continue;
+  }
+  size_t largest = 0;
+  for (int group = 0; group < layout_.groupCount(); ++group) largest = std::max(largest, index_.size(group));
+  if (largest + kIndexHeadroom <= indexRoom_) return;
+
+  indexRoom_ = std::bit_ceil(largest + kIndexHeadroom);
+  index_ = indexFor(layout_, indexRoom_, index_.lowerTier());
+  for (const PrefixNode* node : tree_.allNodes()) {
+    for (int group = 0; group < layout_.groupCount(); ++group) {
+      if (node->blocks[group] != kNoBlock) index_.insert(group, node->hash, PageId{node->blocks[group]});
+    }
+  }
+}
+
+bool BlockCache::evictOne(int pool) {
+  const std::optional<int> victim = pools_[pool].victim();
+  if (victim) discard({pool, *victim});
+  return victim.has_value();
+}
+
+void BlockCache::detach(PrefixNode& node, int pool) {
+  if (pool == layout_.slotPool()) {
+    records_.erase(node.hash);
+  } else {
+    index_.erase(pool, node.hash);
+  }
+  pools_[pool].free(std::exchange(node.blocks[pool], kNoBlock));
+}
+
+void BlockCache::prune(PrefixNode* node) {
+  const auto bare = [&] { return std::ranges::count(node->blocks, kNoBlock) == layout_.poolCount(); };
+  while (node != nullptr && node->children.empty() && node->holds == 0 && bare()) {
+    tree_.rememberEvicted(node->hash);
+    tree_.remove(*std::exchange(node, node->parent));
+  }
+  if (node == nullptr || !node->children.empty()) return;
+  for (int pool = 0; pool < layout_.groupCount(); ++pool) {
+    const int id = node->blocks[pool];
+    if (id != kNoBlock && pools_[pool][id].holds == 0) pools_[pool].offer(id);
+  }
+}
+
+}  // namespace reprise

@@ -1,0 +1,117 @@
+#include "cache/cache_state.h"
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "base/error.h"
+#include "base/numbers.h"
+#include "cache/lease_state.h"
+#include "cache/reuse_config.h"
+
+namespace reprise {
+namespace {
+
+CacheLayout checked(CacheLayout layout) {
+  bool valid = layout.pageSize > 0 && layout.context > 0 && layout.maxRun > 0 && layout.poolCount() > 0;
+  for (const CacheLayout::Group& group : layout.groups) valid = valid && group.pages > 0;
+  if (!valid) fail(ErrorKind::kInternal, "the cache needs at least one pool, and sizes above 0.");
+  return layout;
+}
+
+size_t blockCount(const CacheLayout& layout) {
+  size_t count = 0;
+  for (int pool = 0; pool < layout.poolCount(); ++pool) count += layout.blocksOf(pool);
+  return count;
+}
+
+void require(bool condition, std::string_view fault) {
+  if (!condition) fail(ErrorKind::kInternal, "the cache is inconsistent: {}.", fault);
+}
+
+// Returns how many blocks the tree has in the pool.
+int checkNodes(const CacheState& state, std::span<PrefixNode* const> nodes, int pool) {
+  const BlockPool& blocks = state.blocks.pool(pool);
+  int count = 0;
+  for (const PrefixNode* node : nodes) {
+    const int id = node->blocks[pool];
+    require(id != kNoBlock || node->parent == nullptr || !state.layout.isGlobal(pool), "a prefix lacks a page");
+    if (id == kNoBlock) continue;
+    ++count;
+    require(blocks[id].node == node, "a block and its prefix disagree");
+    require(pool == state.layout.slotPool() ? state.blocks.records().findInMemory(node->hash) == SnapshotId{id}
+                                            : state.blocks.index().findInMemory(pool, node->hash) == PageId{id},
+            "the index lacks a block");
+    const bool evictable = blocks[id].holds == 0 && (!state.layout.isGlobal(pool) || node->children.empty());
+    require(evictable == (blocks[id].heapPlace >= 0), "the wrong blocks await eviction");
+    for (int group = 0; blocks[id].holds > 0 && group < state.layout.groupCount(); ++group) {
+      for (const PrefixNode* needed : {node, static_cast<const PrefixNode*>(node->parent)}) {
+        if (!state.layout.isGlobal(group) || needed->parent == nullptr) continue;
+        require(state.blocks.pool(group)[needed->blocks[group]].holds > 0, "a held block rests on an evictable page");
+      }
+    }
+  }
+  return count;
+}
+
+void checkPool(const CacheState& state, std::span<PrefixNode* const> nodes, std::span<const BlockRef> held, int pool) {
+  const BlockPool& blocks = state.blocks.pool(pool);
+  std::vector<int> holds(blocks.touched().size());
+  for (const BlockRef ref : held) {
+    if (ref.pool == pool) ++holds.at(ref.id);
+  }
+  int published = 0;
+  int inUse = 0;
+  int heldCount = 0;
+  for (size_t id = 0; id < holds.size(); ++id) {
+    const Block& block = blocks.touched()[id];
+    require(block.holds == holds[id], "a block's holds are miscounted");
+    require(block.node != nullptr || block.holds <= 1, "a writable block is shared");
+    published += block.node != nullptr;
+    inUse += block.node != nullptr || block.holds > 0;
+    heldCount += block.holds > 0;
+  }
+  require(heldCount == blocks.heldCount() && inUse + blocks.freeCount() == blocks.capacity(), "a block has leaked");
+  require(published == checkNodes(state, nodes, pool), "a block is unreachable");
+  const bool slots = pool == state.layout.slotPool();
+  require(std::cmp_equal(published, slots ? state.blocks.records().size() : state.blocks.index().size(pool)),
+          "the index names a block that has gone");
+}
+
+}  // namespace
+
+std::string sequenceOf(int length) { return fmt::format("a sequence of {} tokens", withCommas(length)); }
+
+CacheState::CacheState(CacheLayout cacheLayout, const BlockReuseConfig& reuseConfig, BlockStorage& blockStorage,
+                       DiskStore* diskStore)
+    : layout(checked(std::move(cacheLayout))),
+      config(reuseConfig),
+      storage(blockStorage),
+      disk(diskStore != nullptr ? std::make_optional<DiskTier>(*diskStore, layout, storage) : std::nullopt),
+      blocks(layout, disk ? &*disk : nullptr),
+      conversations(blocks, config.maxNumTurns, blockCount(layout)) {
+  validate(config);
+}
+
+void CacheState::failToFit(std::string_view what, int pool) const {
+  const bool slots = pool == layout.slotPool();
+  fail(ErrorKind::kCapacity, "{} does not fit the cache's {} {}. Raise {}{}.", what, withCommas(layout.blocksOf(pool)),
+       slots ? "recurrent slots" : "pages", slots ? "--memory" : "--cache-pages or --memory",
+       saved.empty() ? "" : ", or release a saved system prompt");
+}
+
+void CacheState::checkInvariants() const {
+  std::vector<BlockRef> held;
+  for (const LeaseState* lease : leases) lease->forEachHeld([&](BlockRef ref) { held.push_back(ref); });
+  for (const PinnedPrompt& pinned : saved) held.insert(held.end(), pinned.blocks.begin(), pinned.blocks.end());
+
+  const std::vector<PrefixNode*> nodes = blocks.tree().allNodes();
+  require(nodes.size() == blocks.tree().size(), "a prefix is unreachable");
+  for (const PrefixNode* node : nodes) {
+    const bool bare = std::ranges::count(node->blocks, kNoBlock) == layout.poolCount();
+    require(!bare || !node->children.empty() || node->holds > 0, "a prefix leads to no state");
+  }
+  for (int pool = 0; pool < layout.poolCount(); ++pool) checkPool(*this, nodes, held, pool);
+}
+
+}  // namespace reprise

@@ -1,0 +1,192 @@
+#include "cache/prefix_match.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace reprise {
+namespace {
+
+// The record of evictions is lossy, but any later page vouches for the next.
+constexpr int kGhostsToTry = 8;
+
+Reuse reuseOf(ReusePlan plan) {
+  return {.length = plan.reuseTokenLength,
+          .matched = plan.matchedTokenLength,
+          .kind = plan.kind,
+          .pages = std::move(plan.basePageBindings),
+          .partial = std::move(plan.partialKvSnapshotBinding),
+          .snapshot = plan.recurrentSnapshotBinding,
+          .tailHash = plan.hybridCheckpoint ? plan.hybridCheckpoint->exactPrefixDigest : BlockHash()};
+}
+
+// A prefix's last page in every group, or nothing.
+std::vector<PageId> lastPages(const BlockIndex& index, const BlockHash& hash) {
+  std::vector<PageId> pages;
+  for (int group = 0; group < std::ssize(index.groups()); ++group) {
+    pages.push_back(index.find(group, hash));
+    if (pages.back() == kNoPage) return {};
+  }
+  return pages;
+}
+
+}  // namespace
+
+bool usesCache(const BlockReuseConfig& config, const CacheRequest& request) {
+  return config.enableReuse && request.options().lookup == LookupPolicy::kUseCache;
+}
+
+int reuseLimitOf(const CacheRequest& request) {
+  return std::clamp(request.options().reuseLimit, 0, request.length() - 1);
+}
+
+std::vector<BlockRef> Reuse::blocksInMemory() const {
+  std::vector<BlockRef> blocks;
+  const auto add = [&](int pool, auto id) {
+    if (static_cast<int>(id) >= 0) blocks.push_back({pool, static_cast<int>(id)});
+  };
+  const int groups = static_cast<int>(pages.size());
+  for (int group = 0; group < groups; ++group) {
+    for (const PageId page : pages[group]) add(group, page);
+    if (!partial.empty()) add(group, partial[group]);
+  }
+  if (snapshot) add(groups, *snapshot);
+  return blocks;
+}
+
+bool Reuse::readsDisk() const {
+  const auto onDisk = [](const std::vector<PageId>& table) { return std::ranges::count(table, kPageOnDisk) > 0; };
+  return snapshot == kSnapshotOnDisk || onDisk(partial) || std::ranges::any_of(pages, onDisk);
+}
+
+PrefixMatch::PrefixMatch(const BlockCache& cache, const CacheLayout& layout, const BlockReuseConfig& config,
+                         const CacheRequest& request)
+    : cache_(cache), layout_(layout), config_(config), request_(request), limit_(reuseLimitOf(request)) {
+  if (usesCache(config, request)) {
+    compareTokens();
+    const int inMemory = common_;
+    layout.recurrent() ? planHybrid() : planVanilla();
+    common_ = std::max(common_, choices_.front().matched);
+    diverges_ = diverges_ && common_ == inMemory;
+    evicted_ = nextWasEvicted();
+    followsUp_ = evicted_ || earlierTurn_ != nullptr;
+  }
+  if (choices_.empty() || choices_.back().length > 0) choices_.push_back({.pages = PageBindings(layout.groupCount())});
+}
+
+void PrefixMatch::compareTokens() {
+  const TokenSpan tokens = request_.tokens();
+  path_ = cache_.tree().walk(request_.options().root, tokens);
+  if (path_.empty()) return;
+  for (PrefixNode* node : path_) {
+    if (node->turnLength == 0 || node->turnLength > request_.length()) continue;
+    if (node->turnDigest == request_.chain().digest(tokens.first(node->turnLength))) earlierTurn_ = node;
+  }
+
+  const TokenSpan rest = tokens.subspan(path_.back()->length);
+  int shared = 0;
+  for (const PrefixNode* child : nearestChildren(*path_.back(), rest)) {
+    if (commonLength(child->tokens, rest) < shared) break;
+    shared = commonLength(child->tokens, rest);
+    diverges_ = diverges_ || shared < std::ssize(child->tokens);
+  }
+  common_ = path_.back()->length + shared;
+}
+
+void PrefixMatch::planHybrid() {
+  const HashChain& chain = request_.chain();
+  auto candidates = cache_.records().candidatesFor(request_.tokens().first(limit_), chain);
+  if (!candidates.empty()) longestCheckpoint_ = candidates.back().exactLength;
+  ReusePlan plan = makeHybridReusePlan(candidates, chain.pages(), request_.length(), layout_.pageSize,
+                                       !layout_.groups.empty(), cache_.records(), LookupPolicy::kUseCache);
+  common_ = std::max(common_, plan.uncutTokenLength);
+  choices_.push_back(reuseOf(std::move(plan)));
+}
+
+void PrefixMatch::planVanilla() {
+  const int pageSize = layout_.pageSize;
+  std::span<const BlockHash> hashes = request_.chain().pages();
+  if (limit_ < request_.length() - 1) hashes = hashes.first(limit_ / pageSize);
+  ReusePlan plan = makeVanillaReusePlan(hashes, request_.length(), pageSize, cache_.index(), LookupPolicy::kUseCache);
+  common_ = std::max(common_, plan.uncutTokenLength);
+  Reuse whole = reuseOf(std::move(plan));
+
+  // A window may be there for a partial page, though it has gone for the full pages on either side.
+  const int lastPage = config_.partialReuse ? std::min(common_, limit_) / pageSize : -1;
+  for (int page = lastPage; page >= whole.length / pageSize && choices_.empty(); --page) {
+    std::optional<Reuse> longer = partialCopy(page);
+    if (!longer) continue;
+    longer->matched = std::max(longer->matched, whole.matched);
+    longer->kind = whole.kind == ReusePlanKind::kFullInputRewind ? whole.kind : ReusePlanKind::kStandard;
+    choices_.push_back(std::move(*longer));
+  }
+  choices_.push_back(std::move(whole));
+}
+
+// The longest reuse that ends inside `page`.
+std::optional<Reuse> PrefixMatch::partialCopy(int page) const {
+  const int start = page * layout_.pageSize;
+  const TokenSpan wanted = request_.tokens().subspan(start, std::min(layout_.pageSize, request_.length() - start));
+  Reuse best;
+  const auto consider = [&](const BlockHash& hash, int shared) {
+    const int length = std::min({start + shared, start + layout_.pageSize - 1, limit_});
+    if (length <= std::max(best.length, start)) return;
+    std::vector<PageId> pages = lastPages(cache_.index(), hash);
+    if (pages.empty()) return;
+    best = {.length = length, .matched = start + shared, .partial = std::move(pages), .tailHash = hash};
+  };
+
+  if (page < std::ssize(path_)) {
+    for (const PrefixNode* child : nearestChildren(*path_[page], wanted)) {
+      consider(child->hash, commonLength(child->tokens, wanted));
+    }
+  }
+  // The disk can only be asked for a prefix by name.
+  for (int shared = static_cast<int>(wanted.size()); cache_.index().lowerTier() != nullptr && shared > 0; --shared) {
+    consider(chainHash(request_.chain().parentOf(page), wanted.first(shared)), shared);
+  }
+  if (best.length == 0) return std::nullopt;
+
+  auto pages = bindPrefix(request_.chain().pages(), best.length, layout_.pageSize, cache_.index());
+  if (!pages) return std::nullopt;
+  best.pages = std::move(*pages);
+  return best;
+}
+
+bool PrefixMatch::nextWasEvicted() const {
+  if (common_ >= limit_) return false;
+  const PrefixTree& tree = cache_.tree();
+  const auto later = request_.chain().pages().subspan(common_ / layout_.pageSize);
+  const auto evicted = [&](const BlockHash& hash) { return tree.wasEvicted(hash); };
+  return std::ranges::any_of(later.first(std::min<size_t>(later.size(), kGhostsToTry)), evicted) ||
+         evicted(request_.chain().digest(request_.tokens()));
+}
+
+ReuseStop PrefixMatch::reasonFor(int reused) const {
+  if (!usesCache(config_, request_)) return ReuseStop::kBypass;
+  // A hit that had to be given up, since its pins did not fit, made room like any eviction.
+  if (evicted_ || reused < choices_.front().length) return ReuseStop::kEvicted;
+
+  int reach = std::min(common_, limit_);
+  if (layout_.recurrent() && reused < reach) {
+    if (longestCheckpoint_ <= reused) return ReuseStop::kNoSnapshot;
+    return layout_.hasWindows() ? ReuseStop::kWindowGone : ReuseStop::kEvicted;
+  }
+  if (!config_.partialReuse) reach -= reach % layout_.pageSize;
+  if (layout_.hasWindows() && reused < reach) return ReuseStop::kWindowGone;
+  return diverges_ && common_ > 0 && common_ <= limit_ ? ReuseStop::kDiverged : ReuseStop::kNewText;
+}
+
+CacheExplanation PrefixMatch::explain(const Reuse& chosen) const {
+  const ReuseSource tier = chosen.readsDisk() ? ReuseSource::kDisk : ReuseSource::kMemory;
+  const ReuseStop reason = reasonFor(chosen.length);
+  return {.mode = layout_.recurrent() ? ReusePlanMode::kHybrid : ReusePlanMode::kVanilla,
+          .kind = chosen.kind,
+          .matchedTokens = chosen.matched,
+          .reusedTokens = chosen.length,
+          .computedTokens = request_.length() - chosen.length,
+          .source = chosen.length > 0 ? tier : ReuseSource::kNone,
+          .reason = reason,
+          .divergedAt = reason == ReuseStop::kDiverged ? common_ : 0};
+}
+
+}  // namespace reprise

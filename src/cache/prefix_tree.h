@@ -1,0 +1,88 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory_resource>
+#include <set>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "base/buffer.h"
+#include "cache/block_hash.h"
+
+namespace reprise {
+
+using TokenSpan = std::span<const int32_t>;
+
+int commonLength(TokenSpan a, TokenSpan b);
+
+// A published prefix that goes on from its parent by a page, or by the start of one. A root is the empty prefix.
+struct PrefixNode {
+  struct ByTokens {
+    using is_transparent = void;
+    static TokenSpan key(TokenSpan tokens) { return tokens; }
+    static TokenSpan key(const PrefixNode* node) { return node->tokens; }
+    bool operator()(const auto& a, const auto& b) const { return std::ranges::lexicographical_compare(key(a), key(b)); }
+  };
+
+  explicit PrefixNode(std::pmr::memory_resource* memory) : tokens(memory), blocks(memory), children(memory) {}
+
+  PrefixNode* child(TokenSpan childTokens) const;
+
+  PrefixNode* parent = nullptr;
+  BlockHash hash;
+  int length = 0;  // of the whole prefix
+  int holds = 0;   // which keep it in the tree while it has no block or child
+  std::pmr::vector<int32_t> tokens;
+  std::pmr::vector<int> blocks;  // by pool: its page in each group, then the snapshot at its end; or kNoBlock
+  std::pmr::set<PrefixNode*, ByTokens> children;
+
+  // The end of the latest prompt's last message, if that lies less than a page past this node.
+  int turnLength = 0;
+  BlockHash turnDigest;
+};
+
+// The published prefixes, one tree for each root. The planners' indexes say where a hash's state is; this says what
+// lies before, after and beside it. Up to `capacity` nodes, adding a child does not allocate.
+class PrefixTree {
+ public:
+  PrefixTree(int pageSize, int poolCount, size_t capacity);
+
+  static size_t bytesPerNode(int pageSize, int poolCount);
+
+  size_t size() const { return size_; }
+  bool overfull() const { return size_ > capacity_; }
+  std::vector<PrefixNode*> allNodes() const;
+
+  // These return the node that is there, or else add it.
+  PrefixNode& root(const BlockHash& hash);
+  PrefixNode& extend(PrefixNode& parent, TokenSpan tokens, const BlockHash& hash);
+  void remove(PrefixNode& leaf);
+
+  // The root and the nodes of the leading full pages of `tokens`, as far as they are there.
+  std::vector<PrefixNode*> walk(const BlockHash& root, TokenSpan tokens) const;
+
+  // A lossy record of evicted prefixes, which only explains misses and informs eviction.
+  void rememberEvicted(const BlockHash& hash) { ghostOf(hash) = hash.words[1]; }
+  bool wasEvicted(const BlockHash& hash) const { return ghostOf(hash) == hash.words[1]; }
+
+ private:
+  PrefixNode& create(const BlockHash& hash);
+  uint64_t& ghostOf(const BlockHash& hash) const;
+
+  int pageSize_;
+  int poolCount_;
+  size_t capacity_;
+  size_t size_ = 0;
+  Buffer ghosts_;
+  Buffer arena_;
+  std::pmr::monotonic_buffer_resource arenaMemory_;
+  std::pmr::unsynchronized_pool_resource memory_;  // all that the nodes own goes with it
+  std::unordered_map<BlockHash, PrefixNode*> roots_;
+};
+
+// The children of `parent` that share most with the start of `tokens`: a few, the best first.
+std::vector<PrefixNode*> nearestChildren(const PrefixNode& parent, TokenSpan tokens);
+
+}  // namespace reprise

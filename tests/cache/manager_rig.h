@@ -1,0 +1,180 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "cache/context_cache_manager.h"
+
+namespace reprise::testing::rig {
+
+using Tokens = std::vector<int32_t>;
+
+inline constexpr int kPage = 4;
+inline constexpr int kWindow = 8;
+
+inline Tokens tokens(int first, int count) {
+  Tokens result(count);
+  std::iota(result.begin(), result.end(), first);
+  return result;
+}
+
+inline Tokens operator+(Tokens a, const Tokens& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
+// A pool of size 0 is left out.
+struct Pools {
+  int global = 0;
+  int window = 0;
+  int slots = 0;
+  int sinkPages = 0;
+  int chunk = 64;
+  int keep = 0;
+};
+
+inline constexpr Pools kDense{.global = 256};
+inline constexpr Pools kSliding{.global = 256, .window = 256};
+inline constexpr Pools kOnlySliding{.window = 256};
+inline constexpr Pools kRecurrent{.slots = 64};
+inline constexpr Pools kHybrid{.global = 256, .slots = 64};
+inline constexpr Pools kEverything{.global = 256, .window = 256, .slots = 64, .sinkPages = 1};
+
+inline CacheLayout layoutOf(const Pools& pools) {
+  CacheLayout layout{.pageSize = kPage, .context = 1024, .maxRun = pools.chunk, .slots = pools.slots};
+  layout.slotBytes = sizeof(uint64_t);
+  if (pools.global > 0) layout.groups.push_back({{}, pools.global, kPage * sizeof(uint64_t), pools.keep});
+  if (pools.window > 0) layout.groups.push_back({{kWindow, pools.sinkPages}, pools.window, kPage * sizeof(uint64_t)});
+  return layout;
+}
+
+// A manager under a toy model, whose state for a token is a checksum of the prefix up to it. Each step checks all the
+// state that it reads, so any test fails where reuse would have changed an answer.
+class Rig : BlockStorage {
+ public:
+  explicit Rig(const Pools& pools, const BlockReuseConfig& config = {}, DiskStore* disk = nullptr)
+      : layout_(layoutOf(pools)), manager_(layout_, config, *this, disk) {
+    for (int pool = 0; pool < layout_.poolCount(); ++pool) state_.emplace_back(layout_.blocksOf(pool) * kPage);
+  }
+  ~Rig() override { EXPECT_NO_THROW(manager_.checkInvariants()); }
+
+  ContextCacheManager* operator->() { return &manager_; }
+
+  static CacheRequest request(const Tokens& prompt, const CacheRequestOptions& options = {}) {
+    return {options, prompt, static_cast<int>(prompt.size()) + 128, kPage};
+  }
+
+  // Computes a prepared run.
+  void compute(const CacheRequest& request, const CacheLease& lease, int count) {
+    std::vector<uint64_t> sums{request.options().root.words[0] + 1};
+    for (const int32_t token : request.tokens()) sums.push_back(sums.back() * 1'000'003 + token + 1);
+    for (int position = lease.computed(); position < lease.computed() + count; ++position) {
+      for (int group = 0; group < layout_.groupCount(); ++group) attend(lease.pages(group), group, position, sums);
+      if (!layout_.recurrent()) continue;
+      uint64_t& state = *at(layout_.slotPool(), lease.slot());
+      ASSERT_TRUE(position == 0 || state == sums[position]) << "wrong recurrent state at " << position;
+      state = sums[position + 1];
+      for (const SnapshotOrder& order : lease.snapshots()) {
+        if (order.length == position + 1) *at(layout_.slotPool(), order.slot) = state;
+      }
+    }
+  }
+
+  void step(const CacheRequest& request, CacheLease& lease, int count) {
+    ASSERT_TRUE(lease.prepare(count));
+    compute(request, lease, count);
+    lease.advance();
+    manager_.checkInvariants();
+  }
+
+  void prefill(const CacheRequest& request, CacheLease& lease) {
+    while (lease.computed() < request.length() && !::testing::Test::HasFatalFailure()) {
+      step(request, lease, std::min(layout_.maxRun, request.length() - lease.computed()));
+    }
+  }
+
+  void decode(CacheRequest& request, CacheLease& lease, const Tokens& answer) {
+    for (const int32_t token : answer) {
+      request.append(token);
+      step(request, lease, 1);
+    }
+  }
+
+  // A whole request. Every token of `answer` is computed.
+  CacheExplanation run(const Tokens& prompt, const CacheRequestOptions& options = {}, const Tokens& answer = {}) {
+    CacheRequest request = Rig::request(prompt, options);
+    CacheLease lease = manager_.acquire(request).value();
+    prefill(request, lease);
+    decode(request, lease, answer);
+    lease.finish();
+    return request.explanation();
+  }
+
+  // What a prompt would reuse. It publishes nothing new.
+  int probe(const Tokens& prompt, const CacheRequestOptions& options = {}) {
+    CacheRequest request = Rig::request(prompt, options);
+    CacheLease lease = manager_.acquire(request).value();
+    EXPECT_TRUE(lease.prepare(1));
+    compute(request, lease, 1);
+    return lease.computed();
+  }
+
+  // What a prompt reuses that leaves tokens(0, ...) after `length`.
+  int probeFork(int length) { return probe(tokens(0, length) + tokens(90'000, 3)); }
+
+  SavedPrompt save(const Tokens& prompt) {
+    CacheRequest request = Rig::request(prompt);
+    CacheLease lease = manager_.acquire(request).value();
+    prefill(request, lease);
+    return manager_.save(std::move(lease), "label");
+  }
+
+  // Unrelated requests of 12 tokens.
+  void flood(int requests, const Tokens& sharedStart = {}) {
+    for (int i = 0; i < requests; ++i) run(sharedStart + tokens(nextStranger_ += 100, 12));
+  }
+
+ private:
+  uint64_t* at(int pool, int block) { return &state_[pool].at(block * kPage); }
+
+  void attend(std::span<const PageId> table, int group, int position, const std::vector<uint64_t>& sums) {
+    const WindowGroup& window = layout_.groups[group].window;
+    const auto cell = [&](int token) -> uint64_t& {
+      return at(group, static_cast<int>(table[token / kPage]))[token % kPage];
+    };
+    cell(position) = sums[position + 1];
+    for (int seen = 0; seen < position; ++seen) {
+      if (window.window > 0 && seen <= position - window.window && seen / kPage >= window.sinkPages) continue;
+      ASSERT_EQ(cell(seen), sums[seen + 1]) << "token " << position << " sees wrong state at " << seen;
+    }
+  }
+
+  void copy(int pool, int from, int to) override { std::memcpy(at(pool, to), at(pool, from), layout_.bytesOf(pool)); }
+  void read(int pool, int block, std::span<std::byte> bytes) override {
+    std::memcpy(bytes.data(), at(pool, block), bytes.size());
+  }
+  void write(int pool, int block, std::span<const std::byte> bytes) override {
+    std::memcpy(at(pool, block), bytes.data(), bytes.size());
+  }
+
+  CacheLayout layout_;
+  std::vector<std::vector<uint64_t>> state_;
+  ContextCacheManager manager_;
+  int nextStranger_ = 100'000;
+};
+
+// Runs a test for each kind of model.
+inline void forEachModel(auto test) {
+  int number = 0;
+  for (const Pools& pools : {kDense, kSliding, kOnlySliding, kRecurrent, kHybrid, kEverything}) {
+    SCOPED_TRACE("model " + std::to_string(number++));
+    test(pools);
+  }
+}
+
+}  // namespace reprise::testing::rig
