@@ -1,6 +1,7 @@
 #include "base/files.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -23,6 +24,11 @@ void failOnFile(std::string_view verb, const std::filesystem::path& path, int er
   if (error == ENOSPC || error == EDQUOT || error == EFBIG) fix = " Free some disk space and try again.";
   fail(missing ? ErrorKind::kNotFound : ErrorKind::kIo, "cannot {} {}: {}.{}", verb, path.string(),
        std::generic_category().message(error), fix);
+}
+
+bool isPresent(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
 }
 
 std::string readFile(const std::filesystem::path& path, size_t maxBytes) {
@@ -52,6 +58,8 @@ AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)), tem
   temporary_ += fmt::format(".{}-{}.tmp", getpid(), counter++);
   descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0666);
   if (descriptor_ < 0) failOnFile("write", path_, errno);
+  // A private file stays private when it is replaced.
+  if (struct stat old{}; stat(path_.c_str(), &old) == 0) fchmod(descriptor_, old.st_mode & 0777);
 }
 
 AtomicFile::~AtomicFile() {

@@ -11,6 +11,9 @@ namespace reprise {
 // Throws the Error that fits an errno value: "cannot <verb> <path>: <cause>. <fix>".
 [[noreturn]] void failOnFile(std::string_view verb, const std::filesystem::path& path, int error);
 
+// A dangling link counts, so that reading it gives an error with its name.
+bool isPresent(const std::filesystem::path& path);
+
 // Reads a file or a pipe to its end, and refuses one of more than `maxBytes`.
 std::string readFile(const std::filesystem::path& path, size_t maxBytes);
 

@@ -8,6 +8,7 @@
 #include "base/numbers.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
+#include "cli/json_lines.h"
 
 namespace reprise::cli {
 namespace {
@@ -16,18 +17,19 @@ namespace {
 constexpr std::array kFinishReasons = {"not-finished", "end-of-sequence", "max-length",
                                        "cancelled",    "error",           "stop-words"};
 
-Json logprobsToJson(const std::vector<std::vector<LogprobEntry>>& steps) {
-  Json list = Json::array();
+// A step at a time, since a tree of them all would take several times the memory of their text.
+void appendLogprobs(const std::vector<std::vector<LogprobEntry>>& steps, std::string& text) {
   for (const auto& step : steps) {
-    Json& best = list.emplace_back(Json::array());
+    Json best = Json::array();
     for (const LogprobEntry& entry : step) {
       best.push_back({{"token_id", entry.tokenId},
                       {"token", entry.piece},
                       {"bytes", std::vector<uint8_t>(entry.piece.begin(), entry.piece.end())},
                       {"logprob", entry.logprob}});
     }
+    if (&step != steps.data()) text += ',';
+    text += toJsonLine(best);
   }
-  return list;
 }
 
 Json cacheToJson(const CacheReport& cache) {
@@ -41,6 +43,12 @@ Json cacheToJson(const CacheReport& cache) {
           {"computed_tokens", cache.computedTokens},
           {"source", kSources.at(static_cast<size_t>(cache.source))},
           {"reason", cache.reason}};
+}
+
+void addTiming(Json& response, const RequestTiming& timing) {
+  response["queue_ms"] = 1e3 * timing.queueSeconds;
+  response["time_to_first_token_ms"] = 1e3 * (timing.promptSeconds + timing.prefillSeconds);
+  response["generation_ms"] = 1e3 * timing.generationSeconds;
 }
 
 std::string describeReuse(const CacheReport& cache) {
@@ -91,7 +99,8 @@ void reportAnswer(const GenerationResult& result, int context) {
                           counted(generated, "token"), describeSpeed(generated - 1, result.timing.generationSeconds)));
 }
 
-Json responseToJson(const GenerationResult& result, const Json& messages, size_t requestIndex, size_t batchIndex) {
+std::string responseToJson(const GenerationResult& result, const Json& messages, size_t requestIndex, size_t batchIndex,
+                           bool withTiming) {
   Json response = {{"request_idx", requestIndex},
                    {"batch_idx", batchIndex},
                    {"output_text", result.outputText},
@@ -101,16 +110,15 @@ Json responseToJson(const GenerationResult& result, const Json& messages, size_t
                    {"formatted_complete_request", result.formattedRequest.formattedCompleteRequest},
                    {"prompt_tokens", result.inputTokenCount},
                    {"output_token_ids", result.outputIds},
-                   {"logprobs", logprobsToJson(result.logprobs)},
                    {"cache", cacheToJson(result.cache)}};
+  if (withTiming) addTiming(response, result.timing);
   if (result.error) response["error"] = result.error->what();
-  return response;
-}
-
-void addTiming(Json& response, const RequestTiming& timing) {
-  response["queue_ms"] = 1e3 * timing.queueSeconds;
-  response["time_to_first_token_ms"] = 1e3 * (timing.promptSeconds + timing.prefillSeconds);
-  response["generation_ms"] = 1e3 * timing.generationSeconds;
+  std::string text = toJsonLine(response);
+  text.pop_back();
+  text += R"(,"logprobs":[)";
+  appendLogprobs(result.logprobs, text);
+  text += "]}";
+  return text;
 }
 
 }  // namespace reprise::cli

@@ -18,10 +18,8 @@ GenerationResult streamAnswer(RequestHandle request, Echo echo);
 // Says where the context cut an answer short, and gives the closing line with the speed and the reused tokens.
 void reportAnswer(const GenerationResult& result, int context);
 
-// One entry of a batch's output.
-Json responseToJson(const GenerationResult& result, const Json& messages, size_t requestIndex, size_t batchIndex);
-
-// Apart from the rest, which is the same in every run.
-void addTiming(Json& response, const RequestTiming& timing);
+// One entry of a batch's output, as a line of JSON. Without the timing, it is the same in every run.
+std::string responseToJson(const GenerationResult& result, const Json& messages, size_t requestIndex, size_t batchIndex,
+                           bool withTiming);
 
 }  // namespace reprise::cli

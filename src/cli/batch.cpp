@@ -2,6 +2,7 @@
 #include <deque>
 #include <list>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <vector>
 
 #include "base/error.h"
@@ -24,11 +25,19 @@ namespace {
 constexpr int kMostErrorsShown = 10;
 
 std::string fingerprintModel(const OpenedModel& model, const RuntimeConfig& config) {
+  // By the files' sizes and times, since another model may have been saved under the same name.
+  std::set<std::filesystem::path> files;
+  for (const Weight& weight : model.program.weights) files.insert(weight.source.tensor().file->path());
   Hasher hasher;
-  hasher.add(fmt::format("{} {} {}", std::filesystem::weakly_canonical(model.path).string(), nameOf(model.precision),
-                         static_cast<int>(config.kv)));
-  if (config.window > 0) hasher.add(fmt::format(" {} {}", config.window, config.sinkTokens));
-  return hasher.finishHex();
+  for (const std::filesystem::path& file : files) {
+    hasher.add(fmt::format("{} {} {}\n", std::filesystem::weakly_canonical(file).string(),
+                           std::filesystem::file_size(file),
+                           std::filesystem::last_write_time(file).time_since_epoch().count()));
+  }
+  return hasher
+      .add(fmt::format("{} {} {} {}", nameOf(model.precision), static_cast<int>(config.kv), config.window,
+                       config.sinkTokens))
+      .finishHex();
 }
 
 // Feeds the requests to the engine in order, and the responses to the output as they end.
@@ -93,9 +102,7 @@ class BatchRun {
       if (++failed_ <= kMostErrorsShown) printError(result.error->what());
     }
     const Json messages = parseJson(entry.messages, entry.place);
-    Json response = responseToJson(result, messages, index, index / input_.batchSize);
-    if (timing_) addTiming(response, result.timing);
-    output_.add(index, toJsonLine(response));
+    output_.add(index, responseToJson(result, messages, index, index / input_.batchSize, timing_));
     ++done_;
   }
 
@@ -145,6 +152,7 @@ void batchCommand(const Options& options) {
   if (isFile) checkOutputFile(resumeRecordOf(output.file()), options.input);
 
   OpenedModel model = openWithProgress(options.config);
+  if (isFile) checkOutputFile(options.output, model.path);
   noteRawPrompts(input, model);
   const std::string modelFingerprint = fingerprintModel(model, options.config);
   FinishedResponses finished;
@@ -158,6 +166,7 @@ void batchCommand(const Options& options) {
 
   // An earlier output is replaced only now, when the run can no longer fail to start.
   const DeferInterrupts defer;
+  if (isFile && !options.batch.resume) setUnfinishedOutputAside(output.file());
   output.start(std::exchange(finished, {}).byIndex);
   if (isFile) writeResumeRecord(output.file(), input, modelFingerprint);
   const Stopwatch clock;

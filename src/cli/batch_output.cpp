@@ -36,7 +36,7 @@ BatchOutput::BatchOutput(const std::filesystem::path& path, const std::filesyste
   end_ = head_.size();
   if (path == "-" || path == "/dev/stdout") return;
   if (isStream(path)) {
-    stream_.reset(std::fopen(path.c_str(), "we"));
+    stream_.reset(std::fopen(path.c_str(), "ae"));
     if (!stream_) failOnFile("write", path, errno);
   } else {
     file_ = checkOutputFile(path, input);

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "cli/console.h"
 #include "cli/json_lines.h"
 
 namespace reprise::cli {
@@ -69,6 +70,18 @@ void writeResumeRecord(const fs::path& output, const BatchInput& input, const st
   AtomicFile file(resumeRecordOf(output));
   file.write(toJsonLine({{"model", model}, {"requests", requests}}) + "\n");
   file.commit();
+}
+
+void setUnfinishedOutputAside(const fs::path& output) {
+  if (!fs::exists(resumeRecordOf(output)) || !fs::exists(output)) return;
+  fs::path aside;
+  for (int number = 1; aside.empty() || isPresent(aside); ++number) {
+    aside = fs::path(output) += fmt::format(".unfinished-{}", number);
+  }
+  fs::copy_file(output, aside);
+  fs::rename(resumeRecordOf(output), resumeRecordOf(aside));
+  printNote(fmt::format("note: starting again, since there is no --resume. The unfinished output is kept as {}.",
+                        aside.string()));
 }
 
 FinishedResponses readFinishedResponses(const fs::path& output, const BatchInput& input, const std::string& model) {

@@ -17,6 +17,10 @@ namespace reprise::cli {
 std::filesystem::path resumeRecordOf(const std::filesystem::path& output);
 void writeResumeRecord(const std::filesystem::path& output, const BatchInput& input, const std::string& model);
 
+// A forgotten --resume must not cost hours of work: where the output is of an unfinished run, it is copied to a name
+// that a note gives, with its record.
+void setUnfinishedOutputAside(const std::filesystem::path& output);
+
 // The responses of an earlier run that need not run again.
 struct FinishedResponses {
   std::map<size_t, std::string_view> byIndex;  // views of the two below

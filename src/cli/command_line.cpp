@@ -384,6 +384,9 @@ void runCommandLine(int argc, const char* const* argv) {
     return print(app.help());
   } catch (const CLI::CallForVersion&) {
     return print(app.version() + "\n");
+  } catch (const CLI::ExtrasError& error) {
+    throw UsageError(
+        fmt::format("{}. Put a text with spaces in quotes, and see `reprise {} --help`.", error.what(), name));
   } catch (const CLI::ParseError& error) {
     throw UsageError(fmt::format("{}. See `reprise {} --help`.", error.what(), name));
   } catch (const Error& error) {

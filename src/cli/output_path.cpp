@@ -14,7 +14,10 @@ namespace fs = std::filesystem;
 
 bool isStream(const fs::path& path) {
   std::error_code ignored;
-  return fs::is_other(path, ignored);
+  // A descriptor that the shell has opened may be a log to add to.
+  const bool descriptor =
+      path == "/dev/stderr" || path.parent_path() == "/dev/fd" || path.parent_path() == "/proc/self/fd";
+  return descriptor || fs::is_other(path, ignored);
 }
 
 fs::path checkOutputFile(const fs::path& output, const fs::path& input) {
@@ -26,7 +29,9 @@ fs::path checkOutputFile(const fs::path& output, const fs::path& input) {
   if (fs::is_directory(output, error) || !output.has_filename()) failOnFile("write", output, EISDIR);
   // A rename would replace even a file that its owner has made read-only.
   if (access(output.c_str(), W_OK) != 0 && errno != ENOENT) failOnFile("write", output, errno);
-  fs::path file = fs::is_symlink(output, error) ? fs::weakly_canonical(output) : output;
+  // A loop of links has already failed above.
+  fs::path file = output;
+  while (fs::is_symlink(file, error)) file = file.parent_path() / fs::read_symlink(file);
   const AtomicFile trial(file);
   return file;
 }

@@ -167,8 +167,12 @@ void perplexityCommand(const Options& options) {
   std::optional<OpenedModel> referenceModel;
   if (!options.perplexity.noReference) {
     referenceModel = openWithProgress(referenceConfig(options));
+    // Both score the same ids, since a GGUF may split text by other rules than the folder that it was made from.
+    const auto spelledAlike = [&](int32_t id) {
+      return referenceModel->tokenizer.bytes(id) == model.tokenizer.bytes(id);
+    };
     if (referenceModel->facts.vocabularySize != model.facts.vocabularySize ||
-        encodeText(referenceModel->tokenizer, text) != tokens) {
+        !std::ranges::all_of(tokens, spelledAlike)) {
       fail(ErrorKind::kInvalidInput, "{} has another vocabulary than {}. Give the model that it was quantised from.",
            options.perplexity.reference, options.config.model);
     }

@@ -33,7 +33,7 @@ void quantizeCommand(const Options& options) {
     throwIfInterrupted();
     bar.update(done, total);
   });
-  printStatus(fmt::format("Wrote {}: {}, weights {}", options.output.string(), formatBytes(bytes), nameOf(precision)));
+  printStatus(fmt::format("Wrote {}: {}", options.output.string(), formatBytes(bytes)));
 }
 
 }  // namespace reprise::cli

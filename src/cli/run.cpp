@@ -57,9 +57,7 @@ void runCommand(const Options& options) {
     Json messages = Json::array();
     if (options.system) messages.push_back({{"role", "system"}, {"content", *options.system}});
     messages.push_back({{"role", "user"}, {"content", prompt}});
-    Json response = responseToJson(result, messages, 0, 0);
-    if (options.timing) addTiming(response, result.timing);
-    printJson(response);
+    print(responseToJson(result, messages, 0, 0, options.timing) + "\n");
   }
   if (result.error) throw Error(*result.error);
   reportAnswer(result, generator->plan().limits.context);

@@ -20,12 +20,6 @@ namespace fs = std::filesystem;
 constexpr std::string_view kWeightsName = "model.safetensors";
 constexpr std::string_view kIndexName = "model.safetensors.index.json";
 
-// A dangling link counts, so that reading it gives an error with its name.
-bool isPresent(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
-
 fs::path folderOf(const fs::path& file) { return file.has_parent_path() ? file.parent_path() : "."; }
 
 // PyTorch writes a zip archive, or in old versions a bare pickle.

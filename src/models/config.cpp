@@ -34,12 +34,22 @@ std::vector<std::string> readAttentionTypes(const Settings& settings, const Conf
   return readLayerTypes(settings, "layer_types", config.layers.size(), {"full_attention", "sliding_attention"});
 }
 
+// With tied embeddings, a classifier's body would load as a language model and talk nonsense.
+void refuseOtherHeads(const Settings& settings) {
+  for (const std::string& name : settings.texts("architectures")) {
+    if (name.ends_with("Classification") || name.ends_with("RewardModel") || name.ends_with("QuestionAnswering")) {
+      refuseSetting("an entry of " + settings.describe("architectures"), name, "models that generate text");
+    }
+  }
+}
+
 Config readJsonConfig(const Checkpoint& checkpoint) {
   const Settings outer(checkpoint.config.get(), (checkpoint.folder / "config.json").string());
   const Settings settings = outer.has("text_config") ? outer.section("text_config") : outer;
   const Settings& typed = settings.has("model_type") ? settings : outer;
   const Family& family = familyOfModelType(typed.text("model_type").value_or("missing"), typed.describe("model_type"));
   if (settings.flag("is_causal") == false) refuseSetting(settings.describe("is_causal"), "false", "causal attention");
+  refuseOtherHeads(outer);
   Config config = family.configure(settings);
   config.family = &family;
   config.tiedEmbeddings |= outer.flag("tie_word_embeddings").value_or(false);

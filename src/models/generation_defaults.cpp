@@ -33,7 +33,7 @@ constexpr auto kRealSettings = std::to_array<RealSetting>({
     {&SamplingDefaults::temperature, {"temperature", "general.sampling.temp", 0, 100}},
     {&SamplingDefaults::topP, {"top_p", "general.sampling.top_p", kAboveZero, 1}},
     {&SamplingDefaults::minP, {"min_p", "general.sampling.min_p", 0, 1}},
-    {&SamplingDefaults::repetitionPenalty, {"repetition_penalty", "general.sampling.penalty_repeat", kAboveZero, 100}},
+    {&SamplingDefaults::repetitionPenalty, {"repetition_penalty", "general.sampling.penalty_repeat", 0.01, 100}},
 });
 
 Settings generationSettings(const Checkpoint& checkpoint) {

@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "base/utf8.h"
 #include "formats/checkpoint.h"
+#include "formats/file_checks.h"
 #include "text/jinja/budget.h"
 
 namespace reprise {
@@ -19,9 +20,15 @@ std::string readFromGguf(const GgufMetadata& metadata, std::string_view key) {
 }
 
 std::string readJinjaFile(const std::filesystem::path& path) {
-  std::error_code ignored;
-  if (!std::filesystem::exists(path, ignored)) return "";
-  return decodeText(readFile(path, jinja::kMaxSourceBytes));
+  if (!isPresent(path)) return "";
+  std::string source = decodeText(readFile(path, jinja::kMaxSourceBytes));
+  if (source.empty()) return source;
+  // Any text is valid Jinja, so an error page would otherwise become the prompt.
+  refuseFailedDownload(path, source);
+  if (source.find('{') == std::string::npos) {
+    fail(ErrorKind::kInvalidInput, "{} is no chat template: it writes no message. Download it again.", path.string());
+  }
+  return source;
 }
 
 bool isNamedTemplate(const Json& entry) {
@@ -29,8 +36,7 @@ bool isNamedTemplate(const Json& entry) {
 }
 
 ChatTemplateSources readFromJson(const std::filesystem::path& path) {
-  std::error_code ignored;
-  if (!std::filesystem::exists(path, ignored)) return {};
+  if (!isPresent(path)) return {};
   const Json templates = readJsonObject(path).value("chat_template", Json());
   if (templates.is_string()) return {.standard = templates.get<std::string>()};
   ChatTemplateSources sources;

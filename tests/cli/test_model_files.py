@@ -87,3 +87,22 @@ def test_quantize_leaves_no_file_on_a_full_disk():
 
     assert "cannot write out.gguf" in reprise("quantize", *TINY, "-o", "out.gguf", code=1, preexec_fn=limit).err
     assert os.listdir() == []
+
+
+@pytest.mark.parametrize("content", ["<!DOCTYPE html><html>{{ 404 }}</html>", "Entry not found"])
+def test_a_failed_download_of_the_template_does_not_become_the_prompt(content):
+    folder = copy_of_llama()
+    (folder / "chat_template.jinja").write_text(content)
+    assert "chat_template.jinja" in reprise("run", "hi", "-m", folder, code=1).err
+
+
+def test_a_dangling_link_is_not_taken_for_an_absent_file():
+    folder = copy_of_llama()
+    (folder / "tokenizer_config.json").unlink()
+    (folder / "tokenizer_config.json").symlink_to("gone")
+    assert "tokenizer_config.json" in reprise("run", "hi", "-m", folder, code=1).err
+
+
+def test_a_classifier_is_refused_by_name():
+    folder = copy_of_llama(architectures=["LlamaForSequenceClassification"])
+    assert "LlamaForSequenceClassification" in reprise("run", "hi", "-m", folder, code=1).err

@@ -146,3 +146,39 @@ def test_resume_starts_afresh_without_an_output_but_spares_another_file():
     assert indexes() == [0, 1, 2, 3, 4, 5]
     Path("out.json").write_text("a shopping list")
     assert "not the output of a batch" in reprise(*COMMAND, "--resume", code=1).err
+
+
+def test_a_forgotten_resume_loses_nothing():
+    write_batch([*REQUESTS[:2], BAD])
+    reprise(*COMMAND, code=1)
+    mark_finished_responses()
+    write_batch(REQUESTS[:3])
+    assert "out.json.unfinished-1" in reprise(*COMMAND).err
+    reprise("batch", "in.json", "-o", "out.json.unfinished-1", *TINY, "--resume")
+    assert kept() == [] and kept("out.json.unfinished-1") == [0, 1]
+
+
+def test_resume_notices_another_model_under_the_same_name():
+    command = ["batch", "in.json", "-o", "out.json", "-m", "m.gguf"]
+    write_batch([REQUESTS[0], BAD])
+    reprise("quantize", *TINY, "-o", "m.gguf")
+    reprise(*command, code=1)
+    reprise("quantize", "-m", QWEN2, "-o", "m.gguf")
+    assert "the model" in reprise(*command, "--resume", code=1).err
+
+
+def test_writing_the_output_harms_no_other_file():
+    write_batch(REQUESTS[:1])
+    reprise("quantize", *TINY, "-o", "m.gguf")
+    reprise("batch", "in.json", "-o", "m.gguf", "-m", "m.gguf", code=2)
+
+    Path("log").write_text("earlier\n")
+    with open("log", "ab") as log:
+        reprise("batch", "in.json", "-o", "/dev/fd/1", "-m", "m.gguf", stdout=log)
+    assert Path("log").read_text().startswith('earlier\n{"input_file"')
+
+    Path("out.json").symlink_to("private.json")
+    reprise(*COMMAND)
+    Path("private.json").chmod(0o600)
+    reprise(*COMMAND)
+    assert Path("out.json").is_symlink() and Path("private.json").stat().st_mode & 0o777 == 0o600

@@ -68,7 +68,7 @@ TEST_F(ChatTemplateTest, LoadsFromEachFileInOrderOfRank) {
   folder_.write("chat_template.jinja", "file {{ pad_token is defined }}\r\n");
   EXPECT_EQ(renderHi(), "file False");
   EXPECT_EQ(load().value().source(), "file {{ pad_token is defined }}\r\n");
-  folder_.write("additional_chat_templates/tool_use.jinja", "tools");
+  folder_.write("additional_chat_templates/tool_use.jinja", "{{ 'tools' }}");
   EXPECT_EQ(renderHi({.tools = &tools_}), "tools");
 }
 

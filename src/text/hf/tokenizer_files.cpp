@@ -3,6 +3,7 @@
 #include <charconv>
 #include <map>
 
+#include "base/files.h"
 #include "text/hf/fields.h"
 #include "text/hf/pipeline.h"
 #include "text/hf/tokenizer_classes.h"
@@ -14,11 +15,6 @@ namespace {
 namespace fs = std::filesystem;
 
 using AddedTokens = std::map<int32_t, AddedToken>;
-
-bool isPresent(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(path, ignored);
-}
 
 Json readIfPresent(const fs::path& path) { return isPresent(path) ? readJsonObject(path) : Json::object(); }
 
