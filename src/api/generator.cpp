@@ -30,7 +30,7 @@ constexpr int kStateVersion = 1;
 
 // All that the bits of state depend on, beside the tokens.
 std::string describeState(const OpenedModel& model, const Backend& backend, const RuntimeConfig& config,
-                          const StepLimits& limits) {
+                          const StepLimits& limits, const LoadProgress& progress) {
   std::string text =
       fmt::format("version {}; {}; kv {}; page {}; window {}+{}; weights", kStateVersion, backend.numerics(),
                   static_cast<int>(limits.kv), limits.pageSize, config.window, config.sinkTokens);
@@ -38,7 +38,7 @@ std::string describeState(const OpenedModel& model, const Backend& backend, cons
   // State that never leaves this runtime meets no other model, so its files need not be read.
   if (!config.cacheDir.empty()) {
     const std::filesystem::path home = userCacheFolder();
-    text += model.content.digest(home.empty() ? home : home / "reprise" / "digests");
+    text += model.content.digest(home.empty() ? home : home / "reprise" / "digests", progress);
   }
   return toHex(rootHash(text, ""));
 }
@@ -65,7 +65,7 @@ Generator::Generator(OpenedModel model, const Backend& backend, const RuntimeCon
   // What fails quickly comes before what takes long.
   requireFit(plan);
   std::unique_ptr<DiskStore> disk = openDiskStore(config, plan);
-  stateDescription_ = describeState(model_, backend, config, plan.limits);
+  stateDescription_ = describeState(model_, backend, config, plan.limits, progress);
   engine_ = std::make_unique<Engine>(bindModel(model_, backend, plan, progress), model_.program, plan, reuse_,
                                      std::move(disk));
 }

@@ -16,12 +16,14 @@ namespace fs = std::filesystem;
 constexpr std::string_view kMemoVersion = "reprise digest 1";
 constexpr size_t kDigestDigits = 64;
 
-std::string hashFile(const MappedFile& file) {
+std::string hashFile(const MappedFile& file, const LoadProgress& progress) {
   // In pieces that are given back, or the whole file would count against --memory.
-  constexpr size_t kPiece = size_t{4} << 20;
+  const size_t size = file.bytes().size();
+  const size_t piece = std::max(size_t{4} << 20, size / 128);
   Hasher hasher;
-  for (size_t start = 0; start < file.bytes().size(); start += kPiece) {
-    hasher.add(file.text().substr(start, kPiece));
+  for (size_t start = 0; start < size; start += piece) {
+    if (progress) progress(start, size);
+    hasher.add(file.text().substr(start, piece));
     file.release();
   }
   return hasher.finishHex();
@@ -33,8 +35,8 @@ std::string memoOf(const MappedFile& file, std::string_view digest) {
   return body + Hasher().add(body).finishHex() + "\n";
 }
 
-std::string digestOf(const MappedFile& file, const fs::path& memoFolder) {
-  if (memoFolder.empty()) return hashFile(file);
+std::string digestOf(const MappedFile& file, const fs::path& memoFolder, const LoadProgress& progress) {
+  if (memoFolder.empty()) return hashFile(file, progress);
   std::error_code ignored;
   const fs::path memo = memoFolder / Hasher().add(fs::weakly_canonical(file.path(), ignored).native()).finishHex();
   std::string digest;
@@ -45,7 +47,7 @@ std::string digestOf(const MappedFile& file, const fs::path& memoFolder) {
   } catch (const std::runtime_error& error) {
     logDebug("hashing {} again: {}", file.path().string(), error.what());
   }
-  digest = hashFile(file);
+  digest = hashFile(file, progress);
   try {
     fs::create_directories(memoFolder);
     AtomicFile out(memo);
@@ -72,9 +74,9 @@ ModelContent::ModelContent(const Checkpoint& checkpoint) {
   }
 }
 
-std::string ModelContent::digest(const fs::path& memoFolder) const {
+std::string ModelContent::digest(const fs::path& memoFolder, const LoadProgress& progress) const {
   Hasher hasher;
-  for (const auto& file : files_) hasher.add(digestOf(*file, memoFolder));
+  for (const auto& file : files_) hasher.add(digestOf(*file, memoFolder, progress));
   return hasher.add(settings_).finishHex();
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/mapped_file.h"
+#include "program/backend.h"
 
 namespace reprise {
 
@@ -19,7 +20,7 @@ class ModelContent {
 
   // A SHA-256 digest, in hexadecimal. Hashing a model takes seconds, so each file's digest is remembered in
   // `memoFolder` until the file changes. An empty path, or one that cannot be written, remembers nothing.
-  std::string digest(const std::filesystem::path& memoFolder) const;
+  std::string digest(const std::filesystem::path& memoFolder, const LoadProgress& progress = {}) const;
 
  private:
   std::string settings_;

@@ -1,7 +1,10 @@
 #include "engine/sequence.h"
 
 #include <algorithm>
+#include <exception>
 #include <utility>
+
+#include "base/log.h"
 
 namespace reprise {
 namespace {
@@ -96,7 +99,11 @@ void Sequence::abort(const Error& error) {
 
 void Sequence::close() {
   if (std::optional<CacheLease> lease = std::exchange(lease_, std::nullopt)) {
-    ending_.reason == FinishReason::kCancelled ? lease->interrupt() : lease->finish();
+    try {
+      ending_.reason == FinishReason::kCancelled ? lease->interrupt() : lease->finish();
+    } catch (const std::exception& error) {
+      logWarning("a request's state could not be cached: {}", error.what());
+    }
   }
   channel_->finish(ending_, job_.text ? job_.text->finish() : "");
 }
