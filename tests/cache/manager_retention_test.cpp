@@ -162,6 +162,15 @@ TEST(Snapshots, ABranchIsKeptWhereAPromptLeavesTheCachedPrefix) {
   }
 }
 
+TEST(Snapshots, NoBranchIsKeptInTheFirstPageOrWhereAllMatched) {
+  for (const int matched : {14, 3, 19}) {
+    Rig rig(kHybrid, {.enableBranchSnapshot = true, .snapshots = kManual});
+    rig.run(tokens(0, 20));
+    EXPECT_EQ(snapshotsOf(rig, tokens(0, matched) + tokens(100, 20 - matched)),
+              (matched == 14 ? std::vector{12, 20} : std::vector{20}));
+  }
+}
+
 TEST(Snapshots, AreSkippedWhenNoSlotIsLeft) {
   Rig rig({.global = 64, .slots = 2}, {.snapshots = kManual, .snapshotInterval = 4});
   EXPECT_EQ(snapshotsOf(rig, tokens(0, 20)), std::vector{4});
@@ -199,6 +208,14 @@ TEST(Eviction, TakesTheEndOfTheOldestPrefixFirst) {
     for (const int start : {0, 100, 200}) rig.run(tokens(start, 16));
     EXPECT_EQ(rig.probe(tokens(first, 17)), first == 0 ? 8 : 16);
   }
+}
+
+TEST(Eviction, BoundsThePrefixesThatLeadOnlyToWindows) {
+  // Each prompt leaves 2 pages behind 100 nodes. The pool could hold 16 of them, but the tree has room for 384 nodes.
+  Rig rig({.window = 32}, {.policy = kPerRequest, .snapshots = kManual});
+  for (int i = 7; i >= 0; --i) rig.run(tokens(1000 * i, 400));
+  EXPECT_LE(rig->usage(0).cached, 10);
+  EXPECT_EQ(rig.probeFork(400), 400);
 }
 
 TEST(Eviction, ASnapshotThatSavesMoreOutlastsNewerOnes) {

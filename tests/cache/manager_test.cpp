@@ -49,6 +49,18 @@ TEST(Manager, CopiesTheSiblingPageThatMatchesLongest) {
   EXPECT_EQ(rig.probe(tokens(0, 5) + Tokens{120, 7, 8, 8}), 7);
 }
 
+TEST(Manager, FindsEarlyPagesAfterItsIndexHasGrown) {
+  Rig rig({.global = 20'000, .chunk = 1000});
+  rig.run(tokens(0, 20));
+  for (int i = 1; i <= 40; ++i) {
+    CacheRequest request = Rig::request(tokens(1000 * i, 1000));
+    CacheLease lease = rig->acquire(request).value();
+    ASSERT_TRUE(lease.prepare(1000));
+    lease.advance();
+  }
+  EXPECT_EQ(rig.probeFork(20), 20);
+}
+
 TEST(Manager, ReuseStopsAtTheFirstPositionWhoseOutputIsNeeded) {
   Rig dense(kDense);
   dense.run(tokens(0, 20));
