@@ -1,0 +1,275 @@
+"""Measures the context cache beside llama-server, and prints Markdown tables. See docs/cache-performance.md.
+
+Exits with 1 where a target is missed.
+"""
+
+import argparse
+import json
+import os
+import resource
+import statistics
+import sys
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from cache_runtimes import Answer, Replay, replay_ours, serve_peer
+from cache_traces import TRACES, Request, Writer, message, new_tokens
+from programs import ROOT, common_parser, print_header, print_row, quantized_by_peer, run
+
+MOST_OVER_IDEAL, LEAST_FROM_MEMORY, LEAST_FROM_DISK, MOST_OVERHEAD, MOST_LOOKUP_GROWTH = 1.05, 50, 20, 0.02, 1.2
+PREFIX, QUESTION, ENTRIES, PROBES = 4096, 16, 500, 200
+UNRELATED_PROMPTS, UNRELATED_CONTEXT = (60, 700, 200, 400), 768
+# Room for that context alone, so that each request evicts the one before it.
+FULL_CACHE = ["--page-size", "32", "--cache-pages", "24"]
+
+
+@dataclass(frozen=True)
+class Model:
+    shape: str
+    peer_flags: str
+
+
+# With one slot and no matching of slots, the peer saves every prompt to its cache before it takes the next. Otherwise
+# conversations that share a system prompt overwrite each other. It has a checkpoint one `-ub` before a prompt's end.
+PEER_FLAGS = "-c 4096 -fa on -np 1 -sps 0"
+MODELS = {
+    "dense": Model("smollm2-135m", PEER_FLAGS),
+    "window": Model("gemma3-270m", f"{PEER_FLAGS} --swa-full"),
+    "hybrid": Model("lfm2-350m", f"{PEER_FLAGS} -cms 0 -ub 64"),
+}
+
+
+def model_file(arguments: argparse.Namespace, name: str, miniature: bool = False) -> Path:
+    shape, options = MODELS[name].shape, ["--chat", "--miniature"] if miniature or arguments.miniature else ["--chat"]
+    target = arguments.work / f"{shape}{''.join(option[1:] for option in options)}-Q4_0.gguf"
+    if not target.exists():
+        with tempfile.NamedTemporaryFile(dir=arguments.work) as source:
+            run(sys.executable, Path(__file__).with_name("make_shape.py"), shape, source.name, *options)
+            quantized_by_peer(arguments.peer, Path(source.name), "Q4_0", target)
+    return target
+
+
+def warm_model_file(arguments: argparse.Namespace, name: str, miniature: bool = False) -> Path:
+    model = model_file(arguments, name, miniature)
+    replay_ours(arguments, model, [Request("warm-up", [message("user", "hi")])])
+    return model
+
+
+def marked(text: str, met: bool) -> str:
+    return text if met else f"**{text}, missed**"
+
+
+def spread(values: list[float], form: str) -> str:
+    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def ratios(above: list[float], below: list[float]) -> list[float]:
+    return [a / b for a, b in zip(above, below, strict=True)]
+
+
+def times(answers: list[Answer]) -> list[float]:
+    return [answer.first_token_ms for answer in answers]
+
+
+def result_file(arguments: argparse.Namespace, name: str, trace: str) -> Path:
+    return arguments.work / f"cache-{name}-{trace}{'-miniature' * arguments.miniature}.json"
+
+
+def print_losses(requests: list[Request], ideal: list[int], ours: Replay, theirs: Replay) -> None:
+    for index, (request, least, a, b) in enumerate(zip(requests, ideal, ours.answers, theirs.answers, strict=True)):
+        if a.computed > max(least, 1):
+            counts = f"{a.computed} of {a.prompt_tokens} computed, {least} new, {b.computed} by the peer"
+            print(f"  request {index} ({request.kind}): {counts}: {a.reason}", file=sys.stderr)
+
+
+def measure_trace(arguments: argparse.Namespace, name: str, model: Path, trace: str) -> bool:
+    requests = TRACES[trace](Writer(arguments.seed))
+    ours = replay_ours(arguments, model, requests)
+    with serve_peer(arguments, model, (arguments.peer_flags or MODELS[name].peer_flags).split()) as peer:
+        theirs = peer.replay(requests)
+        prompts = [peer.tokenize(answer.prompt) for answer in theirs.answers]
+    for index, (ids, a, b) in enumerate(zip(prompts, ours.answers, theirs.answers, strict=True)):
+        if a.prompt != b.prompt or not len(ids) == a.prompt_tokens == b.prompt_tokens:
+            sys.exit(f"error: the two runtimes made different prompts of request {index} of the {trace} trace.")
+    ideal = new_tokens(prompts)
+    result = {"ideal": ideal, "ours": asdict(ours), "peer": asdict(theirs)}
+    result_file(arguments, name, trace).write_text(json.dumps(result))
+
+    computed, by_peer = (sum(answer.computed for answer in side.answers) for side in (ours, theirs))
+    near_ideal, level = computed <= MOST_OVER_IDEAL * sum(ideal), computed <= by_peer
+    print_row(
+        name,
+        trace,
+        f"{sum(map(len, prompts)):,}",
+        f"{sum(ideal):,}",
+        marked(f"{computed:,} ({computed / sum(ideal):.3f}x)", near_ideal and level),
+        f"{by_peer:,} ({by_peer / sum(ideal):.3f}x)",
+        " / ".join(f"{statistics.mean(times(side.answers)):,.0f}" for side in (ours, theirs)),
+        " / ".join(f"{side.peak_bytes / 2**20:,.0f}" for side in (ours, theirs)),
+    )
+    if not (near_ideal and level):
+        print_losses(requests, ideal, ours, theirs)
+    return near_ideal and level
+
+
+def measure_traces(arguments: argparse.Namespace, name: str) -> bool:
+    model = warm_model_file(arguments, name)
+    met = [measure_trace(arguments, name, model, trace) for trace in arguments.traces]
+    return all(met)
+
+
+def drop_from_page_cache(folder: Path) -> None:
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def measure_prefix(arguments: argparse.Namespace, name: str) -> bool:
+    model, writer = warm_model_file(arguments, name), Writer(arguments.seed)
+    system = message("system", writer.text(PREFIX))
+
+    def ask(count: int, *flags: object) -> Replay:
+        requests = [Request("new user", [system, message("user", writer.text(QUESTION))]) for _ in range(count)]
+        return replay_ours(arguments, model, requests, *flags)
+
+    cold, memory, disk, rest = [], [], [], []
+    with tempfile.TemporaryDirectory(dir=arguments.work) as folder:
+        tier = ["--cache-dir", folder, "--cache-disk", "1G"]
+        ask(1, *tier)
+        for _ in range(arguments.rounds):
+            # Without the disk tier, whose writes could slow the cold request and so flatter the ratios.
+            first, second = times(ask(2).answers)
+            drop_from_page_cache(Path(folder))
+            restarted = ask(1, *tier)
+            cold.append(first)
+            memory.append(second)
+            disk.append(restarted.answers[0].first_token_ms)
+            rest.append(1000 * restarted.seconds - disk[-1])
+    cells, met = [], []
+    for warm, least in ((memory, LEAST_FROM_MEMORY), (disk, LEAST_FROM_DISK)):
+        met.append(statistics.median(ratios(cold, warm)) >= least)
+        cells += [f"{statistics.median(warm):,.0f}", marked(spread(ratios(cold, warm), ".0f"), met[-1])]
+    print_row(name, f"{statistics.median(cold):,.0f}", *cells, f"{statistics.median(rest):,.0f}")
+    return all(met)
+
+
+def seconds_on_core(
+    arguments: argparse.Namespace, model: Path, requests: list[Request], core: int, flags: list[str]
+) -> float:
+    """The processor time of a run on one core. It needs a process of its own, which has no other child meanwhile."""
+    os.sched_setaffinity(0, {core})
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    replay_ours(arguments, model, requests, *flags, threads=1, context=UNRELATED_CONTEXT, salted=True)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
+def shared_core_overheads(
+    arguments: argparse.Namespace, model: Path, requests: list[Request], *sizes: str
+) -> list[float]:
+    """Runs with and without the cache at once on one core, so that whatever slows the machine slows both alike."""
+    cores, sides = sorted(os.sched_getaffinity(0))[:2], ([*sizes], [*sizes, "--no-reuse"])
+    with ProcessPoolExecutor(len(sides) * len(cores)) as pool:
+        pairs = [
+            [pool.submit(seconds_on_core, arguments, model, requests, core, flags) for flags in sides] for core in cores
+        ]
+        return [on.result() / off.result() - 1 for on, off in pairs]
+
+
+def measure_overhead(arguments: argparse.Namespace, name: str) -> bool:
+    model, writer = warm_model_file(arguments, name), Writer(arguments.seed)
+    requests = [
+        Request("unrelated", [message("system", writer.text(size // 4)), message("user", writer.text(size * 3 // 4))])
+        for size in UNRELATED_PROMPTS
+    ]
+    on, off = [], []
+    for _ in range(arguments.rounds):
+        cached = replay_ours(arguments, model, requests, salted=True)
+        if any(answer.computed != answer.prompt_tokens for answer in cached.answers):
+            sys.exit("error: a request hit the cache in spite of its own salt.")
+        on.append(cached.seconds)
+        off.append(replay_ours(arguments, model, requests, "--no-reuse", salted=True).seconds)
+    paired = [shared_core_overheads(arguments, model, requests, *sizes) for sizes in ([], FULL_CACHE)]
+    met = [statistics.median(costs) < MOST_OVERHEAD for costs in paired]
+    in_turns = spread([ratio - 1 for ratio in ratios(on, off)], "+.1%")
+    print_row(name, in_turns, *map(marked, (spread(costs, "+.1%") for costs in paired), met))
+    return all(met)
+
+
+def lookup_microseconds(answers: list[Answer]) -> float:
+    """Where some requests hit, those that were evicted are left out: they take longer for another reason."""
+    return 1000 * statistics.median(times([answer for answer in answers if answer.computed == 1] or answers))
+
+
+def measure_lookup(arguments: argparse.Namespace, name: str) -> bool:
+    model, writer = warm_model_file(arguments, name, miniature=True), Writer(arguments.seed)
+    # All entries branch from one page, which is the worst case for finding the longest partial match.
+    system = message("system", writer.text(40))
+    entries = [Request("entry", [system, message("user", writer.text(40))]) for _ in range(10 * ENTRIES)]
+    requests, ends = [], []
+    for start, stop in ((0, ENTRIES), (ENTRIES, 10 * ENTRIES)):
+        requests += [*entries[start:stop], *writer.sample(entries[:stop], PROBES)]
+        ends.append(len(requests))
+    rounds = [replay_ours(arguments, model, requests, threads=1).answers for _ in range(arguments.rounds)]
+    met = []
+    for kind, back in (("new prompt", 2 * PROBES), ("repeated prompt", PROBES)):
+        probes = [[answers[end - back :][:PROBES] for answers in rounds] for end in ends]
+        few, many = ([lookup_microseconds(answers) for answers in size] for size in probes)
+        met.append(statistics.median(ratios(many, few)) <= MOST_LOOKUP_GROWTH)
+        hits = " / ".join(f"{statistics.mean(answer.computed == 1 for answer in size[0]):.0%}" for size in probes)
+        microseconds = (f"{statistics.median(size):.0f}" for size in (few, many))
+        print_row(name, kind, hits, *microseconds, marked(spread(ratios(many, few), ".2f"), met[-1]))
+    return all(met)
+
+
+def plot(arguments: argparse.Namespace) -> None:
+    # Imported late, since a child's peak memory starts from its parent's.
+    from cache_plot import draw
+
+    files = {
+        (name, trace): result_file(arguments, name, trace) for name in arguments.models for trace in arguments.traces
+    }
+    for (name, _), path in files.items():
+        if not path.exists():
+            sys.exit(f"error: {path} is missing. Run with `--pieces traces --models {name}` first.")
+    draw({key: json.loads(path.read_text()) for key, path in files.items()}, arguments.figure)
+
+
+PIECES: dict[str, tuple[Callable[[argparse.Namespace, str], bool], str]] = {
+    "traces": (measure_traces, "Trace|Prompt tokens|Ideal|Reprise|llama-server|Mean first token, ms|Peak MiB"),
+    "prefix": (measure_prefix, "Cold, ms|From memory, ms|Times sooner|From disk, ms|Times sooner|Load and exit, ms"),
+    "overhead": (measure_overhead, "Wall time, turn about|Processor time, growing cache|Processor time, full cache"),
+    "lookup": (measure_lookup, f"Probe|Wholly cached|µs at {ENTRIES:,} entries|µs at {10 * ENTRIES:,}|Ratio"),
+}
+
+
+def main() -> int:
+    parser, everything = common_parser(__doc__), [*PIECES, "plot"]
+    parser.add_argument("--pieces", nargs="+", default=everything, choices=everything, help="what to do")
+    parser.add_argument("--models", nargs="+", default=list(MODELS), choices=MODELS, help="kinds of model")
+    parser.add_argument("--traces", nargs="+", default=list(TRACES), choices=TRACES, help="kinds of use")
+    parser.add_argument("--seed", type=int, default=0, help="for the texts, their lengths and their order")
+    parser.add_argument("--rounds", type=int, default=5, help="turns of every piece but the traces")
+    parser.add_argument("--memory", type=int, default=2048, help="MiB for each runtime")
+    parser.add_argument("--peer-flags", help="settings for llama-server in place of the best known ones")
+    parser.add_argument("--miniature", action="store_true", help="tiny models, to count tokens in seconds")
+    parser.add_argument("--figure", type=Path, default=ROOT / "docs/cache-performance.svg", help="where the plot goes")
+    arguments = parser.parse_args()
+    arguments.work.mkdir(parents=True, exist_ok=True)
+
+    met = []
+    for piece, (measure, columns) in PIECES.items():
+        if piece in arguments.pieces:
+            print_header("Model", *columns.split("|"))
+            met += [measure(arguments, name) for name in arguments.models]
+            print()
+    if "plot" in arguments.pieces:
+        plot(arguments)
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
