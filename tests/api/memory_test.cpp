@@ -5,6 +5,7 @@
 #include <functional>
 #include <future>
 #include <memory>
+#include <thread>
 
 #include "api/allocation_counter.h"
 #include "api/generator.h"
@@ -12,6 +13,7 @@
 #include "api/watched_generator.h"
 #include "backends/reference/reference_backend.h"
 #include "base/system.h"
+#include "cache/disk_store.h"
 
 namespace reprise::testing {
 namespace {
@@ -72,9 +74,8 @@ LLMGenerationRequest variedBatch() {
 struct DecodeWatcher {
   void see(const StepInputs& inputs) {
     const auto goesOn = [](int32_t before, int32_t now) { return now == before + 1; };
-    steadySteps = std::ranges::equal(positions, inputs.positions(), goesOn) ? steadySteps + 1 : 0;
-    if (steadySteps > graceSteps) {
-      allocations += counter.count() - countBefore;
+    if (std::ranges::equal(positions, inputs.positions(), goesOn)) {
+      stepsThatAllocate += counter.count() > countBefore ? 1 : 0;
       ++steps;
     }
     positions.clear();
@@ -84,31 +85,37 @@ struct DecodeWatcher {
     countBefore = counter.count();
   }
 
-  int graceSteps = 0;
-  const AllocationCounter counter{};
+  const AllocationCounter counter;
   std::vector<int32_t> positions;
-  int steadySteps = 0;
   int64_t countBefore = 0;
-  int64_t allocations = 0;
+  int stepsThatAllocate = 0;
   int steps = 0;
 };
 
 // Returns the count of pre-emptions.
-int64_t expectNoAllocations(const RuntimeConfig& config, int graceSteps) {
+int64_t checkAllocations(RuntimeConfig config, bool withDisk) {
+  const TempDir folder;
+  if (withDisk) config.cacheDir = folder.path().string();
   const LLMGenerationRequest batch = variedBatch();
   std::vector<const Request*> requests;
   requests.reserve(batch.requests.size());
   for (const Request& request : batch.requests) requests.push_back(&request);
-  DecodeWatcher watcher{graceSteps};
+  DecodeWatcher watcher;
   const auto generator = watchedGenerator(config, [&](const StepInputs& inputs) { watcher.see(inputs); });
+  // The disk's writer lists its folder before the first write, on a thread that is counted too.
+  if (withDisk) generator->submit(fromIds(Tokens(8, 5), 1)).result();
+  while (withDisk && listDiskStore(folder.path()).entries == 0) std::this_thread::yield();
   for (const RequestHandle& handle : generator->submitTogether(requests, batch)) EXPECT_FALSE(handle.result().error);
-  EXPECT_EQ(watcher.allocations, 0) << config.model << " with " << config.cachePages << " pages";
+  // Planning allocates. A request that waits for pages is planned again after another ends or is pre-empted.
+  const int64_t preemptions = generator->generationMetrics().preemptions;
+  const int64_t plannings = config.cachePages > 0 ? preemptions + std::ssize(requests) : 0;
+  EXPECT_LE(watcher.stepsThatAllocate, plannings) << config.model << " with " << config.cachePages << " pages";
+  EXPECT_LT(plannings, watcher.steps / 8) << "so many would hide an allocation for each page";
   EXPECT_GT(watcher.steps, 250) << config.model;
-  return generator->generationMetrics().preemptions;
+  return preemptions;
 }
 
 TEST(DecodeSteps, AllocateNothingOnTheEnginesThreadOrTheWorkers) {
-  const TempDir folder;
   int64_t preemptions = 0;
   int variant = 0;
   for (const std::string& family : tinyFamilies()) {
@@ -117,12 +124,10 @@ TEST(DecodeSteps, AllocateNothingOnTheEnginesThreadOrTheWorkers) {
                          .weights = static_cast<WeightPrecision>(variant % 4),
                          .kv = static_cast<KvPrecision>(variant % 3),
                          .threads = 2,
-                         .pageSize = 4,
-                         .cacheDir = variant % 2 == 0 ? folder.path().string() : ""};
-    expectNoAllocations(config, 0);
-    // Planning allocates, and a request that waits for pages is planned again once after each change of the batch.
+                         .pageSize = 4};
+    checkAllocations(config, variant % 2 == 0);
     config.cachePages = 80;
-    preemptions += expectNoAllocations(config, 1);
+    preemptions += checkAllocations(config, variant % 2 == 0);
   }
   EXPECT_GT(preemptions, 0);
 }

@@ -94,6 +94,8 @@ def test_responses_are_in_request_order_and_the_same_at_any_batch_size():
     assert [each["request_idx"] for each in together] == list(range(7))
     assert [each.pop("batch_idx") for each in together] == [0, 0, 0, 1, 1, 1, 2]
     assert [each.pop("batch_idx") for each in alone] == list(range(7))
+    for each in (*together, *alone):
+        del each["cache"]  # what can be reused depends on what has ended
     assert together == alone
 
 

@@ -37,12 +37,12 @@ def test_an_edge_llm_file_runs():
     assert [step[0]["token_id"] for step in second["logprobs"]] == second["output_token_ids"]
 
 
-@pytest.mark.parametrize("weight_cache", ["cold", "off"])
-def test_the_process_stays_under_the_memory_that_a_refusal_asks_for(weight_cache, monkeypatch):
+@pytest.mark.parametrize(("weight_cache", "flags"), [("cold", []), ("off", []), ("off", ["--cache-dir", "state"])])
+def test_the_process_stays_under_the_memory_that_a_refusal_asks_for(weight_cache, flags, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").resolve()))
     monkeypatch.setenv("REPRISE_WEIGHT_CACHE", "off" if weight_cache == "off" else "")
     write_batch([{"messages": user(f"{i} sheep. " * 40)} for i in range(4)], batch_size=4, ignore_eos=True)
-    command = ["batch", "in.json", "-o", "out.json", "-m", NAME]
+    command = ["batch", "in.json", "-o", "out.json", "-m", NAME, *flags]
     mebibytes = int(re.search(r"--memory to (\d+)M", reprise(*command, "--memory", "50M", code=1).err)[1])
     process = start(*command, "--memory", f"{mebibytes}M")
     _, status, usage = os.wait4(process.pid, 0)

@@ -72,7 +72,8 @@ def test_a_large_batch_size_is_honoured():
 
 
 def test_a_full_disk_leaves_a_valid_file_and_resume_gives_the_uninterrupted_one():
-    write_batch(REQUESTS)
+    # A new process would report fewer hits.
+    write_batch(REQUESTS, context_cache_lookup_policy="bypass")
     reprise(*COMMAND)
     whole = Path("out.json").read_bytes()
     limit = len(whole) // 2
