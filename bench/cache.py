@@ -199,9 +199,14 @@ def measure_overhead(arguments: argparse.Namespace, name: str) -> bool:
     return all(met)
 
 
-def lookup_microseconds(answers: list[Answer]) -> float:
-    """Where some requests hit, those that were evicted are left out: they take longer for another reason."""
-    return 1000 * statistics.median(times([answer for answer in answers if answer.computed == 1] or answers))
+def not_evicted(answers: list[Answer]) -> list[Answer]:
+    """Where some requests hit, the others take longer for a reason that is not the lookup."""
+    return [answer for answer in answers if answer.computed == 1] or answers
+
+
+def first_token_over_rest(answers: list[Answer]) -> float:
+    """A request's decode steps look nothing up and follow at once, so they share the machine's speed just then."""
+    return statistics.median(answer.first_token_ms / answer.generation_ms for answer in not_evicted(answers))
 
 
 def measure_lookup(arguments: argparse.Namespace, name: str) -> bool:
@@ -217,10 +222,10 @@ def measure_lookup(arguments: argparse.Namespace, name: str) -> bool:
     met = []
     for kind, back in (("new prompt", 2 * PROBES), ("repeated prompt", PROBES)):
         probes = [[answers[end - back :][:PROBES] for answers in rounds] for end in ends]
-        few, many = ([lookup_microseconds(answers) for answers in size] for size in probes)
+        few, many = ([first_token_over_rest(answers) for answers in size] for size in probes)
         met.append(statistics.median(ratios(many, few)) <= MOST_LOOKUP_GROWTH)
         hits = " / ".join(f"{statistics.mean(answer.computed == 1 for answer in size[0]):.0%}" for size in probes)
-        microseconds = (f"{statistics.median(size):.0f}" for size in (few, many))
+        microseconds = (f"{1000 * statistics.median(times(not_evicted(sum(size, [])))):.0f}" for size in probes)
         print_row(name, kind, hits, *microseconds, marked(spread(ratios(many, few), ".2f"), met[-1]))
     return all(met)
 
@@ -242,7 +247,7 @@ PIECES: dict[str, tuple[Callable[[argparse.Namespace, str], bool], str]] = {
     "traces": (measure_traces, "Trace|Prompt tokens|Ideal|Reprise|llama-server|Mean first token, ms|Peak MiB"),
     "prefix": (measure_prefix, "Cold, ms|From memory, ms|Times sooner|From disk, ms|Times sooner|Load and exit, ms"),
     "overhead": (measure_overhead, "Wall time, turn about|Processor time, growing cache|Processor time, full cache"),
-    "lookup": (measure_lookup, f"Probe|Wholly cached|µs at {ENTRIES:,} entries|µs at {10 * ENTRIES:,}|Ratio"),
+    "lookup": (measure_lookup, f"Probe|Wholly cached|µs at {ENTRIES:,} entries|µs at {10 * ENTRIES:,}|Growth"),
 }
 
 

@@ -26,7 +26,7 @@ class Answer:
     prompt_tokens: int
     computed: int
     first_token_ms: float
-    source: str = ""
+    generation_ms: float
     reason: str = ""
 
 
@@ -69,7 +69,7 @@ def replay_ours(
             response["prompt_tokens"],
             response["cache"]["computed_tokens"],
             response["time_to_first_token_ms"],
-            response["cache"]["source"],
+            response["generation_ms"],
             response["cache"]["reason"],
         )
         for response in json.loads(done.output)["responses"]
@@ -105,8 +105,9 @@ class Peer:
     def answer(self, request: Request) -> Answer:
         body = {"messages": request.messages, "temperature": 0, "max_tokens": ANSWER_TOKENS, "ignore_eos": True}
         response = self.call("/v1/chat/completions", body)
-        prompt, timings = self.call("/apply-template", body)["prompt"], response["timings"]
-        return Answer(prompt, response["usage"]["prompt_tokens"], timings["prompt_n"], timings["prompt_ms"])
+        prompt = self.call("/apply-template", body)["prompt"]
+        timings = (response["timings"][key] for key in ("prompt_n", "prompt_ms", "predicted_ms"))
+        return Answer(prompt, response["usage"]["prompt_tokens"], *timings)
 
     def replay(self, requests: list[Request]) -> Replay:
         start = time.perf_counter()
