@@ -52,7 +52,7 @@ void BlockCache::release(BlockRef ref) {
   if (block.node == nullptr) {
     pool.free(ref.id);
   } else if (block.orphaned) {
-    discard(ref);
+    discard(ref, Loss::kNotKept);
   } else if (!layout_.isGlobal(ref.pool) || block.node->children.empty()) {
     pool.offer(ref.id);
   }
@@ -60,7 +60,7 @@ void BlockCache::release(BlockRef ref) {
 
 void BlockCache::release(PrefixNode& node) {
   --node.holds;
-  prune(&node);
+  prune(&node, Loss::kNotKept);
 }
 
 int BlockCache::publish(PrefixNode& node, BlockRef ref) {
@@ -85,7 +85,7 @@ int BlockCache::publish(PrefixNode& node, BlockRef ref) {
   return ref.id;
 }
 
-void BlockCache::discard(BlockRef ref) {
+void BlockCache::discard(BlockRef ref, Loss loss) {
   PrefixNode& node = *(*this)[ref].node;
   detach(node, ref.pool);
   // A partial node serves one length, and needs all its blocks for that.
@@ -96,7 +96,7 @@ void BlockCache::discard(BlockRef ref) {
   for (int pool = 0; whole && pool < layout_.poolCount(); ++pool) {
     if (node.blocks[pool] != kNoBlock) detach(node, pool);
   }
-  prune(&node);
+  prune(&node, loss);
 }
 
 void BlockCache::tidy() {
@@ -118,7 +118,7 @@ void BlockCache::tidy() {
 
 bool BlockCache::evictOne(int pool) {
   const std::optional<int> victim = pools_[pool].victim();
-  if (victim) discard({pool, *victim});
+  if (victim) discard({pool, *victim}, Loss::kEvicted);
   return victim.has_value();
 }
 
@@ -131,10 +131,10 @@ void BlockCache::detach(PrefixNode& node, int pool) {
   pools_[pool].free(std::exchange(node.blocks[pool], kNoBlock));
 }
 
-void BlockCache::prune(PrefixNode* node) {
+void BlockCache::prune(PrefixNode* node, Loss loss) {
   const auto bare = [&] { return std::ranges::count(node->blocks, kNoBlock) == layout_.poolCount(); };
   while (node != nullptr && node->children.empty() && node->holds == 0 && bare()) {
-    tree_.rememberEvicted(node->hash);
+    tree_.remember(node->hash, loss);
     tree_.remove(*std::exchange(node, node->parent));
   }
   if (node == nullptr || !node->children.empty()) return;

@@ -44,7 +44,7 @@ class BlockCache {
   // Publishes a private block as its node's. The first publisher wins: the caller's hold passes to the block returned.
   int publish(PrefixNode& node, BlockRef ref);
   // Removes a published block that is not held, and the nodes that it alone kept.
-  void discard(BlockRef ref);
+  void discard(BlockRef ref, Loss loss);
   // Does what decode steps must not: enlarges the index, and evicts until the tree is within its capacity, which only a
   // model with no full attention can outgrow.
   void tidy();
@@ -52,7 +52,7 @@ class BlockCache {
  private:
   bool evictOne(int pool);
   void detach(PrefixNode& node, int pool);
-  void prune(PrefixNode* node);
+  void prune(PrefixNode* node, Loss loss);
 
   const CacheLayout& layout_;
   std::vector<BlockPool> pools_;

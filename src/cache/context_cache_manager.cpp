@@ -147,7 +147,9 @@ SavedPrompt ContextCacheManager::save(CacheLease lease, std::string_view label) 
   }
   const SavedPrompt& prompt = state.saved.emplace_back(std::move(pinned)).prompt;
   if (state.disk && !state.disk->store().pin(prompt.digest, label, keys)) {
-    logWarning("the system prompt is saved in memory, but could not be pinned on disk.");
+    logWarning(
+        "the system prompt is saved in memory, but could not be pinned on disk, where saved prompts may take half of "
+        "--cache-disk. Raise it, or run `reprise cache clear`.");
   }
   return prompt;
 }

@@ -53,7 +53,7 @@ void Conversations::endOldestTurn(Conversation& conversation, bool discard) {
     Block& block = cache_[claim.block];
     if (!stands(claim) || --block.claims > 0 || !discard) continue;
     block.orphaned = true;
-    if (block.holds == 0) cache_.discard(claim.block);
+    if (block.holds == 0) cache_.discard(claim.block, Loss::kNotKept);
   }
   conversation.turns.pop_front();
 }

@@ -176,6 +176,17 @@ int DiskFolder::pin(const BlockHash& name, std::string_view label, std::span<con
   return bytes.size() > kMaxPinBytes ? EFBIG : write(Kind::kPin, name, std::as_bytes(std::span(bytes)));
 }
 
+std::vector<BlockHash> DiskFolder::pinnedWith(const BlockHash& name, std::span<const BlockHash> keys) const {
+  std::unordered_set<BlockHash> pinned(keys.begin(), keys.end());
+  for (const File& file : scan()) {
+    if (file.kind != Kind::kPin || file.key == name) continue;
+    if (const std::optional<Pin> pin = readPin(file.key)) pinned.insert(pin->keys.begin(), pin->keys.end());
+  }
+  return {pinned.begin(), pinned.end()};
+}
+
+uint64_t DiskFolder::entryFootprint(size_t size) { return footprint(kDiskHeaderBytes + size); }
+
 std::optional<DiskFolder::Pin> DiskFolder::readPin(const BlockHash& name) const {
   const Path path = pathOf(Kind::kPin, name);
   const size_t size = bodySize(path.data()).value_or(0);

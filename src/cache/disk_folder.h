@@ -38,6 +38,11 @@ class DiskFolder {
   // Returns 0 or an errno value. It allocates only when it has to make room.
   int write(Kind kind, const BlockHash& key, std::span<const std::byte> bytes);
   int pin(const BlockHash& name, std::string_view label, std::span<const BlockHash> keys);
+  // The keys that would be pinned with `keys` under `name`, each once.
+  std::vector<BlockHash> pinnedWith(const BlockHash& name, std::span<const BlockHash> keys) const;
+  // What an entry of `size` bytes counts against the limit.
+  static uint64_t entryFootprint(size_t size);
+  uint64_t maxBytes() const { return maxBytes_; }
 
   // Removes what killed writers left, and what exceeds the limit.
   void tidy();

@@ -193,6 +193,11 @@ void DiskStore::flush() {
 }
 
 bool DiskStore::pin(const BlockHash& name, std::string_view label, std::span<const BlockHash> keys) {
+  uint64_t pinnedBytes = 0;
+  for (const BlockHash& key : state_->folder.pinnedWith(name, keys)) {
+    if (const std::optional<size_t> size = sizeOf(key)) pinnedBytes += DiskFolder::entryFootprint(*size);
+  }
+  if (pinnedBytes > state_->folder.maxBytes() / 2) return false;
   // Not through the queue, whose earlier writes could push the entries out first.
   const auto store = [&] {
     blockSignals();

@@ -57,7 +57,8 @@ class DiskStore {
   void flush();
 
   // Keeps every process from removing `keys`, written yet or not, until `unpin` or `clearDiskStore`. It replaces an
-  // earlier pin of that name. `label` is what a listing shows. Returns false if the pin could not be stored.
+  // earlier pin of that name. `label` is what a listing shows. Returns false if the pin could not be stored, or
+  // if pinned entries would take over half of the folder, which must keep room for others.
   bool pin(const BlockHash& name, std::string_view label, std::span<const BlockHash> keys);
   void unpin(const BlockHash& name);
 

@@ -86,6 +86,7 @@ void LeaseState::publishRun(int from) {
     if (endsPrompt && !layout_.recurrent()) publishTail(point, slot_);
   }
   dropOrders();
+  if (writesThrough_) savePartialPages(from);
   writesThrough_ = false;
 }
 
@@ -217,7 +218,8 @@ void LeaseState::dropCoveredPage(const PrefixNode& node) {
   const PrefixNode& before = **std::prev(place);
   const BlockRef page{0, before.blocks[0]};
   if (commonLength(before.tokens, node.tokens) == std::ssize(before.tokens) && cache_[page].holds == 0) {
-    cache_.discard(page);
+    // It can be missed only once the longer page has been evicted.
+    cache_.discard(page, Loss::kEvicted);
   }
 }
 
@@ -253,6 +255,7 @@ void LeaseState::end(Ending ending) {
   const bool snapshot = layout_.recurrent() && length == computed_ && wanted;
   const KeepPoint& point = keep_.addEnd(length, snapshot);
   commit(computed_);
+  if (state_.disk) savePartialPages(0);
   if (snapshot || !layout_.recurrent()) publishTail(point, slot_, ending);
 
   rateAll();
@@ -284,6 +287,27 @@ void LeaseState::rateAll() {
     blocks.makeRoomForProven(newlyProven);
     forEachRating(rate);
   }
+}
+
+// The disk finds a page only by its exact name. So a page in which a message ends, after `from`, is also saved under
+// the name of that prefix. Recurrent models have a snapshot there, which brings its own partial page.
+void LeaseState::savePartialPages(int from) {
+  if (layout_.recurrent() || !state_.config.partialReuse || state_.config.snapshots != SnapshotMode::kAuto) return;
+  const auto saveAt = [&](int length) {
+    if (length <= from || length > publishableLength() || length % layout_.pageSize == 0) return;
+    const int page = length / layout_.pageSize;
+    const BlockHash digest = request_.chain().digest(request_.tokens().first(length));
+    for (int group = 0; group < layout_.groupCount(); ++group) {
+      const PageId own = tables_[group][page];
+      const int published = page < publishedPages() ? path_[page + 1]->blocks[group] : kNoBlock;
+      const int id = own != kNoPage ? static_cast<int>(own) : published;
+      if (id != kNoBlock) state_.disk->save(digest, {group, id}, DiskStore::WhenFull::kWait);
+    }
+  };
+  const CacheRequestOptions& options = request_.options();
+  saveAt(options.systemEnd);
+  saveAt(options.lastMessageEnd);
+  std::ranges::for_each(options.otherPoints, saveAt);
 }
 
 // The disk drops what was used longest ago, and a prefix is useless without its first pages, so those come last.

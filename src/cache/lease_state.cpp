@@ -11,10 +11,10 @@ namespace reprise {
 int blocksToTake(const CacheLayout& layout, const Reuse& reuse, int length, int pool) {
   if (pool == layout.slotPool()) return 1;
   const std::vector<PageId>& table = reuse.pages[pool];
-  const int bound = static_cast<int>(std::ssize(table) - std::ranges::count(table, kNoPage));
+  const auto shared = std::ranges::count_if(table, [](PageId page) { return page != kNoPage && page != kPageOnDisk; });
+  // A window never holds all of its demand at once.
   const int peak = peakPages(layout.groups[pool].window, length, layout.maxRun, layout.pageSize);
-  const int ahead = std::min(ceilDiv(length, layout.pageSize) - static_cast<int>(table.size()), peak - bound);
-  return ahead + static_cast<int>(std::ranges::count(table, kPageOnDisk));
+  return std::min(reuse.demand[pool], peak - static_cast<int>(shared));
 }
 
 LeaseState::LeaseState(CacheState& state, CacheRequest& request, int common, int reused)

@@ -85,6 +85,7 @@ class LeaseState {
   void rateForNow(BlockRef block, Rating rating);
   void rateAll();
   std::vector<BlockRef> turnState() const;
+  void savePartialPages(int from);
   void saveToDisk();
 
   CacheState& state_;

@@ -6,7 +6,7 @@
 namespace reprise {
 namespace {
 
-// The record of evictions is lossy, but any later page vouches for the next.
+// The record of losses is lossy, but any later page vouches for the next.
 constexpr int kGhostsToTry = 8;
 
 Reuse reuseOf(ReusePlan plan) {
@@ -14,6 +14,7 @@ Reuse reuseOf(ReusePlan plan) {
           .matched = plan.matchedTokenLength,
           .kind = plan.kind,
           .pages = std::move(plan.basePageBindings),
+          .demand = std::move(plan.demand.basePages),
           .partial = std::move(plan.partialKvSnapshotBinding),
           .snapshot = plan.recurrentSnapshotBinding,
           .tailHash = plan.hybridCheckpoint ? plan.hybridCheckpoint->exactPrefixDigest : BlockHash()};
@@ -67,10 +68,12 @@ PrefixMatch::PrefixMatch(const BlockCache& cache, const CacheLayout& layout, con
     layout.recurrent() ? planHybrid() : planVanilla();
     common_ = std::max(common_, choices_.front().matched);
     diverges_ = diverges_ && common_ == inMemory;
-    evicted_ = nextWasEvicted();
+    evicted_ = nextWasLost(Loss::kEvicted);
     followsUp_ = evicted_ || earlierTurn_ != nullptr;
   }
-  if (choices_.empty() || choices_.back().length > 0) choices_.push_back({.pages = PageBindings(layout.groupCount())});
+  if (!choices_.empty() && choices_.back().length == 0) return;
+  const PageBindings none(layout.groupCount());
+  choices_.push_back({.pages = none, .demand = pageDemand(none, request.length(), layout.pageSize)});
 }
 
 void PrefixMatch::compareTokens() {
@@ -149,16 +152,17 @@ std::optional<Reuse> PrefixMatch::partialCopy(int page) const {
   auto pages = bindPrefix(request_.chain().pages(), best.length, layout_.pageSize, cache_.index());
   if (!pages) return std::nullopt;
   best.pages = std::move(*pages);
+  best.demand = pageDemand(best.pages, request_.length(), layout_.pageSize);
   return best;
 }
 
-bool PrefixMatch::nextWasEvicted() const {
+bool PrefixMatch::nextWasLost(Loss loss) const {
   if (common_ >= limit_) return false;
   const PrefixTree& tree = cache_.tree();
   const auto later = request_.chain().pages().subspan(common_ / layout_.pageSize);
-  const auto evicted = [&](const BlockHash& hash) { return tree.wasEvicted(hash); };
-  return std::ranges::any_of(later.first(std::min<size_t>(later.size(), kGhostsToTry)), evicted) ||
-         evicted(request_.chain().digest(request_.tokens()));
+  const auto lost = [&](const BlockHash& hash) { return tree.remembers(hash, loss); };
+  return std::ranges::any_of(later.first(std::min<size_t>(later.size(), kGhostsToTry)), lost) ||
+         lost(request_.chain().digest(request_.tokens()));
 }
 
 ReuseStop PrefixMatch::reasonFor(int reused) const {
@@ -173,6 +177,8 @@ ReuseStop PrefixMatch::reasonFor(int reused) const {
   }
   if (!config_.partialReuse) reach -= reach % layout_.pageSize;
   if (layout_.hasWindows() && reused < reach) return ReuseStop::kWindowGone;
+  // With no full attention, the tokens leave the tree along with their state.
+  if (nextWasLost(Loss::kNotKept)) return layout_.recurrent() ? ReuseStop::kNoSnapshot : ReuseStop::kWindowGone;
   return diverges_ && common_ > 0 && common_ <= limit_ ? ReuseStop::kDiverged : ReuseStop::kNewText;
 }
 

@@ -15,6 +15,7 @@ struct Reuse {
   int matched = 0;  // before any rewind
   ReusePlanKind kind = ReusePlanKind::kNoReusablePrefix;
   PageBindings pages;           // shared
+  std::vector<int> demand;      // the plan's, in pages of each group
   std::vector<PageId> partial;  // copied: for each group, or empty where `length` ends with a page
   std::optional<SnapshotId> snapshot;
   BlockHash tailHash;  // names `partial` and `snapshot`
@@ -46,7 +47,7 @@ class PrefixMatch {
   void planHybrid();
   void planVanilla();
   std::optional<Reuse> partialCopy(int page) const;
-  bool nextWasEvicted() const;
+  bool nextWasLost(Loss loss) const;
   ReuseStop reasonFor(int reused) const;
 
   const BlockCache& cache_;

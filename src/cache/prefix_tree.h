@@ -43,6 +43,9 @@ struct PrefixNode {
   BlockHash turnDigest;
 };
 
+// Why a prefix left the tree: it made room, or the retention policy kept no state for it.
+enum class Loss { kEvicted, kNotKept };
+
 // The published prefixes, one tree for each root. The planners' indexes say where a hash's state is; this says what
 // lies before, after and beside it. Up to `capacity` nodes, adding a child does not allocate.
 class PrefixTree {
@@ -63,11 +66,12 @@ class PrefixTree {
   // The root and the nodes of the leading full pages of `tokens`, as far as they are there.
   std::vector<PrefixNode*> walk(const BlockHash& root, TokenSpan tokens) const;
 
-  // A lossy record of evicted prefixes, which only explains misses and informs eviction.
-  void rememberEvicted(const BlockHash& hash) { ghostOf(hash) = hash.words[1]; }
-  bool wasEvicted(const BlockHash& hash) const { return ghostOf(hash) == hash.words[1]; }
+  // A lossy record of removed prefixes, which only explains misses and informs eviction.
+  void remember(const BlockHash& hash, Loss loss) { ghostOf(hash) = markOf(hash, loss); }
+  bool remembers(const BlockHash& hash, Loss loss) const { return ghostOf(hash) == markOf(hash, loss); }
 
  private:
+  static uint64_t markOf(const BlockHash& hash, Loss loss) { return hash.words[1] + static_cast<uint64_t>(loss); }
   PrefixNode& create(const BlockHash& hash);
   uint64_t& ghostOf(const BlockHash& hash) const;
 

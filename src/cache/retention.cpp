@@ -71,7 +71,7 @@ std::vector<int> snapshotPoints(const BlockReuseConfig& config, const PromptMark
   if (!config.enableReuse) return {};
   std::vector<int> points = listedPoints(config, prompt.length);
   // A fork serves other prompts, and leaves this one's next turn nothing.
-  if (points.empty() && config.snapshots == SnapshotMode::kManual) points.push_back(prompt.length);
+  if (points.empty()) points.push_back(prompt.length);
   for (const int point : windowPoints(config, prompt, pageSize)) points.push_back(point);
   return stillToCome(std::move(points), prompt);
 }

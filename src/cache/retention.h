@@ -49,8 +49,8 @@ std::optional<int> forkPoint(const BlockReuseConfig& config, const PromptMarks& 
 // and the automatic points. The end of the answer, which is one too, is known only later.
 std::vector<int> windowPoints(const BlockReuseConfig& config, const PromptMarks& prompt, int pageSize);
 
-// Likewise for snapshots of recurrent state: the window's points, and those that the config lists. Where none but the
-// fork applies, the prompt's end is one.
+// Likewise for snapshots of recurrent state: the window's points, and those that the config lists. Where it lists none
+// that applies, the prompt's end is one.
 std::vector<int> snapshotPoints(const BlockReuseConfig& config, const PromptMarks& prompt, int pageSize);
 
 }  // namespace reprise

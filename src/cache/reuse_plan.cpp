@@ -103,13 +103,10 @@ ReusePlan coldPlan(ReusePlanMode mode, int tokenCount, int pageSize, size_t grou
 
 int countOnDisk(std::span<const PageId> pages) { return static_cast<int>(std::ranges::count(pages, kPageOnDisk)); }
 
-// Turns a cold plan into one that starts computing at `length`.
+// Has a plan start computing at `length`.
 void startAt(ReusePlan& plan, int length, std::span<const BlockHash> hashes, PageBindings bindings) {
   plan.reuseTokenLength = length;
   plan.matchedBlockHashes.assign(hashes.begin(), hashes.end());
-  for (size_t group = 0; group < bindings.size(); ++group) {
-    plan.demand.basePages[group] += countOnDisk(bindings[group]) - static_cast<int>(bindings[group].size());
-  }
   plan.basePageBindings = std::move(bindings);
 }
 
@@ -142,6 +139,7 @@ ReusePlan makeVanillaReusePlan(std::span<const BlockHash> inputFullBlockHashes, 
   const int length = whole ? pages.cutBack(inputTokenCount - 1) : plan.matchedTokenLength;
   plan.kind = whole ? ReusePlanKind::kFullInputRewind : ReusePlanKind::kStandard;
   startAt(plan, length, upTo(length, inputFullBlockHashes, pageSize), pages.bind(length).value());
+  plan.demand.basePages = pageDemand(plan.basePageBindings, inputTokenCount, pageSize);
   return plan;
 }
 
@@ -176,6 +174,7 @@ ReusePlan makeHybridReusePlan(std::span<const HybridCheckpointCandidate> candida
     plan.hybridRecord = record;
     plan.recurrentSnapshotBinding = record->recurrentSnapshot;
     plan.partialKvSnapshotBinding = std::move(*partial);
+    plan.demand.basePages = pageDemand(plan.basePageBindings, inputTokenCount, pageSize);
     plan.demand.recurrentSnapshots = record->recurrentSnapshot == kSnapshotOnDisk ? 1 : 0;
     plan.demand.partialKvSnapshots = countOnDisk(plan.partialKvSnapshotBinding);
     break;
@@ -188,8 +187,13 @@ std::optional<PageBindings> bindPrefix(std::span<const BlockHash> fullBlockHashe
   return InputPages(fullBlockHashes, pageSize, index).bind(length);
 }
 
-int cutBack(std::span<const BlockHash> fullBlockHashes, int length, int pageSize, const BlockIndex& index) {
-  return InputPages(fullBlockHashes, pageSize, index).cutBack(length);
+std::vector<int> pageDemand(const PageBindings& bindings, int inputTokenCount, int pageSize) {
+  std::vector<int> demand;
+  demand.reserve(bindings.size());
+  for (const std::vector<PageId>& table : bindings) {
+    demand.push_back(ceilDiv(inputTokenCount, pageSize) - static_cast<int>(table.size()) + countOnDisk(table));
+  }
+  return demand;
 }
 
 }  // namespace reprise

@@ -55,7 +55,7 @@ ReusePlan makeHybridReusePlan(std::span<const HybridCheckpointCandidate> candida
 std::optional<PageBindings> bindPrefix(std::span<const BlockHash> fullBlockHashes, int length, int pageSize,
                                        const BlockIndex& index);
 
-// The longest length of whole pages, at most `length`, at which every group still has its sinks and its window.
-int cutBack(std::span<const BlockHash> fullBlockHashes, int length, int pageSize, const BlockIndex& index);
+// For each group, the pages of an input that lie past `bindings`, or must come from the disk.
+std::vector<int> pageDemand(const PageBindings& bindings, int inputTokenCount, int pageSize);
 
 }  // namespace reprise

@@ -151,6 +151,16 @@ TEST(Snapshots, AreTakenAtTheListedPoints) {
   EXPECT_EQ(rig.probeFork(305), 300);
 }
 
+TEST(Snapshots, AutomaticPointsAddToTheOneAtThePromptsEnd) {
+  for (const Pools& pools : {kRecurrent, kHybrid}) {
+    for (const auto mode : {kManual, SnapshotMode::kAuto}) {
+      Rig rig(pools, {.snapshots = mode});
+      rig.run(tokens(0, 16), {}, tokens(500, 3));
+      EXPECT_EQ(rig.probe(tokens(0, 32)), 16);
+    }
+  }
+}
+
 TEST(Snapshots, ABranchIsKeptWhereAPromptLeavesTheCachedPrefix) {
   for (const Pools& pools : {kRecurrent, kHybrid, kSliding}) {
     for (const bool branch : {false, true}) {

@@ -129,6 +129,24 @@ TEST(Manager, SaysWhyReuseStopped) {
   EXPECT_EQ(describeReason(rewound), "window gone");
 }
 
+TEST(Manager, SaysEvictedOnlyOfWhatMadeRoom) {
+  Rig recurrent({.slots = 3}, {.snapshots = kManual, .snapshotFromStart = {8}});
+  recurrent.run(tokens(0, 40));
+  EXPECT_EQ(describeReason(recurrent.run(tokens(0, 40))), "no snapshot");
+  recurrent.save(tokens(1000, 4));
+  recurrent.save(tokens(2000, 4));
+  recurrent.flood(1);
+  EXPECT_EQ(describeReason(recurrent.run(tokens(0, 40))), "evicted");
+
+  Rig sliding(kOnlySliding, {.policy = BlockReusePolicy::kPerConversation});
+  sliding.run(tokens(0, 40), {.conversationId = "a"});
+  sliding.run(tokens(100, 40), {.conversationId = "a"});
+  CacheRequest back = Rig::request(tokens(0, 41), {.conversationId = "a"});
+  EXPECT_TRUE(sliding->acquire(back));
+  EXPECT_EQ(describeReason(back.explanation()), "window gone");
+  EXPECT_FALSE(back.history().followsUp);
+}
+
 TEST(Acquire, ARequestThatCannotFitTakesAndEvictsNothing) {
   Rig rig({.global = 8, .slots = 2}, {.snapshots = kManual});
   rig.run(tokens(0, 12));
@@ -303,6 +321,32 @@ TEST(DiskTier, EveryKindOfStateHitsAfterARestart) {
     EXPECT_EQ(nextTurn.source, ReuseSource::kDisk);
     EXPECT_EQ(again.rig.run(tokens(0, 45) + tokens(200, 9)).source, ReuseSource::kMemory);
   });
+}
+
+TEST(DiskTier, AMessageThatEndsInsideAPageHitsToItsEnd) {
+  forEachModel([](Pools pools) {
+    pools.chunk = 5;
+    const TempDir folder;
+    Restarted(folder, pools).rig.run(tokens(0, 63), {.systemEnd = 18, .lastMessageEnd = 59, .otherPoints = {41}});
+    for (const int end : {18, 41, 59}) EXPECT_EQ(Restarted(folder, pools).rig.probeFork(end), end);
+  });
+}
+
+TEST(DiskTier, SavedPromptsLeaveHalfOfTheFolderToOthers) {
+  const TempDir folder;
+  // Each page takes one of the folder's 40 blocks, so two prompts of 8 pages fit in half of it.
+  const DiskStoreOptions small{.folder = folder.path(), .maxBytes = 40 * 4096, .queueBytes = 1 << 16};
+  for (int i = 1; i <= 6; ++i) {
+    DiskStore store(small);
+    Rig(kDense, {}, &store).save(tokens(1000 * i, 32));
+  }
+  EXPECT_EQ(listDiskStore(folder.path()).pins.size(), 2);
+  {
+    DiskStore store(small);
+    Rig(kDense, {}, &store).run(tokens(0, 32));
+  }
+  EXPECT_EQ(Restarted(folder, kDense).rig.probeFork(32), 32);
+  EXPECT_EQ(Restarted(folder, kDense).rig.probe(tokens(2000, 33)), 32);
 }
 
 TEST(DiskTier, BringsBackWhatMemoryEvicted) {

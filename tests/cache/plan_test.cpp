@@ -328,7 +328,7 @@ TEST(Retention, SnapshotsAtTheListedPoints) {
 
 TEST(Retention, SnapshotsWhereLaterPromptsLeaveWithNoFlags) {
   const PromptMarks prompt{.length = 50, .matched = 22, .systemEnd = 10, .lastMessageEnd = 45};
-  EXPECT_EQ(snapshotPoints({}, prompt, kPage), (Ints{10, 20, 45, 49}));
+  EXPECT_EQ(snapshotPoints({}, prompt, kPage), (Ints{10, 20, 45, 49, 50}));
   EXPECT_EQ(windowPoints({}, prompt, kPage), (Ints{10, 20, 45, 49}));
   EXPECT_EQ(snapshotPoints({.enableReuse = false}, prompt, kPage), Ints{});
 }
