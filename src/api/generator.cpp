@@ -105,7 +105,8 @@ RequestHandle Generator::add(Arrivals& arrivals, const Request& request, const G
     checkJob(job, model_.facts.vocabularySize, plan_.limits.context);
 
     if (reuse_.enableReuse && job.cache.lookup == LookupPolicy::kUseCache && !request.messages.empty()) {
-      if (reuse_.snapshots == SnapshotMode::kAuto && needsSnapshots(model_.program)) {
+      // The disk finds a partial page only at a mark. A plan has a queue just where there is a disk tier.
+      if (reuse_.snapshots == SnapshotMode::kAuto && (needsSnapshots(model_.program) || plan_.diskQueue > 0)) {
         markSharedPrefixes(model_, request.messages, settings, prompt, job.cache);
       }
       if (settings.saveSystemPromptKVCache.value_or(false)) {

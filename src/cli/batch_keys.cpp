@@ -184,6 +184,11 @@ void readSettings(const Json& object, std::initializer_list<std::string_view> ow
     };
     forEachSetting(settings, fillIfNamed);
     forEachCacheSetting(settings, fillIfNamed);
+    // Every lone surrogate is decoded to U+FFFD, so different salts would share state.
+    if (key == "cache_salt" && value.is_string() &&
+        value.get_ref<const std::string&>().find("\uFFFD") != std::string::npos) {
+      refuse(key, "valid Unicode with no U+FFFD", value);
+    }
     if (!known) remember(std::ranges::count(kTuningKeys, key) > 0 ? oddities.tuningKeys : oddities.unknownKeys, key);
   }
 }

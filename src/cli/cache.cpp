@@ -86,7 +86,9 @@ void cacheWarmCommand(const Options& options) {
     if (toHex(pin.name) != saved.kvCacheContent.id || pin.bytes < saved.kvCacheContent.bytes) continue;
     return print(fmt::format("Saved {}: {}.\n", counted(std::ssize(prompt.tokens), "token"), formatBytes(pin.bytes)));
   }
-  fail(ErrorKind::kIo, "{} did not take the prompt's {} of state. Make room on its disk, or raise --cache-disk.",
+  fail(ErrorKind::kIo,
+       "{} did not take the prompt's {} of state. Saved prompts may fill half of --cache-disk. Raise it, run `reprise "
+       "cache clear`, or make room on the disk.",
        options.config.cacheDir, formatBytes(saved.kvCacheContent.bytes));
 }
 

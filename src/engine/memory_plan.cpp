@@ -109,23 +109,34 @@ struct Planner {
     return true;
   }
 
+  int fullContext() const { return config.context > 0 ? config.context : std::min(model.facts.context, kMaxContext); }
+
   StepSize wantedStep() const {
     const int batch = outputs == Outputs::kEveryToken ? 1 : kDefaultBatch;
     StepSize step{config.prefillChunk > 0 ? config.prefillChunk : kDefaultChunk,
                   config.maxBatch > 0 ? config.maxBatch : batch};
     // A window needs pages only for itself and a chunk, so a small pool can still run a long context.
-    while (config.context > 0 && config.prefillChunk == 0 && step.chunk > 1 && !givenPagesHold(step, config.context)) {
-      step.chunk /= 2;
+    if (config.prefillChunk == 0 && givenPagesHold({1, step.batch}, fullContext())) {
+      while (!givenPagesHold(step, fullContext())) step.chunk /= 2;
     }
     return step;
   }
 
   int wantedContext(StepSize step) const {
-    const int wanted = config.context > 0 ? config.context : std::min(model.facts.context, kMaxContext);
+    const int wanted = fullContext();
     if (givenPagesHold(step, wanted)) return wanted;
     const auto pooled = static_cast<int>(
         lastThatHolds(1, wanted, [&](int64_t n) { return givenPagesHold(step, static_cast<int>(n)); }));
     if (config.context == 0) return pooled;
+    const int64_t chunk = lastThatHolds(0, step.chunk, [&](int64_t n) {
+      return givenPagesHold({static_cast<int>(n), step.batch}, wanted);
+    });
+    if (chunk > 0) {
+      fail(ErrorKind::kInvalidInput,
+           "{} pages of {} cannot hold a window and a chunk of {} tokens. Lower --prefill-chunk to {} or raise "
+           "--cache-pages.",
+           withCommas(config.cachePages), pageSize, withCommas(step.chunk), chunk);
+    }
     fail(ErrorKind::kInvalidInput,
          "--context is {}, but {} pages of {} hold only {} tokens. Lower it or raise --cache-pages.",
          withCommas(config.context), withCommas(config.cachePages), pageSize, withCommas(pooled));

@@ -86,16 +86,21 @@ TEST_P(EveryPolicy, HitsFromDiskAfterARestart) {
 TEST_P(EveryPolicy, FinishesALoadFarLargerThanThePool) {
   config.context = 0;
   config.cachePages = 24;
-  LLMInferenceRuntime runtime(config);
-  std::vector<Request> requests;
-  std::vector<RequestHandle> handles;
+  std::vector<Request> requests(16);
+  std::vector<const Request*> together;
   for (int i = 0; i < 16; ++i) {
-    requests.push_back(fromIds(firstOf(randomTokens(40, i % 3), 9 + 2 * i) + randomTokens(1 + i % 5, 10 + i), 50));
-    requests.back().conversationId = std::to_string(i % 4);
+    requests[i] = fromIds(firstOf(randomTokens(40, i % 3), 9 + 2 * i) + randomTokens(1 + i % 5, 10 + i), 50);
+    requests[i].conversationId = std::to_string(i % 4);
+    together.push_back(&requests[i]);
   }
-  handles.reserve(requests.size());
-  for (const Request& request : requests) handles.push_back(runtime.submit(request));
+  const auto generator = watchedGenerator(config, [](const StepInputs& /*inputs*/) {});
+  const auto handles = generator->submitTogether(together, {});
   for (size_t i = 0; i < requests.size(); ++i) cold.expectEqual(requests[i], handles[i].result());
+  // With full attention, the first two requests start side by side and then need 31 pages.
+  const OpenedModel model = openModel(config);
+  if (!model.program.pageGroups.empty() && model.program.pageGroups[0].window == 0) {
+    EXPECT_GT(generator->generationMetrics().preemptions, 0);
+  }
 }
 
 TEST_P(EveryPolicy, ReusesWhatACancelledPrefillFinished) {
@@ -218,6 +223,14 @@ TEST_P(EveryModel, HitsWithNoFlagsWhereChatsGoOn) {
   EXPECT_LE(wasted(chat({question}), third), tokensIn("[assistant]\n")) << "a next turn";
   EXPECT_EQ(wasted(third, third), 1) << "a retry";
   EXPECT_LE(wasted(third, chat({question, "Nine centuries.", "May we climb it?"})), 1) << "an edited last message";
+
+  const TempDir folder;
+  config.cacheDir = folder.path().string();
+  LLMInferenceRuntime(config).submit(chat({question})).result();
+  const Request second = chat({"Where is the gate?"});
+  LLMInferenceRuntime restarted(config);
+  EXPECT_GE(cold.check(restarted, second).cache.reusedTokens, commonLength(tokensOf(third), tokensOf(second)) - 1)
+      << "a second user after a restart";
 }
 
 TEST_P(EveryModel, KeepsASavedPromptThroughAFlood) {

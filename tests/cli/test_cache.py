@@ -85,6 +85,7 @@ def test_a_request_overrides_the_files_cache_keys():
         ("context_cache_commit_policy", 1, "including_generated_tokens or prefill_state_only"),
         ("save_system_prompt_kv_cache", "yes", "true or false"),
         ("cache_salt", [], "a string"),
+        ("cache_salt", "tenant\ud800", "valid Unicode"),
     ],
 )
 def test_a_bad_cache_key_fails_its_request_alone(key, value, wanted):

@@ -102,6 +102,22 @@ TEST(MemoryPlan, LowersTheContextToWhatTheGivenPagesHold) {
   EXPECT_EQ(planFor({.pageSize = 4, .cachePages = 10}).limits.context, 40);
 }
 
+TEST(MemoryPlan, LowersTheChunkAndNotTheContextWhereEveryGroupHasAWindow) {
+  const Program onlyWindows{.pageGroups = {Reach{.window = 8}}};
+  RuntimeConfig config{.pageSize = 4, .cachePages = 12};
+  const MemoryPlan plan = planFor(config, onlyWindows);
+  EXPECT_EQ(plan.limits.context, 8192);
+  EXPECT_EQ(plan.prefillChunk, 32);
+  EXPECT_EQ(planFor(config, kWindowed).limits.context, 48);
+
+  // A chunk of 38 and the 7 tokens before it touch at most 12 pages.
+  config.context = 200;
+  config.prefillChunk = 64;
+  EXPECT_THAT([&] { planFor(config, onlyWindows); }, failsWith(ErrorKind::kInvalidInput, "--prefill-chunk to 38"));
+  config.prefillChunk = 38;
+  EXPECT_EQ(planFor(config, onlyWindows).limits.context, 200);
+}
+
 TEST(MemoryPlan, FillsEveryLimitWithoutPassingIt) {
   for (uint64_t limit = 570 * kMiB; limit < 900 * kMiB; limit += 7 * kMiB) {
     const MemoryPlan plan = planFor({.memoryBytes = limit});
