@@ -36,7 +36,10 @@ template <DType Type>
 struct Quantized {
   static constexpr DTypeInfo kInfo = infoOf(Type);
   static constexpr PanelBlock kLayout{kInfo};
-  static constexpr bool kHasTable = kInfo.table != nullptr;
+  // Under its sanitizers, GCC does not take an address compared with null for a constant.
+  template <const CodeTable* Table>
+  struct Tag {};
+  static constexpr bool kHasTable = !std::is_same_v<Tag<kInfo.table>, Tag<nullptr>>;
   static constexpr bool kSigned = kHasTable || kInfo.codeBits == 8;
   using Product = Dot<kSigned ? 8 : kInfo.codeBits>;
   // What the product sees, less the weight's true integer.
