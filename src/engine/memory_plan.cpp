@@ -32,6 +32,7 @@ constexpr int kMaxPages = 1 << 24;
 
 // What the cache retains at most beyond a full batch, however small a token's state is.
 constexpr int64_t kMaxRetainedTokens = 1 << 20;
+constexpr int kLeastTokensPerSnapshot = 16;
 // A derived context leaves the window and recurrent pools their share of a quarter of its tokens, up to this many.
 constexpr int kReservedTokens = 16384;
 constexpr uint64_t kLeastDiskQueue = 32 * kMiB;
@@ -181,11 +182,17 @@ struct Planner {
   // Grows all pools together, into the memory that is left.
   MemoryPlan withSpareMemory(const MemoryPlan& least) const {
     const PoolSizer sizer = sizerFor({least.prefillChunk, least.limits.maxSequences}, least.limits.context);
+    // Short requests take more snapshots than ordinary conversations, so small ones get up to a fifth of the bytes.
+    const auto share = [&](int pool, int64_t tokens) {
+      if (!reuse || !sizer.isSlotPool(pool) || pool == 0) return sizer.share(pool, tokens);
+      const uint64_t affordable = least.bytesOf(0, 1) * sizer.share(0, tokens) / 4 / least.bytesOf(pool, 1);
+      return std::max(sizer.share(pool, tokens), std::min<int64_t>(affordable, tokens / kLeastTokensPerSnapshot));
+    };
     const auto wanted = [&](int pool, int64_t tokens) {
-      const int64_t useful =
-          int64_t{sizer.batch} * sizer.perSequence(pool) + (reuse ? sizer.share(pool, kMaxRetainedTokens) : 0);
-      return pagesAreGiven(pool) ? 0
-                                 : static_cast<int>(std::min<int64_t>({sizer.share(pool, tokens), useful, kMaxPages}));
+      // A request shorter than a window keeps as many window pages as global ones.
+      const int64_t retained = sizer.isSlotPool(pool) ? share(pool, kMaxRetainedTokens) : kMaxRetainedTokens / pageSize;
+      const int64_t useful = int64_t{sizer.batch} * sizer.perSequence(pool) + (reuse ? retained : 0);
+      return pagesAreGiven(pool) ? 0 : static_cast<int>(std::min<int64_t>({share(pool, tokens), useful, kMaxPages}));
     };
     MemoryPlan plan = least;
     const auto growTo = [&](int64_t tokens) {

@@ -13,13 +13,15 @@ using testing::failsWith;
 
 constexpr uint64_t kMiB = 1 << 20;
 
-// 500 MiB of weights, 128 KiB for each row of a step, 32 KiB for each token of each group, and 10 MiB for a slot.
+// 500 MiB of weights, 128 KiB for each row of a step, 32 KiB for each token of each group, and 10 MiB for a slot
+// unless it is given rows, each of which is 1 KiB.
 class SizedBackend : public Backend {
   std::string description() const override { return "sized"; }
   std::string numerics() const override { return "none"; }
   MemoryNeed measure(const Program& program, const StepLimits& limits) const override {
     std::vector<uint64_t> perBlock(program.pageGroups.size(), limits.pageSize * kMiB / 32);
-    if (!program.recurrent.empty()) perBlock.push_back(10 * kMiB);
+    for (const RecurrentState& state : program.recurrent)
+      perBlock.push_back(state.rows > 0 ? state.rows * 1024 : 10 * kMiB);
     return {500 * kMiB, limits.maxRows * kMiB / 8, perBlock};
   }
   std::unique_ptr<Executable> bind(const Program&, const StepLimits&, const LoadProgress&) const override {
@@ -74,6 +76,14 @@ TEST(MemoryPlan, SharesSpareMemoryBetweenAllPools) {
   const MemoryPlan hybrid = planFor({.memoryBytes = 4000 * kMiB}, kHybrid);
   EXPECT_GT(hybrid.limits.slots, 100);
   EXPECT_NEAR(hybrid.total(), hybrid.limit, 12 * kMiB);
+}
+
+TEST(MemoryPlan, HasRoomForManyShortRequestsWhereMemoryIsToSpare) {
+  const Program smallSlots{.pageGroups = {Reach{}}, .recurrent = {RecurrentState{.rows = 80}}};
+  const MemoryPlan hybrid = planFor({.memoryBytes = 4000 * kMiB}, smallSlots);
+  EXPECT_GE(hybrid.limits.slots, hybrid.limits.pages[0] / 4 * 5) << "five snapshots for each request of four pages";
+  const MemoryPlan windowed = planFor({.memoryBytes = 100'000 * kMiB}, kWindowed);
+  EXPECT_GE(windowed.limits.pages[1], (1 << 20) / 32) << "a million tokens, as of full attention";
 }
 
 TEST(MemoryPlan, KeepsSlotsForATurnsSnapshotsWhereMemoryIsShort) {
