@@ -8,8 +8,12 @@
 
 #include "backends/cpu/kernels.h"
 
-// Loops over a tile must unroll, or its sums cannot stay in registers.
+// Loops over a tile must unroll, or its sums cannot stay in registers. Under a sanitizer that takes minutes to compile.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define REPRISE_UNROLL _Pragma("GCC unroll 1")
+#else
 #define REPRISE_UNROLL _Pragma("GCC unroll 16")
+#endif
 
 // Vector helpers that are the same for every instruction set.
 namespace reprise::cpu::REPRISE_ISA {
