@@ -15,7 +15,7 @@ inline float roundBlock(const float* values, Ints (&codes)[kVectorsPerBlock]) {
   const float magnitude = largest(magnitudes);
   const float inverse = magnitude > 1e-30F ? 127 / magnitude : 0;
   REPRISE_UNROLL
-  for (int v = 0; v < kVectorsPerBlock; ++v) codes[v] = roundToInts(load(values + v * kLanes) * inverse);
+  for (int v = 0; v < kVectorsPerBlock; ++v) codes[v] = roundToBytes(load(values + v * kLanes) * inverse);
   return magnitude / 127;
 }
 

@@ -56,9 +56,8 @@ inline Floats loadAs(const void* from) {
 // Adding this leaves a float's nearest integer in its low bits.
 constexpr float kRounder = 0x1.8p23F;
 
-inline Ints roundToInts(Floats x) {
-  return reinterpret_cast<Ints>(reinterpret_cast<Words>(x + kRounder) - reinterpret_cast<Words>(splat(kRounder)));
-}
+// For values that fit a signed byte. Whatever else comes in, NaN too, the result does.
+inline Ints roundToBytes(Floats x) { return shiftLeft(reinterpret_cast<Ints>(x + kRounder), 24) >> 24; }
 
 // Within 2e-7 of exp(x), relatively, for x in [-87, 88]; clamped to that range.
 inline Floats exp(Floats x) {
