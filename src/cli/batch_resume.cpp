@@ -15,6 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr int kRecordVersion = 1;
+
 bool isResponse(const Json& value) {
   return value.contains("request_idx") && value["request_idx"].is_number_integer() && value.contains("messages");
 }
@@ -55,7 +57,9 @@ std::optional<Json> readRecord(const fs::path& output, const std::string& model)
   const fs::path path = resumeRecordOf(output);
   if (!fs::exists(path)) return std::nullopt;
   Json record = readJsonObject(path);
-  if (!record["requests"].is_array()) fail(ErrorKind::kInvalidInput, "{} is damaged. Remove it.", path.string());
+  if (record["version"] != kRecordVersion || !record["requests"].is_array()) {
+    fail(ErrorKind::kInvalidInput, "{} is damaged, or from a later release. Remove it.", path.string());
+  }
   if (record["model"] != model) refuse(output, "the model, its window, --weights or --kv has changed");
   return std::move(record["requests"]);
 }
@@ -68,7 +72,7 @@ void writeResumeRecord(const fs::path& output, const BatchInput& input, const st
   Json requests = Json::array();
   for (const BatchEntry& entry : input.entries) requests.push_back(entry.fingerprint);
   AtomicFile file(resumeRecordOf(output));
-  file.write(toJsonLine({{"model", model}, {"requests", requests}}) + "\n");
+  file.write(toJsonLine({{"version", kRecordVersion}, {"model", model}, {"requests", requests}}) + "\n");
   file.commit();
 }
 
