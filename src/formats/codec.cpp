@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/half.h"
+#include "base/unaligned.h"
 #include "formats/quantizer.h"
 
 namespace reprise {
@@ -49,18 +50,6 @@ constexpr std::array<Layout, kDTypes.size()> kLayouts = {{
 
 template <DType kType>
 constexpr Layout kLayout = kLayouts[static_cast<size_t>(kType)];
-
-template <class T>
-T load(const uint8_t* bytes) {
-  T value;
-  std::memcpy(&value, bytes, sizeof value);
-  return value;
-}
-
-template <class T>
-void store(uint8_t* bytes, T value) {
-  std::memcpy(bytes, &value, sizeof value);
-}
 
 // Calls visit(element, byte, shift) for each of a plane's fields.
 template <int kCount, Plane kPlane, class Visit>
@@ -147,9 +136,9 @@ void unpack(const uint8_t* bytes, IntegerBlock& block) {
   constexpr DTypeInfo kInfo = infoOf(kType);
   if constexpr (kInfo.quantized()) {
     const uint8_t* scales = bytes + kLayout<kType>.scaleAt;
-    block.scale = kType == DType::kMxfp4 ? powerOfTwoScale(*scales) : load<uint16_t>(scales);
+    block.scale = kType == DType::kMxfp4 ? powerOfTwoScale(*scales) : loadUnaligned<uint16_t>(scales);
     // Q4_1 and Q5_1 add their minimum, where the K types subtract theirs.
-    block.minScale = kInfo.hasMin ? load<uint16_t>(scales + 2) ^ (kInfo.hasGroupScales() ? 0 : 0x8000) : 0;
+    block.minScale = kInfo.hasMin ? loadUnaligned<uint16_t>(scales + 2) ^ (kInfo.hasGroupScales() ? 0 : 0x8000) : 0;
     unpackGroups<kType>(bytes + kLayout<kType>.groupsAt, block);
     unpackFields<kInfo.blockSize, kLayout<kType>.low, kLayout<kType>.high>(bytes, block.code.data());
     if constexpr (kType == DType::kQ80) flipSignBits(block.code.data());
@@ -163,10 +152,10 @@ void pack(const IntegerBlock& block, uint8_t* bytes) {
   constexpr DTypeInfo kInfo = infoOf(kType);
   constexpr Layout kAt = kLayout<kType>;
   std::memset(bytes, 0, kInfo.blockBytes);
-  store(bytes + kAt.scaleAt, block.scale);
+  storeUnaligned(bytes + kAt.scaleAt, block.scale);
   packFields<kInfo.blockSize, kAt.low>(block.code.data(), 0, bytes);
   if constexpr (kAt.high.bits > 0) packFields<kInfo.blockSize, kAt.high>(block.code.data(), kAt.low.bits, bytes);
-  if constexpr (kType == DType::kQ6K) store(bytes + kAt.groupsAt, block.groupScale);
+  if constexpr (kType == DType::kQ6K) storeUnaligned(bytes + kAt.groupsAt, block.groupScale);
   if constexpr (kType == DType::kQ80) flipSignBits(bytes + kAt.low.at);
 }
 
@@ -198,9 +187,9 @@ void decode(const uint8_t* __restrict bytes, float* __restrict values, size_t co
   constexpr DTypeInfo kInfo = infoOf(kType);
   for (size_t i = 0; i < count / kInfo.blockSize; ++i) {
     if constexpr (kType == DType::kF32) {
-      values[i] = load<float>(bytes + i * kInfo.blockBytes);
+      values[i] = loadUnaligned<float>(bytes + i * kInfo.blockBytes);
     } else if constexpr (!kInfo.quantized()) {
-      values[i] = widen<kType>(load<uint16_t>(bytes + i * kInfo.blockBytes));
+      values[i] = widen<kType>(loadUnaligned<uint16_t>(bytes + i * kInfo.blockBytes));
     } else {
       IntegerBlock block;
       unpack<kType>(bytes + i * kInfo.blockBytes, block);
@@ -214,9 +203,10 @@ void encode(const float* __restrict values, size_t count, uint8_t* __restrict by
   constexpr DTypeInfo kInfo = infoOf(kType);
   for (size_t i = 0; i < count / kInfo.blockSize; ++i) {
     if constexpr (kType == DType::kF32) {
-      store(bytes + i * kInfo.blockBytes, values[i]);
+      storeUnaligned(bytes + i * kInfo.blockBytes, values[i]);
     } else if constexpr (!kInfo.quantized()) {
-      store(bytes + i * kInfo.blockBytes, kType == DType::kF16 ? floatToHalf(values[i]) : floatToBfloat(values[i]));
+      storeUnaligned(bytes + i * kInfo.blockBytes,
+                     kType == DType::kF16 ? floatToHalf(values[i]) : floatToBfloat(values[i]));
     } else if constexpr (kType == DType::kQ80 || kType == DType::kQ40 || kType == DType::kQ6K) {
       IntegerBlock block;
       quantizeBlock<kType>(values + i * kInfo.blockSize, block);

@@ -1,8 +1,8 @@
 #include "backends/cpu/panels.h"
 
 #include <algorithm>
-#include <cstring>
 
+#include "base/unaligned.h"
 #include "formats/codec.h"
 #include "formats/matrix.h"
 
@@ -10,18 +10,6 @@ namespace reprise::cpu {
 namespace {
 
 constexpr uint32_t kEachByte = 0x01010101;
-
-template <class T>
-T load(const void* from) {
-  T value;
-  std::memcpy(&value, from, sizeof value);
-  return value;
-}
-
-template <class T>
-void store(void* to, T value) {
-  std::memcpy(to, &value, sizeof value);
-}
 
 // Calls visit(offset in the block, index of the first code, field, mask) for each field of one channel's codes. Four
 // codes move at a time, as the bytes of a word.
@@ -45,29 +33,31 @@ uint32_t signFlip(const DTypeInfo& info) { return info.codeBits == 8 ? 0x80 * kE
 
 void packBlock(const DTypeInfo& info, const IntegerBlock& block, int lane, std::byte* packed) {
   const PanelBlock layout(info);
-  store(packed + 2 * lane, block.scale);
-  if (info.hasMin) store(packed + layout.minScales + 2 * lane, block.minScale);
+  storeUnaligned(packed + 2 * lane, block.scale);
+  if (info.hasMin) storeUnaligned(packed + layout.minScales + 2 * lane, block.minScale);
   for (int group = 0; info.hasGroupScales() && group < info.blockSize / info.groupSize; ++group) {
-    store(packed + layout.groupScales + group * kPanelChannels + lane, block.groupScale[group]);
-    if (info.hasMin) store(packed + layout.groupMins + group * kPanelChannels + lane, block.groupMin[group]);
+    storeUnaligned(packed + layout.groupScales + group * kPanelChannels + lane, block.groupScale[group]);
+    if (info.hasMin) storeUnaligned(packed + layout.groupMins + group * kPanelChannels + lane, block.groupMin[group]);
   }
   forEachField(info, lane, [&](int offset, int index, PlaneField field, uint32_t mask) {
-    const uint32_t codes = load<uint32_t>(&block.code[index]) ^ signFlip(info);
-    store(packed + offset, load<uint32_t>(packed + offset) | ((codes >> field.codeShift) & mask) << field.bit);
+    const uint32_t codes = loadUnaligned<uint32_t>(&block.code[index]) ^ signFlip(info);
+    storeUnaligned(packed + offset, loadUnaligned<uint32_t>(packed + offset) | ((codes >> field.codeShift) & mask)
+                                                                                   << field.bit);
   });
 }
 
 IntegerBlock readBlock(const DTypeInfo& info, const std::byte* packed, int lane) {
   const PanelBlock layout(info);
-  IntegerBlock block{.scale = load<uint16_t>(packed + 2 * lane), .groupScale = {1}, .groupMin = {1}};
-  if (info.hasMin) block.minScale = load<uint16_t>(packed + layout.minScales + 2 * lane);
+  IntegerBlock block{.scale = loadUnaligned<uint16_t>(packed + 2 * lane), .groupScale = {1}, .groupMin = {1}};
+  if (info.hasMin) block.minScale = loadUnaligned<uint16_t>(packed + layout.minScales + 2 * lane);
   for (int group = 0; info.hasGroupScales() && group < info.blockSize / info.groupSize; ++group) {
-    block.groupScale[group] = load<int8_t>(packed + layout.groupScales + group * kPanelChannels + lane);
-    if (info.hasMin) block.groupMin[group] = load<int8_t>(packed + layout.groupMins + group * kPanelChannels + lane);
+    block.groupScale[group] = loadUnaligned<int8_t>(packed + layout.groupScales + group * kPanelChannels + lane);
+    if (info.hasMin)
+      block.groupMin[group] = loadUnaligned<int8_t>(packed + layout.groupMins + group * kPanelChannels + lane);
   }
   forEachField(info, lane, [&](int offset, int index, PlaneField field, uint32_t mask) {
-    const uint32_t bits = ((load<uint32_t>(packed + offset) ^ signFlip(info)) >> field.bit) & mask;
-    store(&block.code[index], load<uint32_t>(&block.code[index]) | bits << field.codeShift);
+    const uint32_t bits = ((loadUnaligned<uint32_t>(packed + offset) ^ signFlip(info)) >> field.bit) & mask;
+    storeUnaligned(&block.code[index], loadUnaligned<uint32_t>(&block.code[index]) | bits << field.codeShift);
   });
   return block;
 }
@@ -75,7 +65,8 @@ IntegerBlock readBlock(const DTypeInfo& info, const std::byte* packed, int lane)
 template <class Element>
 void interleave(const std::byte* row, int64_t columns, int lane, std::byte* packed) {
   for (int64_t column = 0; column < columns; ++column) {
-    store(packed + (column * kPanelChannels + lane) * sizeof(Element), load<Element>(row + column * sizeof(Element)));
+    storeUnaligned(packed + (column * kPanelChannels + lane) * sizeof(Element),
+                   loadUnaligned<Element>(row + column * sizeof(Element)));
   }
 }
 
