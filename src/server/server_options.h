@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace reprise::server {
+
+struct ServerOptions {
+  std::string host = "127.0.0.1";
+  int port = 8000;        // 0 for any that is free
+  std::string modelName;  // what clients call the model; empty for the name that it was loaded by
+
+  std::vector<std::string> apiKeys;
+  std::vector<std::string> allowedHosts;
+  std::vector<std::string> corsOrigins;
+
+  uint64_t maxBodyBytes = 0;  // 0 to derive it from the memory
+  int maxJsonDepth = 64;
+  int maxQueue = 256;  // requests that wait, beyond those that run
+  int maxConnections = 2048;
+  int idleSeconds = 300;  // between requests
+  int slowSeconds = 30;   // for a request to arrive, and for a client to read on
+  int drainSeconds = 60;  // for the answers under way, once the server is told to stop
+};
+
+}  // namespace reprise::server
