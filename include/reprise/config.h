@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <unordered_map>
 
 #include "reprise/block_reuse_config.h"
 
@@ -35,6 +36,8 @@ struct RuntimeConfig {
   BlockReuseConfig blockReuseConfig;
   std::string cacheDir;         // keeps the context cache on disk too; empty for none
   uint64_t cacheDiskBytes = 0;  // the most that the folder holds; 0 for kDefaultCacheDiskBytes
+
+  std::unordered_map<std::string, std::string> loraWeightsMap;  // names, and the folders or hub names of adapters
 };
 
 }  // namespace reprise

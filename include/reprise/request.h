@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "reprise/cache.h"
+#include "reprise/tools.h"
 
 namespace reprise {
 
@@ -17,26 +18,41 @@ struct Message {
   };
   std::string role;
   std::vector<MessageContent> contents;
+  std::string reasoning;            // an assistant's thoughts, for the templates that keep them
+  std::vector<ToolCall> toolCalls;  // an assistant's
+  std::string toolCallId;           // in a "tool" message, the call that it answers
+};
+
+// Holds an answer, after any thoughts, to a form.
+struct GuidedDecodingParams {
+  enum class GuideType : uint8_t { kJsonObject, kJsonSchema, kRegex, kEbnf, kStructuralTag, kChoice };
+  GuideType type = GuideType::kJsonObject;
+  std::string guide;  // the schema, pattern, grammar or tag; for kChoice, a JSON list of strings
 };
 
 // What a request leaves unset comes from its batch, then from the model's generation_config.json, and then from the
 // default in brackets.
 struct GenerationSettings {
-  std::optional<float> temperature;          // 0 is greedy [0.7]
-  std::optional<int64_t> topK;               // 0 for no limit [50]
-  std::optional<float> topP;                 // [1]
-  std::optional<float> minP;                 // [0]
-  std::optional<float> repetitionPenalty;    // on the tokens of the prompt and the answer [1]
-  std::optional<float> presencePenalty;      // on the tokens of the answer [0]
-  std::optional<float> frequencyPenalty;     // likewise [0]
-  std::optional<uint64_t> samplingSeed;      // [a fresh one]
-  std::optional<int64_t> maxGenerateLength;  // [until the context is full]
-  std::optional<int32_t> numLogprobs;        // the likeliest tokens to report at each step [0]
-  std::optional<bool> ignoreEos;             // go on past an end token [false]
-  std::optional<bool> applyChatTemplate;     // false joins the messages' texts into a raw prompt [true]
-  std::optional<bool> addGenerationPrompt;   // [true]
-  std::optional<bool> enableThinking;        // [only with a budget]
-  std::optional<int64_t> thinkingBudget;     // tokens of thought, after which the closing tag is forced [no limit]
+  std::optional<float> temperature;               // 0 is greedy [0.7]
+  std::optional<int64_t> topK;                    // 0 for no limit [50]
+  std::optional<float> topP;                      // [1]
+  std::optional<float> minP;                      // [0]
+  std::optional<float> repetitionPenalty;         // on the tokens of the prompt and the answer [1]
+  std::optional<float> presencePenalty;           // on the tokens of the answer [0]
+  std::optional<float> frequencyPenalty;          // likewise [0]
+  std::optional<uint64_t> samplingSeed;           // [a fresh one]
+  std::optional<int64_t> maxGenerateLength;       // [until the context is full]
+  std::optional<int32_t> numLogprobs;             // the likeliest tokens to report at each step [0]
+  std::optional<bool> ignoreEos;                  // go on past an end token [false]
+  std::optional<bool> applyChatTemplate;          // false joins the messages' texts into a raw prompt [true]
+  std::optional<bool> addGenerationPrompt;        // [true]
+  std::optional<bool> enableThinking;             // [only with a budget]
+  std::optional<int64_t> thinkingBudget;          // tokens of thought, after which the closing tag is forced [no limit]
+  std::optional<bool> separateReasoning;          // take thoughts out of the answer's text [only with tools or a guide]
+  std::optional<std::string> chatTemplateKwargs;  // a JSON object of further variables for the template [none]
+  std::optional<GuidedDecodingParams> guidedDecoding;  // [none]
+  std::optional<std::string> loraWeightsName;          // a key of `loraWeightsMap`; "" for the base model [""]
+  std::optional<bool> disableSpecDecode;               // never changes the answer [false]
   // A request's own list or map replaces its batch's, unless it is empty.
   std::vector<std::string> stopStrings;
   std::unordered_map<int32_t, float> logitBias;
@@ -56,6 +72,9 @@ struct LLMGenerationRequest : GenerationSettings {
     std::vector<Message> messages;
     std::string promptText;  // completed as it stands; control tokens written in it count as such
     std::vector<int32_t> promptTokenIds;
+
+    std::vector<Tool> tools;  // only with `messages`
+    ToolChoice toolChoice;
   };
   std::vector<Request> requests;
 };

@@ -7,6 +7,7 @@
 
 #include "reprise/cache.h"
 #include "reprise/error.h"
+#include "reprise/tools.h"
 
 namespace reprise {
 
@@ -31,6 +32,12 @@ struct RequestTiming {
   double promptSeconds = 0;      // formatting, tokenizing and hashing, which come before the queue
 };
 
+struct SpeculationReport {
+  int64_t steps = 0;     // that verified a draft
+  int64_t drafted = 0;   // tokens
+  int64_t accepted = 0;  // of those
+};
+
 // How one request ended. After a cancel or an error, it holds what was generated until then.
 struct GenerationResult {
   std::vector<int32_t> outputIds;                   // with the end token, or those of the stop string
@@ -42,6 +49,9 @@ struct GenerationResult {
   RequestTiming timing;
   CacheReport cache;
   std::optional<Error> error;  // with FinishReason::kError
+  std::string reasoningText;
+  std::vector<ToolCall> toolCalls;  // the complete ones
+  SpeculationReport speculation;
 };
 
 // The fields of GenerationResult, each with an entry for every request of the batch.
@@ -55,6 +65,9 @@ struct LLMGenerationResponse {
   std::vector<RequestTiming> timings;
   std::vector<CacheReport> cacheReports;
   std::vector<std::optional<Error>> errors;
+  std::vector<std::string> reasoningTexts;
+  std::vector<std::vector<ToolCall>> toolCalls;
+  std::vector<SpeculationReport> speculationReports;
 };
 
 // What a request has generated since the chunk before. The chunks add up to its result.
@@ -63,6 +76,8 @@ struct StreamChunk {
   std::string text;  // valid UTF-8; it lags the tokens while a character or a stop string may be under way
   std::vector<std::vector<LogprobEntry>> logprobs;
   FinishReason finishReason = FinishReason::kNotFinished;  // anything else marks the last chunk
+  std::string reasoning;                                   // comes before `text`, and that before the calls
+  std::vector<ToolCallDelta> toolCalls;
 };
 
 struct PrefillProgress {

@@ -6,24 +6,18 @@
 #include <utility>
 #include <vector>
 
+#include "api/answer_rules.h"
 #include "api/prompt.h"
-#include "api/request_state.h"
+#include "api/reply.h"
 #include "api/settings.h"
 #include "base/error.h"
 #include "base/stopwatch.h"
 #include "base/system.h"
-#include "base/utf8.h"
 #include "engine/current_error.h"
 #include "engine/engine.h"
 
 namespace reprise {
 namespace {
-
-TextStream makeTextStream(const Tokenizer& tokenizer, const Prompt& prompt, std::vector<std::string> stops) {
-  // The answer is valid UTF-8, and a broken stop string could match half of a character.
-  for (std::string& stop : stops) stop = sanitizeUtf8(stop);
-  return {Detokenizer(tokenizer, {.continuesText = !prompt.isChat}), stops};
-}
 
 // Raise it when a family or a pass computes other bits from the same files. The back end names its own changes.
 constexpr int kStateVersion = 1;
@@ -57,11 +51,20 @@ bool needsSnapshots(const Program& program) {
          std::ranges::any_of(program.pageGroups, [](const Reach& reach) { return reach.window > 0; });
 }
 
+std::unique_ptr<Reply> failedReply(const Tokenizer& tokenizer, const Error& error) {
+  auto channel = std::make_shared<Channel>(Channel::Mark{});
+  channel->finish({FinishReason::kError, error}, "");
+  return std::make_unique<Reply>(tokenizer, std::make_shared<const Question>(), std::move(channel));
+}
+
 }  // namespace
 
 Generator::Generator(OpenedModel model, const Backend& backend, const RuntimeConfig& config, const MemoryPlan& plan,
                      const LoadProgress& progress)
-    : model_(std::move(model)), plan_(plan), reuse_(config.blockReuseConfig) {
+    : model_(std::move(model)),
+      plan_(plan),
+      reuse_(config.blockReuseConfig),
+      rules_(std::make_unique<AnswerRules>(model_)) {
   // What fails quickly comes before what takes long.
   requireFit(plan);
   std::unique_ptr<DiskStore> disk = openDiskStore(config, plan);
@@ -82,47 +85,66 @@ std::vector<RequestHandle> Generator::submitTogether(std::span<const Request* co
   Arrivals arrivals;
   std::vector<RequestHandle> handles;
   handles.reserve(requests.size());
-  for (const Request* request : requests) handles.push_back(add(arrivals, *request, batch));
+  for (const Request* request : requests) {
+    try {
+      handles.push_back(handleOf(std::move(add(arrivals, *request, batch, {}).front())));
+    } catch (const std::exception&) {
+      handles.push_back(handleOf(failedReply(model_.tokenizer, currentError())));
+    }
+  }
   engine_->submit(arrivals);
   return handles;
 }
 
-RequestHandle Generator::add(Arrivals& arrivals, const Request& request, const GenerationSettings& batch) const {
-  auto state = std::make_unique<RequestHandle::State>(model_.tokenizer);
-  try {
-    const Stopwatch stopwatch;
-    const GenerationSettings settings = withFallback(request, batch);
-    const std::string salt = settings.cacheSalt.value_or("");
-    Job job = startJob(settings, model_.facts.sampling);
-    const Prompt prompt = makePrompt(model_, request, settings);
-    if (!settings.ignoreEos.value_or(false)) job.endTokens = model_.endTokens;
-    job.text = makeTextStream(model_.tokenizer, prompt, settings.stopStrings);
-    job.thinking = makeThinkingBudget(model_.tokenizer, prompt, settings);
-    job.prompt = prompt.tokens;
-    job.cache.root = rootHash(stateDescription_, salt);
-    state->formatted = prompt.formatted;
-    state->promptTokens = static_cast<int32_t>(job.prompt.size());
-    checkJob(job, model_.facts.vocabularySize, plan_.limits.context);
+std::vector<std::unique_ptr<Reply>> Generator::serve(const Request& request, const GenerationSettings& defaults,
+                                                     const Serving& serving) {
+  Arrivals arrivals;
+  std::vector<std::unique_ptr<Reply>> replies = add(arrivals, request, defaults, serving);
+  engine_->submit(arrivals);
+  return replies;
+}
 
-    if (reuse_.enableReuse && job.cache.lookup == LookupPolicy::kUseCache && !request.messages.empty()) {
-      // The disk finds a partial page only at a mark. A plan has a queue just where there is a disk tier.
-      if (reuse_.snapshots == SnapshotMode::kAuto && (needsSnapshots(model_.program) || plan_.diskQueue > 0)) {
-        markSharedPrefixes(model_, request.messages, settings, prompt, job.cache);
-      }
-      if (settings.saveSystemPromptKVCache.value_or(false)) {
-        // The answer does not depend on the saving, so nobody follows that.
-        if (const auto system = systemPromptOf(model_, request.messages, settings, prompt)) {
-          addSaving(arrivals, *system, salt);
-        }
-      }
+RequestHandle Generator::handleOf(std::unique_ptr<Reply> reply) {
+  return RequestHandle(std::make_unique<RequestHandle::State>(RequestHandle::State{std::move(reply)}));
+}
+
+std::vector<std::unique_ptr<Reply>> Generator::add(Arrivals& arrivals, const Request& request,
+                                                   const GenerationSettings& batch, const Serving& serving) const {
+  const Stopwatch stopwatch;
+  GenerationSettings settings = withFallback(request, batch);
+  if (settings.thinkingBudget || !serving.thinkAsTemplateSays) settings = withThinkingDecided(std::move(settings));
+  Job common = startJob(settings, model_.facts.sampling);
+  const Prompt prompt = makePrompt(model_, request, settings);
+  const std::string salt = settings.cacheSalt.value_or("");
+  common.prompt = prompt.tokens;
+  common.cache.root = rootHash(stateDescription_, salt);
+  common.scorePrompt = serving.scorePrompt;
+  common.wake = serving.wake;
+  checkJob(common, model_.facts.vocabularySize, plan_.limits.context);
+
+  if (reuse_.enableReuse && common.cache.lookup == LookupPolicy::kUseCache && !request.messages.empty()) {
+    // The disk finds a partial page only at a mark. A plan has a queue just where there is a disk tier.
+    if (reuse_.snapshots == SnapshotMode::kAuto && (needsSnapshots(model_.program) || plan_.diskQueue > 0)) {
+      markSharedPrefixes(model_, request, settings, prompt, common.cache);
     }
-    job.secondsToMake = stopwatch.seconds();
-    state->channel = engine_->add(arrivals, std::move(job));
-  } catch (const std::exception&) {
-    state->channel = std::make_shared<Channel>(Channel::Mark{}, 0);
-    state->channel->finish({FinishReason::kError, currentError()}, "");
+    if (settings.saveSystemPromptKVCache.value_or(false)) {
+      // The answer does not depend on the saving, so nobody follows that.
+      if (const auto system = systemPromptOf(model_, request, settings, prompt)) addSaving(arrivals, *system, salt);
+    }
   }
-  return RequestHandle(std::move(state));
+
+  const auto question =
+      std::make_shared<const Question>(Question{prompt.tokens, prompt.formatted, settings.stopStrings});
+  std::vector<std::unique_ptr<Reply>> replies;
+  for (int choice = 0; choice < serving.choices; ++choice) {
+    Job job = common;
+    job.sampling.choice = choice;
+    const AnswerParser parser = rules_->apply(request, settings, prompt, job);
+    job.secondsToMake = stopwatch.seconds();
+    replies.push_back(
+        std::make_unique<Reply>(model_.tokenizer, question, engine_->add(arrivals, std::move(job)), parser));
+  }
+  return replies;
 }
 
 // Returns the channel of the last job, which saves the whole prompt.
@@ -142,12 +164,11 @@ std::shared_ptr<Channel> Generator::addSaving(Arrivals& arrivals, const SystemPr
 
 RequestHandle Generator::save(const SystemPrompt& prompt, const std::string& salt) {
   if (!reuse_.enableReuse) fail(ErrorKind::kInvalidInput, "reuse is off, so nothing would use it. Drop --no-reuse.");
-  auto state = std::make_unique<RequestHandle::State>(model_.tokenizer);
-  state->promptTokens = static_cast<int32_t>(prompt.tokens.size());
   Arrivals arrivals;
-  state->channel = addSaving(arrivals, prompt, salt);
+  auto reply = std::make_unique<Reply>(model_.tokenizer, std::make_shared<const Question>(Question{prompt.tokens}),
+                                       addSaving(arrivals, prompt, salt));
   engine_->submit(arrivals);
-  return RequestHandle(std::move(state));
+  return handleOf(std::move(reply));
 }
 
 std::vector<SystemPromptKVCache> Generator::savedPrompts() const { return engine_->savedPrompts(); }
@@ -156,9 +177,7 @@ bool Generator::release(const SystemPromptKVCache& saved) {
   return engine_->releaseSavedPrompt(saved.kvCacheContent.id);
 }
 
-LLMPrefillMetrics Generator::prefillMetrics() const { return engine_->metrics().prefill; }
-
-LLMGenerationMetrics Generator::generationMetrics() const { return engine_->metrics().generation; }
+EngineMetrics Generator::metrics() const { return engine_->metrics(); }
 
 void checkSettings(const GenerationSettings& settings) { startJob(settings, {}); }
 

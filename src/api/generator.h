@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -7,13 +8,24 @@
 
 #include "api/opened_model.h"
 #include "api/prefixes.h"
+#include "engine/engine_metrics.h"
 #include "reprise/runtime.h"
 
 namespace reprise {
 
+class AnswerRules;
 class Arrivals;
 class Channel;
 class Engine;
+class Reply;
+
+// What a server asks beyond the public request.
+struct Serving {
+  int choices = 1;                   // answers that differ only in their random numbers
+  bool scorePrompt = false;          // see Reply::promptScore
+  bool thinkAsTemplateSays = false;  // where the request says nothing of thinking
+  std::function<void()> wake;        // see Channel
+};
 
 // Requests in, handles out: LLMInferenceRuntime without its loading. Any thread may call it.
 class Generator {
@@ -33,25 +45,31 @@ class Generator {
   [[nodiscard]] std::vector<RequestHandle> submitTogether(std::span<const Request* const> requests,
                                                           const GenerationSettings& batch);
 
+  // A reply for each choice. A bad request throws, as ContextExceeded where the prompt is too long.
+  [[nodiscard]] std::vector<std::unique_ptr<Reply>> serve(const Request& request, const GenerationSettings& defaults,
+                                                          const Serving& serving);
+
   // The handle ends, with no tokens, once the prompt's state is pinned. Throws where it cannot even be queued.
   [[nodiscard]] RequestHandle save(const SystemPrompt& prompt, const std::string& salt = {});
   std::vector<SystemPromptKVCache> savedPrompts() const;
   bool release(const SystemPromptKVCache& saved);
 
-  LLMPrefillMetrics prefillMetrics() const;
-  LLMGenerationMetrics generationMetrics() const;
+  EngineMetrics metrics() const;
 
   const OpenedModel& model() const { return model_; }
   const MemoryPlan& plan() const { return plan_; }
 
  private:
-  RequestHandle add(Arrivals& arrivals, const Request& request, const GenerationSettings& batch) const;
+  static RequestHandle handleOf(std::unique_ptr<Reply> reply);
+  std::vector<std::unique_ptr<Reply>> add(Arrivals& arrivals, const Request& request, const GenerationSettings& batch,
+                                          const Serving& serving) const;
   std::shared_ptr<Channel> addSaving(Arrivals& arrivals, const SystemPrompt& prompt, const std::string& salt) const;
 
   OpenedModel model_;
   MemoryPlan plan_;
   BlockReuseConfig reuse_;
   std::string stateDescription_;
+  std::unique_ptr<AnswerRules> rules_;
   std::unique_ptr<Engine> engine_;
 };
 

@@ -48,8 +48,9 @@ size_t countFirmTokens(const Tokenizer& tokenizer, std::span<const int32_t> toke
 
 }  // namespace
 
-void markSharedPrefixes(const OpenedModel& model, const std::vector<Message>& messages,
+void markSharedPrefixes(const OpenedModel& model, const LLMGenerationRequest::Request& request,
                         const GenerationSettings& settings, const Prompt& prompt, CacheRequestOptions& options) {
+  const std::vector<Message>& messages = request.messages;
   const auto sharedWith = [&](std::vector<Message> other, const GenerationSettings& with) {
     return static_cast<int>(commonLength(prompt.tokens, tryPrompt(model, std::move(other), with).tokens));
   };
@@ -91,8 +92,9 @@ SystemPrompt templatedSystemPrompt(const OpenedModel& model, const std::string& 
   return system;
 }
 
-std::optional<SystemPrompt> systemPromptOf(const OpenedModel& model, const std::vector<Message>& messages,
+std::optional<SystemPrompt> systemPromptOf(const OpenedModel& model, const LLMGenerationRequest::Request& request,
                                            const GenerationSettings& settings, const Prompt& prompt) {
+  const std::vector<Message>& messages = request.messages;
   if (messages.empty() || messages.front().role != "system") return std::nullopt;
   SystemPrompt system{prompt.formatted.formattedSystemPrompt};
   if (system.text.empty()) {

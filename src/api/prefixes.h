@@ -13,7 +13,7 @@ namespace reprise {
 
 // Finds where later prompts will leave this one, by formatting such prompts: another user's under the same system
 // prompt, one with its last message edited, and the next turn. So it needs to know nothing of the template.
-void markSharedPrefixes(const OpenedModel& model, const std::vector<Message>& messages,
+void markSharedPrefixes(const OpenedModel& model, const LLMGenerationRequest::Request& request,
                         const GenerationSettings& settings, const Prompt& prompt, CacheRequestOptions& options);
 
 struct SystemPrompt {
@@ -26,7 +26,7 @@ struct SystemPrompt {
 SystemPrompt templatedSystemPrompt(const OpenedModel& model, const std::string& text);
 
 // The part of `prompt` that its opening system message makes, if it has one.
-std::optional<SystemPrompt> systemPromptOf(const OpenedModel& model, const std::vector<Message>& messages,
+std::optional<SystemPrompt> systemPromptOf(const OpenedModel& model, const LLMGenerationRequest::Request& request,
                                            const GenerationSettings& settings, const Prompt& prompt);
 
 }  // namespace reprise

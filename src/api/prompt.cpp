@@ -37,7 +37,7 @@ Prompt chatPrompt(const OpenedModel& model, const std::vector<Message>& messages
     list.push_back({{"role", sanitizeUtf8(message.role)}, {"content", contentOf(message)}});
   }
   const ChatOptions options{.addGenerationPrompt = settings.addGenerationPrompt.value_or(true),
-                            .enableThinking = settings.enableThinking.value_or(settings.thinkingBudget.has_value())};
+                            .enableThinking = settings.enableThinking};
   RenderedChat chat = model.chatTemplate->render(list, options);
   return {encodeChat(model.tokenizer, chat),
           {model.chatTemplate->formatSystemPrompt(list, options), std::move(chat.text)},

@@ -19,6 +19,7 @@ struct Prompt {
 };
 
 // Formats and tokenizes whichever kind of prompt the request has. `settings` are the request's, with its batch's.
+// Thinking that they leave open is left to the template.
 Prompt makePrompt(const OpenedModel& model, const LLMGenerationRequest::Request& request,
                   const GenerationSettings& settings);
 

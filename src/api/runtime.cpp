@@ -30,6 +30,9 @@ void append(LLMGenerationResponse& response, GenerationResult result) {
   response.timings.push_back(result.timing);
   response.cacheReports.push_back(std::move(result.cache));
   response.errors.push_back(std::move(result.error));
+  response.reasoningTexts.push_back(std::move(result.reasoningText));
+  response.toolCalls.push_back(std::move(result.toolCalls));
+  response.speculationReports.push_back(result.speculation);
 }
 
 }  // namespace
@@ -101,8 +104,8 @@ bool LLMInferenceRuntime::releaseSystemPromptKVCache(const SystemPromptKVCache& 
   return generator_->release(saved);
 }
 
-LLMPrefillMetrics LLMInferenceRuntime::getPrefillMetrics() const { return generator_->prefillMetrics(); }
+LLMPrefillMetrics LLMInferenceRuntime::getPrefillMetrics() const { return generator_->metrics().prefill; }
 
-LLMGenerationMetrics LLMInferenceRuntime::getGenerationMetrics() const { return generator_->generationMetrics(); }
+LLMGenerationMetrics LLMInferenceRuntime::getGenerationMetrics() const { return generator_->metrics().generation; }
 
 }  // namespace reprise

@@ -39,12 +39,18 @@ GenerationSettings withFallback(const GenerationSettings& given, const Generatio
   fill(&S::temperature, &S::topK, &S::topP, &S::minP, &S::repetitionPenalty, &S::presencePenalty, &S::frequencyPenalty,
        &S::samplingSeed, &S::maxGenerateLength, &S::numLogprobs, &S::ignoreEos, &S::applyChatTemplate,
        &S::addGenerationPrompt, &S::contextCacheLookupPolicy, &S::contextCacheCommitPolicy, &S::saveSystemPromptKVCache,
-       &S::conversationId, &S::cacheSalt);
+       &S::conversationId, &S::cacheSalt, &S::separateReasoning, &S::chatTemplateKwargs, &S::guidedDecoding,
+       &S::loraWeightsName, &S::disableSpecDecode);
   // A request that gives itself a budget wants to think, whatever its batch says.
   if (!own.thinkingBudget) fill(&S::enableThinking, &S::thinkingBudget);
   if (own.stopStrings.empty()) own.stopStrings = fallback.stopStrings;
   if (own.logitBias.empty()) own.logitBias = fallback.logitBias;
   return own;
+}
+
+GenerationSettings withThinkingDecided(GenerationSettings settings) {
+  if (!settings.enableThinking) settings.enableThinking = settings.thinkingBudget.has_value();
+  return settings;
 }
 
 Job startJob(const GenerationSettings& settings, const SamplingDefaults& model) {
@@ -67,6 +73,7 @@ Job startJob(const GenerationSettings& settings, const SamplingDefaults& model) 
     job.cache.commit = CommitPolicy::kPrefillStateOnly;
   }
   job.cache.conversationId = settings.conversationId.value_or("");
+  job.speculates = !settings.disableSpecDecode.value_or(false);
   checkJobSettings(job);
   checkStopStrings(settings.stopStrings);
   if (settings.thinkingBudget.value_or(0) < 0) {

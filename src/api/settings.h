@@ -13,4 +13,7 @@ GenerationSettings withFallback(const GenerationSettings& given, const Generatio
 // range.
 Job startJob(const GenerationSettings& settings, const SamplingDefaults& model);
 
+// Where nothing is said of thinking, turns it on for a budget and off otherwise, so that the template has no say.
+GenerationSettings withThinkingDecided(GenerationSettings settings);
+
 }  // namespace reprise

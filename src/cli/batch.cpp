@@ -173,10 +173,11 @@ void batchCommand(const Options& options) {
   BatchRun run(input, output, *generator, std::move(waiting), options.timing);
   run.run();
   output.finish();
-  const LLMPrefillMetrics prefill = generator->prefillMetrics();
+  const LLMPrefillMetrics prefill = generator->metrics().prefill;
   printStatus(fmt::format("[{} computed, {} reused and {} in {:.1f} s]",
                           counted(prefill.computedTokens, "prompt token"), withCommas(prefill.reusedTokens),
-                          counted(generator->generationMetrics().generatedTokens, "generated token"), clock.seconds()));
+                          counted(generator->metrics().generation.generatedTokens, "generated token"),
+                          clock.seconds()));
   conclude(run, input.entries.size(), output);
 }
 

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/prefixes.h"
+#include "api/settings.h"
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/utf8.h"
@@ -43,8 +44,9 @@ SystemPrompt formatSystemPrompt(const OpenedModel& model, const std::string& tex
   if (options.run.raw) return templatedSystemPrompt(model, text);
   LLMGenerationRequest::Request request;
   request.messages = {textMessage("system", text), textMessage("user", "Hello")};
-  const Prompt prompt = makePrompt(model, request, options.settings);
-  std::optional<SystemPrompt> system = systemPromptOf(model, request.messages, options.settings, prompt);
+  const GenerationSettings settings = withThinkingDecided(options.settings);
+  const Prompt prompt = makePrompt(model, request, settings);
+  std::optional<SystemPrompt> system = systemPromptOf(model, request, settings, prompt);
   if (system) return std::move(*system);
   fail(ErrorKind::kUnsupported, "this model's template starts no prompt with the system message. Format it for --raw.");
 }

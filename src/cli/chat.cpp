@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "api/prompt.h"
+#include "api/settings.h"
 #include "base/error.h"
 #include "cli/answer.h"
 #include "cli/commands.h"
@@ -61,7 +62,8 @@ class Conversation {
   size_t turnsToForget(const std::string& question) const {
     const int64_t room = std::min<int64_t>(context_ / 4, options_.settings.maxGenerateLength.value_or(context_));
     const auto fits = [&](size_t firstTurn) {
-      const Prompt prompt = makePrompt(generator_.model(), requestFrom(firstTurn, question), options_.settings);
+      const Prompt prompt =
+          makePrompt(generator_.model(), requestFrom(firstTurn, question), withThinkingDecided(options_.settings));
       return std::ssize(prompt.tokens) + room <= context_;
     };
     size_t forgotten = 0;

@@ -1,22 +1,24 @@
 #include "engine/channel.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace reprise {
 
-Channel::Channel(Mark capacity, size_t logprobsPerToken)
-    : logprobsPerToken_(logprobsPerToken),
-      tokens_(capacity.tokens),
+Channel::Channel(Mark capacity, size_t logprobsPerToken, size_t promptScores, std::function<void()> wake)
+    : tokens_(capacity.tokens),
       text_(capacity.textBytes),
-      logprobs_(capacity.tokens * logprobsPerToken) {}
+      scores_(logprobsPerToken > 0 ? capacity.tokens : 0, logprobsPerToken),
+      promptScores_(promptScores, logprobsPerToken),
+      wake_(std::move(wake)) {}
 
-void Channel::append(const Sampler::Choice& choice, std::string_view text) {
-  tokens_.push(choice.token);
-  logprobs_.append(choice.logprobs);
+void Channel::append(int32_t token, std::string_view text) {
+  tokens_.push(token);
   text_.append(text);
   {
     const std::lock_guard lock(mutex_);
     status_.written = {tokens_.size(), text_.size()};
+    if (wake_) wake_();
   }
   grew_.notify_all();
 }
@@ -26,9 +28,17 @@ void Channel::finish(const Ending& ending, std::string_view lastText) {
   {
     const std::lock_guard lock(mutex_);
     status_ = {{tokens_.size(), text_.size()}, ending};
+    if (wake_) wake_();
   }
   grew_.notify_all();
   ended_.notify_all();
+}
+
+void Channel::abandon() {
+  cancel();
+  std::function<void()> wake;
+  const std::lock_guard lock(mutex_);
+  wake.swap(wake_);
 }
 
 Channel::Status Channel::status() const {
@@ -54,10 +64,6 @@ Channel::Status Channel::waitForEnd() const {
 std::string_view Channel::text(Mark from, Mark to) const {
   const std::span<const char> bytes = text_.slice(from.textBytes, to.textBytes);
   return {bytes.data(), bytes.size()};
-}
-
-std::span<const TokenLogprob> Channel::logprobs(size_t token) const {
-  return logprobs_.slice(token * logprobsPerToken_, (token + 1) * logprobsPerToken_);
 }
 
 }  // namespace reprise

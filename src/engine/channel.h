@@ -5,6 +5,7 @@
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -12,7 +13,7 @@
 
 #include "cache/cache_request.h"
 #include "engine/reserved_array.h"
-#include "engine/sampler.h"
+#include "engine/score_log.h"
 #include "reprise/response.h"
 
 namespace reprise {
@@ -31,6 +32,8 @@ class Channel {
     std::optional<Error> error;
     RequestTiming timing;
     CacheExplanation cache;
+    std::optional<size_t> stopString;  // its place in the request's list
+    SpeculationReport speculation;
   };
   struct Status {
     Mark written;
@@ -39,16 +42,22 @@ class Channel {
     bool finished() const { return ending.reason != FinishReason::kNotFinished; }
   };
 
-  Channel(Mark capacity, size_t logprobsPerToken);
+  // `wake` is called on the engine's thread after each token and at the end, and must not call the channel.
+  explicit Channel(Mark capacity, size_t logprobsPerToken = 0, size_t promptScores = 0,
+                   std::function<void()> wake = {});
 
-  // For the engine's thread.
-  void append(const Sampler::Choice& choice, std::string_view text);
+  // For the engine's thread. A token's score comes before the token, and the prompt's before all.
+  void addPromptScore(const TokenScore& score) { promptScores_.push(score); }
+  void addScore(const TokenScore& score) { scores_.push(score); }
+  void append(int32_t token, std::string_view text);
   void finish(const Ending& ending, std::string_view lastText);
   void setPrefilled(int tokens) { prefilled_ = tokens; }
   bool cancelled() const { return cancelled_; }
 
   // For any thread.
   void cancel() { cancelled_ = true; }
+  // Cancels, and once it returns `wake` is never called again.
+  void abandon();
   int prefilled() const { return prefilled_; }
   Status status() const;
   // Returns once there are more than `tokens`, the request has ended, or the time is up.
@@ -58,14 +67,16 @@ class Channel {
   // What a Status has counted never changes, and is read with no lock.
   std::span<const int32_t> tokens(Mark from, Mark to) const { return tokens_.slice(from.tokens, to.tokens); }
   std::string_view text(Mark from, Mark to) const;
-  std::span<const TokenLogprob> logprobs(size_t token) const;
-  bool hasLogprobs() const { return logprobsPerToken_ > 0; }
+  TokenScore score(size_t token) const { return scores_[token]; }
+  // The prompt's first token has none.
+  TokenScore promptScore(size_t token) const { return promptScores_[token - 1]; }
+  bool hasLogprobs() const { return scores_.likeliest() > 0; }
 
  private:
-  size_t logprobsPerToken_;
   ReservedArray<int32_t> tokens_;
   ReservedArray<char> text_;
-  ReservedArray<TokenLogprob> logprobs_;
+  ScoreLog scores_;
+  ScoreLog promptScores_;
   std::atomic<bool> cancelled_ = false;
   std::atomic<int> prefilled_ = 0;
 
@@ -74,6 +85,7 @@ class Channel {
   // Apart from `grew_`, so that a reader who wants only the result is not woken by every token.
   mutable std::condition_variable ended_;
   Status status_;
+  std::function<void()> wake_;
 };
 
 }  // namespace reprise

@@ -30,11 +30,12 @@ Engine::Engine(std::unique_ptr<Executable> executable, const Program& program, c
                const BlockReuseConfig& reuse, std::unique_ptr<DiskStore> disk)
     : limits_(plan.limits),
       vocabularySize_(program.vocabularySize()),
+      layout_(cacheLayoutOf(program, plan)),
       executable_(std::move(executable)),
       storage_(std::make_unique<ExecutableStorage>(*executable_)),
       disk_(std::move(disk)),
-      cache_(cacheLayoutOf(program, plan), reuse, *storage_, disk_.get()),
-      saved_(cache_, cacheLayoutOf(program, plan)),
+      cache_(layout_, reuse, *storage_, disk_.get()),
+      saved_(cache_, layout_),
       scheduler_(cache_, limits_, plan.prefillChunk),
       inputs_(program, limits_),
       sampler_(vocabularySize_),
@@ -86,20 +87,35 @@ void Engine::callBetweenSteps(std::packaged_task<void()> task) {
 
 EngineMetrics Engine::metrics() const {
   const std::lock_guard lock(mutex_);
-  return published_;
+  EngineMetrics metrics = published_;
+  metrics.waiting += static_cast<int>(arrivals_.size());
+  return metrics;
 }
 
 void Engine::publishMetrics() {
   counted_.prefill.reusedTokens = scheduler_.reusedTokens();
   counted_.generation.preemptions = scheduler_.preemptions();
+  counted_.running = 0;
+  for (auto it = queue_.begin(); it != queue_.end() && it->running(); ++it) ++counted_.running;
+  counted_.waiting = static_cast<int>(queue_.size()) - counted_.running;
+  counted_.cache = {};
+  for (int pool = 0; pool < layout_.poolCount(); ++pool) {
+    const PoolUsage usage = cache_.usage(pool);
+    const uint64_t bytes = layout_.bytesOf(pool);
+    counted_.cache.heldBytes += bytes * usage.held;
+    counted_.cache.cachedBytes += bytes * usage.cached;
+    counted_.cache.capacityBytes += bytes * layout_.blocksOf(pool);
+  }
   const std::lock_guard lock(mutex_);
   published_ = counted_;
 }
 
 void Engine::run() {
+  publishMetrics();
   while (receive()) {
     retire();
     const std::span<const Grant> batch = scheduler_.plan(queue_);
+    publishMetrics();
     if (batch.empty()) continue;
     try {
       step(batch);
@@ -107,7 +123,6 @@ void Engine::run() {
       // Nothing says whose fault it was, and the step's state is half written.
       for (const Grant& grant : batch) grant.sequence->abort(currentError());
     }
-    publishMetrics();
   }
   for (Sequence& sequence : queue_) sequence.end(FinishReason::kCancelled);
   retire();
@@ -156,14 +171,21 @@ void Engine::deliver(std::span<const Grant> batch, const Logits& logits) {
   int output = 0;
   for (const Grant& grant : batch) {
     Sequence& sequence = *grant.sequence;
-    if (!sequence.advance()) continue;
+    const int firstOutput = output;
+    output += sequence.outputsFor(grant.count);
+    const bool caughtUp = sequence.advance();
     try {
+      const int scores = sequence.scoring() ? grant.count - (caughtUp ? 1 : 0) : 0;
+      for (int i = 0; i < scores; ++i) {
+        sequence.scorePrompt(sequence.computed() - grant.count + 1 + i, logits[firstOutput + i], sampler_);
+      }
+      if (!caughtUp) continue;
       if (sequence.saveAs()) {
         saved_.save(sequence);
         continue;
       }
       if (sequence.generated() == 0) ++counted_.prefill.totalRuns;
-      sequence.extend(logits[output++], sampler_);
+      sequence.extend(logits[output - 1], sampler_);
       ++counted_.generation.generatedTokens;
     } catch (const Error& error) {
       sequence.abort(error);

@@ -13,6 +13,7 @@
 #include "cache/context_cache_manager.h"
 #include "cache/disk_store.h"
 #include "engine/channel.h"
+#include "engine/engine_metrics.h"
 #include "engine/job.h"
 #include "engine/memory_plan.h"
 #include "engine/sampler.h"
@@ -20,14 +21,8 @@
 #include "engine/scheduler.h"
 #include "engine/sequence.h"
 #include "program/backend.h"
-#include "reprise/metrics.h"
 
 namespace reprise {
-
-struct EngineMetrics {
-  LLMPrefillMetrics prefill;
-  LLMGenerationMetrics generation;
-};
 
 // Jobs that reach the engine between the same two steps, so that they compute a shared prefix once.
 class Arrivals {
@@ -70,6 +65,7 @@ class Engine {
 
   const StepLimits limits_;
   const int vocabularySize_;
+  const CacheLayout layout_;
 
   // The engine's thread alone uses these.
   std::unique_ptr<Executable> executable_;

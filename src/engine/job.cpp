@@ -7,6 +7,14 @@
 
 namespace reprise {
 
+ContextExceeded::ContextExceeded(int64_t promptTokens, int context)
+    : Error(ErrorKind::kCapacity,
+            fmt::format("the prompt has {} tokens but the context holds {}{}. Shorten it or raise --context.",
+                        withCommas(promptTokens), withCommas(context),
+                        promptTokens == context ? ", the answer included" : "")),
+      promptTokens_(promptTokens),
+      context_(context) {}
+
 void checkJobSettings(const Job& job) {
   checkSampling(job.sampling);
   if (job.maxTokens < 1) {
@@ -27,10 +35,7 @@ void checkJob(const Job& job, int vocabularySize, int context) {
 
   const int64_t length = std::ssize(job.prompt);
   if (length == 0) fail(ErrorKind::kInvalidInput, "the prompt is empty. Give it at least one token.");
-  if (length >= context) {
-    fail(ErrorKind::kCapacity, "the prompt has {} tokens but the context holds {}{}. Shorten it or raise --context.",
-         withCommas(length), withCommas(context), length == context ? ", the answer included" : "");
-  }
+  if (length >= context) throw ContextExceeded(length, context);
 }
 
 }  // namespace reprise

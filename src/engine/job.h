@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +12,9 @@
 #include "engine/sampler.h"
 #include "engine/text_stream.h"
 #include "engine/thinking_budget.h"
+#include "program/step.h"
+#include "reprise/error.h"
+#include "text/token_constraint.h"
 
 namespace reprise {
 
@@ -25,6 +30,24 @@ struct Job {
   // With this the job generates nothing, and pins its prompt's state as that of this system prompt.
   std::optional<std::string> saveAs;
   double secondsToMake = 0;  // formatting and tokenizing
+  AdapterId adapter = kNoAdapter;
+  std::shared_ptr<TokenConstraint> constraint;  // this job's own
+  bool scorePrompt = false;                     // needs the logits of the whole prompt, so it reuses nothing
+  bool speculates = true;
+  std::function<void()> wake;  // see Channel
+};
+
+// The protocols each have their own words for this one, which agents look for.
+class ContextExceeded : public Error {
+ public:
+  ContextExceeded(int64_t promptTokens, int context);
+
+  int64_t promptTokens() const { return promptTokens_; }
+  int context() const { return context_; }
+
+ private:
+  int64_t promptTokens_;
+  int context_;
 };
 
 // Throws for a setting that no model could take.

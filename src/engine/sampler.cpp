@@ -1,6 +1,7 @@
 #include "engine/sampler.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <string_view>
 
@@ -23,6 +24,23 @@ uint64_t splitMix(uint64_t state, uint64_t index) {
   bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
   bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB;
   return bits ^ (bits >> 31);
+}
+
+void forbidOthers(std::span<float> logits, std::span<const uint32_t> allowed) {
+  // It weighs exactly nothing, and stays finite at any temperature.
+  constexpr float kForbidden = -1e30F;
+  constexpr size_t kBits = 32;
+  for (size_t first = 0; first < logits.size(); first += kBits) {
+    const std::span<float> run = logits.subspan(first, std::min(kBits, logits.size() - first));
+    const uint32_t word = allowed[first / kBits];
+    if (word == 0) {
+      std::ranges::fill(run, kForbidden);
+      continue;
+    }
+    for (uint32_t rest = ~word; rest != 0 && std::cmp_less(std::countr_zero(rest), run.size()); rest &= rest - 1) {
+      run[std::countr_zero(rest)] = kForbidden;
+    }
+  }
 }
 
 double weightOf(std::span<const Candidate> candidates) {
@@ -81,32 +99,34 @@ uint64_t Sampler::scratchBytes(int vocabularySize) {
   return vocabularySize * (sizeof(Candidate) + sizeof(float) + sizeof(int32_t));
 }
 
-Sampler::Choice Sampler::sample(std::span<const float> logits, const SamplingParams& params,
-                                std::span<const int32_t> history, size_t promptLength) {
-  blocks_.scan(logits);
-  findLogprobs(std::min(params.numLogprobs, vocabularySize_));
-
+int32_t Sampler::sample(std::span<const float> logits, const SamplingParams& params, std::span<const int32_t> history,
+                        size_t promptLength, std::span<const uint32_t> allowed) {
   const bool penalizes = params.repetitionPenalty != 1 || params.presencePenalty != 0 || params.frequencyPenalty != 0;
-  if (penalizes || !params.logitBias.empty()) {
+  if (penalizes || !params.logitBias.empty() || !allowed.empty()) {
     adjusted_.truncate(0);
     adjusted_.append(logits);
     for (const auto& [id, bias] : params.logitBias) adjusted_.items()[id] += bias;
     if (penalizes) penalize(params, history, promptLength);
-    blocks_.scan(adjusted_.items());
+    if (!allowed.empty()) forbidOthers(adjusted_.items(), allowed);
+    logits = adjusted_.items();
   }
-  const bool greedy = params.temperature < kLeastTemperature;
-  return {greedy ? blocks_.argmax() : draw(params, uniformRandom(params.seed, params.choice, history.size())),
-          logprobs_.items()};
+  blocks_.scan(logits);
+  if (params.temperature < kLeastTemperature) return blocks_.argmax();
+  return draw(params, uniformRandom(params.seed, params.choice, history.size()));
 }
 
-void Sampler::findLogprobs(int count) {
-  logprobs_.truncate(0);
-  if (count == 0) return;
+TokenScore Sampler::score(std::span<const float> logits, int32_t token, int count) {
+  blocks_.scan(logits);
   const double logTotal = blocks_.max() + std::log(blocks_.totalWeight(1));
-  const std::span<Candidate> best = blocks_.best(count);
-  std::ranges::sort(best, kLikelier);
-  for (const Candidate& candidate : best)
-    logprobs_.push({candidate.id, static_cast<float>(candidate.logit - logTotal)});
+  logprobs_.truncate(0);
+  if (count > 0) {
+    const std::span<Candidate> best = blocks_.best(std::min(count, vocabularySize_));
+    std::ranges::sort(best, kLikelier);
+    for (const Candidate& candidate : best) {
+      logprobs_.push({candidate.id, static_cast<float>(candidate.logit - logTotal)});
+    }
+  }
+  return {static_cast<float>(logits[token] - logTotal), logprobs_.items()};
 }
 
 void Sampler::penalize(const SamplingParams& params, std::span<const int32_t> history, size_t promptLength) {

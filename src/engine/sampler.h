@@ -41,23 +41,27 @@ struct TokenLogprob {
   float logprob = 0;
 };
 
+// From the untouched logits.
+struct TokenScore {
+  float logprob = 0;
+  std::span<const TokenLogprob> likeliest;  // of all that could have stood there, best first
+};
+
 // Picks tokens from logits. It holds only scratch memory, so one serves every request, and it never allocates.
 class Sampler {
  public:
-  struct Choice {
-    int32_t token = 0;
-    std::span<const TokenLogprob> logprobs;  // of the untouched logits, best first; valid until the next call
-  };
-
   explicit Sampler(int vocabularySize);
   static uint64_t scratchBytes(int vocabularySize);
 
   // Picks the token after `history`, which starts with a prompt of `promptLength`. Throws if a logit is not finite.
-  Choice sample(std::span<const float> logits, const SamplingParams& params, std::span<const int32_t> history,
-                size_t promptLength);
+  // `allowed` is as TokenConstraint gives it.
+  int32_t sample(std::span<const float> logits, const SamplingParams& params, std::span<const int32_t> history,
+                 size_t promptLength, std::span<const uint32_t> allowed = {});
+
+  // With the `count` likeliest tokens, which are valid until the next call.
+  TokenScore score(std::span<const float> logits, int32_t token, int count);
 
  private:
-  void findLogprobs(int count);
   void penalize(const SamplingParams& params, std::span<const int32_t> history, size_t promptLength);
   int32_t draw(const SamplingParams& params, double share);
 

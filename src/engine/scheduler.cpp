@@ -8,7 +8,11 @@
 namespace reprise {
 
 Scheduler::Scheduler(ContextCacheManager& cache, const StepLimits& limits, int prefillChunk)
-    : cache_(cache), maxRows_(limits.maxRows), maxSequences_(limits.maxSequences), prefillChunk_(prefillChunk) {
+    : cache_(cache),
+      maxRows_(limits.maxRows),
+      maxOutputs_(limits.maxOutputs),
+      maxSequences_(limits.maxSequences),
+      prefillChunk_(prefillChunk) {
   grants_.reserve(maxSequences_);
 }
 
@@ -21,6 +25,7 @@ std::span<const Grant> Scheduler::plan(std::list<Sequence>& queue) {
 
 void Scheduler::admit(std::list<Sequence>& queue) {
   int rowsLeft = maxRows_;
+  int outputsLeft = maxOutputs_;
   int chunkLeft = prefillChunk_;
   bool open = true;
   int place = 0;
@@ -35,7 +40,14 @@ void Scheduler::admit(std::list<Sequence>& queue) {
     }
     // The request behind a system prompt that is being saved is there to use it.
     if (sequence.saveAs()) open = false;
-    const int count = std::min({sequence.pending(), rowsLeft, sequence.decoding() ? 1 : chunkLeft});
+    int count = std::min({sequence.pending(), rowsLeft, sequence.decoding() ? 1 : chunkLeft});
+    if (sequence.scoring() && count >= outputsLeft) {
+      count = outputsLeft;
+      // No later prompt may finish before this one.
+      chunkLeft = count;
+    }
+    if (sequence.outputsFor(count) > outputsLeft) count = 0;
+    outputsLeft -= sequence.outputsFor(count);
     rowsLeft -= count;
     if (!sequence.decoding()) chunkLeft -= count;
     grants_.push_back({&sequence, count});

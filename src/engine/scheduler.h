@@ -39,6 +39,7 @@ class Scheduler {
 
   ContextCacheManager& cache_;
   int maxRows_;
+  int maxOutputs_;
   int maxSequences_;
   int prefillChunk_;
   std::vector<Grant> grants_;  // one for each running sequence, until `prepare` drops the empty ones

@@ -14,16 +14,23 @@ int maxLengthOf(const Job& job, int context) {
   return prompt + (job.saveAs ? 0 : static_cast<int>(std::min<int64_t>(job.maxTokens, context - prompt)));
 }
 
+CacheRequestOptions cacheOptionsOf(const Job& job) {
+  CacheRequestOptions options = job.cache;
+  if (job.scorePrompt) options.reuseLimit = 0;
+  return options;
+}
+
 }  // namespace
 
 Sequence::Sequence(Job job, const StepLimits& limits, int vocabularySize)
     : job_(std::move(job)),
-      request_(job_.cache, job_.prompt, maxLengthOf(job_, limits.context), limits.pageSize),
+      request_(cacheOptionsOf(job_), job_.prompt, maxLengthOf(job_, limits.context), limits.pageSize),
       pageTables_(limits.pages.size()) {
   job_.prompt = std::vector<int32_t>();
   const size_t room = request_.maxLength() - request_.promptLength();
   channel_ = std::make_shared<Channel>(Channel::Mark{room, job_.text ? room * job_.text->maxBytesPerToken() : 0},
-                                       std::min(job_.sampling.numLogprobs, vocabularySize));
+                                       std::min(job_.sampling.numLogprobs, vocabularySize),
+                                       job_.scorePrompt ? request_.promptLength() : 0, std::move(job_.wake));
   queuedAt_ = age_.seconds();
 }
 
@@ -37,13 +44,18 @@ bool Sequence::start(ContextCacheManager& cache, int sparePages) {
   return true;
 }
 
+int Sequence::outputsFor(int count) const {
+  if (scoring()) return count;
+  return count == pending() && !saveAs() ? 1 : 0;
+}
+
 void Sequence::addTo(StepInputs& inputs, int count) {
   for (size_t group = 0; group < pageTables_.size(); ++group) {
     pageTables_[group] = lease_->pages(static_cast<int>(group));
   }
   const int first = lease_->computed();
-  inputs.add(request_.tokens().subspan(first, count), first, {pageTables_, SlotId{lease_->slot()}},
-             count == pending() && !saveAs() ? 1 : 0);
+  inputs.add(request_.tokens().subspan(first, count), first, {pageTables_, SlotId{lease_->slot()}, job_.adapter},
+             outputsFor(count));
   for (const SnapshotOrder& order : lease_->snapshots()) inputs.snapshot(order.length, SlotId{order.slot});
 }
 
@@ -53,19 +65,31 @@ bool Sequence::advance() {
   return pending() == 0;
 }
 
-void Sequence::extend(std::span<const float> logits, Sampler& sampler) {
-  Sampler::Choice choice = sampler.sample(logits, job_.sampling, request_.tokens(), request_.promptLength());
-  if (job_.thinking) {
-    if (job_.thinking->mustClose()) choice.token = job_.thinking->closeTag;
-    job_.thinking->observe(choice.token);
-  }
-  if (!firstTokenAt_) firstTokenAt_ = age_.seconds();
-  request_.append(choice.token);
+void Sequence::scorePrompt(int position, std::span<const float> logits, Sampler& sampler) {
+  if (position <= scored_) return;
+  channel_->addPromptScore(sampler.score(logits, request_.tokens()[position], job_.sampling.numLogprobs));
+  scored_ = position;
+}
 
-  const bool isEnd = std::ranges::find(job_.endTokens, choice.token) != job_.endTokens.end();
-  channel_->append(choice, job_.text && !isEnd ? job_.text->push(choice.token) : "");
+int32_t Sequence::pick(std::span<const float> logits, Sampler& sampler) {
+  if (job_.thinking && job_.thinking->mustClose()) return job_.thinking->closeTag;
+  return sampler.sample(logits, job_.sampling, request_.tokens(), request_.promptLength(),
+                        job_.constraint ? job_.constraint->allowed() : std::span<const uint32_t>());
+}
+
+void Sequence::extend(std::span<const float> logits, Sampler& sampler) {
+  const int32_t token = pick(logits, sampler);
+  if (job_.thinking) job_.thinking->observe(token);
+  if (job_.constraint) job_.constraint->accept(token);
+  if (job_.sampling.numLogprobs > 0) channel_->addScore(sampler.score(logits, token, job_.sampling.numLogprobs));
+  if (!firstTokenAt_) firstTokenAt_ = age_.seconds();
+  request_.append(token);
+
+  const bool isEnd = std::ranges::find(job_.endTokens, token) != job_.endTokens.end();
+  channel_->append(token, job_.text && !isEnd ? job_.text->push(token) : "");
   if (isEnd) end(FinishReason::kEndId);
-  if (job_.text && job_.text->stopped()) end(FinishReason::kStopWords);
+  if (job_.text && job_.text->stop()) end(FinishReason::kStopWords);
+  if (job_.constraint && job_.constraint->finished()) end(FinishReason::kEndId);
   if (request_.length() == request_.maxLength()) end(FinishReason::kLength);
 }
 
@@ -87,7 +111,8 @@ void Sequence::end(FinishReason reason) {
                         .prefillSeconds = firstToken - started,
                         .generationSeconds = now - firstToken,
                         .promptSeconds = job_.secondsToMake + queuedAt_},
-             .cache = request_.explanation()};
+             .cache = request_.explanation(),
+             .stopString = job_.text ? job_.text->stop() : std::nullopt};
 }
 
 void Sequence::abort(const Error& error) {

@@ -37,14 +37,20 @@ class Sequence {
   bool start(ContextCacheManager& cache, int sparePages);
 
   // The rest is for a running sequence.
+  int computed() const { return lease_->computed(); }
   int pending() const { return request_.length() - lease_->computed(); }
   bool decoding() const { return generated() > 0 && pending() == 1; }
+  // Whether it needs the logits of every token that it computes.
+  bool scoring() const { return job_.scorePrompt && generated() == 0; }
   // Finds room for the next `count` tokens. False where another sequence must first give some up.
   [[nodiscard]] bool prepare(int count) { return lease_->prepare(count); }
-  // Adds those tokens to a step, and asks for logits if they are the last.
+  // The rows of logits that those tokens need.
+  int outputsFor(int count) const;
   void addTo(StepInputs& inputs, int count);
   // After that step. True once every token is computed: the time for `extend`, or else for `save`.
   bool advance();
+  // Records how likely the prompt's token at `position` was. A pre-emption may bring a position again.
+  void scorePrompt(int position, std::span<const float> logits, Sampler& sampler);
   // Picks the next token and sends it.
   void extend(std::span<const float> logits, Sampler& sampler);
   SavedPrompt save(ContextCacheManager& cache);
@@ -59,6 +65,8 @@ class Sequence {
   void close();
 
  private:
+  int32_t pick(std::span<const float> logits, Sampler& sampler);
+
   Stopwatch age_;
   Job job_;
   CacheRequest request_;
@@ -66,6 +74,7 @@ class Sequence {
   std::vector<std::span<const PageId>> pageTables_;
   std::shared_ptr<Channel> channel_;
   Channel::Ending ending_;
+  int scored_ = 0;
 
   double queuedAt_ = 0;
   std::optional<double> startedAt_;

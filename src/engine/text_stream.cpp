@@ -12,7 +12,7 @@ TextStream::TextStream(Detokenizer detokenizer, std::span<const std::string> sto
 
 void TextStream::filterDecoded() {
   shown_.clear();
-  stopped_ = stops_.push(decoded_, shown_);
+  stops_.push(decoded_, shown_);
   decoded_.clear();
 }
 

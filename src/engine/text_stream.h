@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -21,7 +22,7 @@ class TextStream {
   std::string_view push(int32_t token);
   std::string_view finish();
 
-  bool stopped() const { return stopped_; }
+  std::optional<size_t> stop() const { return stops_.found(); }
   size_t maxBytesPerToken() const { return detokenizer_.maxChunkBytes(); }
 
  private:
@@ -31,7 +32,6 @@ class TextStream {
   StopStrings stops_;
   std::string decoded_;
   std::string shown_;
-  bool stopped_ = false;
 };
 
 }  // namespace reprise

@@ -23,6 +23,10 @@ inline constexpr PageId kNoPage{-1};
 enum class SlotId : int32_t {};
 inline constexpr SlotId kNoSlot{-1};
 
+// One of a Program's LoRA adapters.
+enum class AdapterId : int32_t {};
+inline constexpr AdapterId kNoAdapter{-1};
+
 struct Program;
 
 // The tokens that a token attends to.
@@ -55,6 +59,7 @@ struct SequenceState {
   // kNoPage.
   std::span<const std::span<const PageId>> pageTables;
   SlotId slot = kNoSlot;  // advanced in place
+  AdapterId adapter = kNoAdapter;
 };
 
 // What one step computes: runs of consecutive tokens from several sequences. Prefill, decode and a mix of both differ

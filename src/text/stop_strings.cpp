@@ -12,11 +12,11 @@ size_t StopStrings::Search::extend(size_t length, char next) const {
 }
 
 StopStrings::StopStrings(std::span<const std::string> stops) {
-  for (const std::string& given : stops) {
+  for (size_t place = 0; place < stops.size(); ++place) {
     // Half a character would match inside a whole one, and cut it.
-    const std::string stop = sanitizeUtf8(given);
+    const std::string stop = sanitizeUtf8(stops[place]);
     if (stop.empty()) continue;
-    Search& search = searches_.emplace_back(Search{stop, std::vector<size_t>(stop.size())});
+    Search& search = searches_.emplace_back(Search{stop, std::vector<size_t>(stop.size()), place});
     for (size_t length = 2; length < stop.size(); ++length) {
       search.fallback[length] = search.extend(search.fallback[length - 1], stop[length - 1]);
     }
@@ -38,7 +38,9 @@ bool StopStrings::push(std::string_view chunk, std::string& out) {
     size_t stopLength = 0;
     for (Search& search : searches_) {
       search.matched = search.extend(search.matched, next);
-      if (search.matched == search.stop.size()) stopLength = std::max(stopLength, search.matched);
+      if (search.matched < search.stop.size() || search.matched <= stopLength) continue;
+      stopLength = search.matched;
+      found_ = search.place;
     }
     if (stopLength > 0) {
       out.resize(out.size() - stopLength);

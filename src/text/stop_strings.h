@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -22,6 +23,8 @@ class StopStrings {
   // Appends what was held back, when the stream ends with no stop.
   void finish(std::string& out);
 
+  // The place in `stops` of the one that ended the stream.
+  std::optional<size_t> found() const { return found_; }
   size_t maxHeldBytes() const { return maxHeldBytes_; }
 
  private:
@@ -29,6 +32,7 @@ class StopStrings {
   struct Search {
     std::string stop;
     std::vector<size_t> fallback;  // For each prefix length, the longest shorter prefix that also ends it.
+    size_t place = 0;
     size_t matched = 0;
 
     size_t extend(size_t length, char next) const;
@@ -39,6 +43,7 @@ class StopStrings {
   std::vector<Search> searches_;
   size_t maxHeldBytes_ = 0;
   bool stopped_ = false;
+  std::optional<size_t> found_;
 };
 
 }  // namespace reprise

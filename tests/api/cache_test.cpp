@@ -5,6 +5,7 @@
 
 #include "api/cold_answers.h"
 #include "api/prompt.h"
+#include "api/settings.h"
 #include "api/watched_generator.h"
 
 namespace reprise::testing {
@@ -99,7 +100,7 @@ TEST_P(EveryPolicy, FinishesALoadFarLargerThanThePool) {
   // With full attention, the first two requests start side by side and then need 31 pages.
   const OpenedModel model = openModel(config);
   if (!model.program.pageGroups.empty() && model.program.pageGroups[0].window == 0) {
-    EXPECT_GT(generator->generationMetrics().preemptions, 0);
+    EXPECT_GT(generator->metrics().generation.preemptions, 0);
   }
 }
 
@@ -209,7 +210,9 @@ TEST_P(EveryModel, HitsWithNoFlagsWhereChatsGoOn) {
   config = {.model = edited.path(), .threads = 1, .window = config.window, .sinkTokens = config.sinkTokens};
   const OpenedModel model = openModel(config);
   ColdAnswers cold(config);
-  const auto tokensOf = [&](const Request& request) { return makePrompt(model, request, request).tokens; };
+  const auto tokensOf = [&](const Request& request) {
+    return makePrompt(model, request, withThinkingDecided(request)).tokens;
+  };
   const auto tokensIn = [&](const char* text) { return std::ssize(model.tokenizer.encode(text)); };
   // The tokens that the two share, and yet were computed again.
   const auto wasted = [&](const Request& first, const Request& second) {

@@ -107,7 +107,7 @@ int64_t checkAllocations(RuntimeConfig config, bool withDisk) {
   while (withDisk && listDiskStore(folder.path()).entries == 0) std::this_thread::yield();
   for (const RequestHandle& handle : generator->submitTogether(requests, batch)) EXPECT_FALSE(handle.result().error);
   // Planning allocates. A request that waits for pages is planned again after another ends or is pre-empted.
-  const int64_t preemptions = generator->generationMetrics().preemptions;
+  const int64_t preemptions = generator->metrics().generation.preemptions;
   const int64_t plannings = config.cachePages > 0 ? preemptions + std::ssize(requests) : 0;
   EXPECT_LE(watcher.stepsThatAllocate, plannings) << config.model << " with " << config.cachePages << " pages";
   EXPECT_LT(plannings, watcher.steps / 8) << "so many would hide an allocation for each page";

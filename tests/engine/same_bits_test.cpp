@@ -44,7 +44,7 @@ Bits bitsOf(const Channel& channel) {
   Bits bits;
   for (size_t i = 0; i < status.written.tokens; ++i) {
     bits.push_back(channel.tokens({}, status.written)[i]);
-    for (const auto [id, logprob] : channel.logprobs(i)) {
+    for (const auto [id, logprob] : channel.score(i).likeliest) {
       bits.insert(bits.end(), {static_cast<uint32_t>(id), std::bit_cast<uint32_t>(logprob)});
     }
   }

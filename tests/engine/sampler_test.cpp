@@ -60,7 +60,7 @@ std::vector<double> expectedProbabilities(const std::vector<float>& logits, cons
 
 int32_t pick(const std::vector<float>& logits, const SamplingParams& params, const std::vector<int32_t>& history = {},
              size_t promptLength = 0) {
-  return Sampler(static_cast<int>(logits.size())).sample(logits, params, history, promptLength).token;
+  return Sampler(static_cast<int>(logits.size())).sample(logits, params, history, promptLength);
 }
 
 std::vector<int> countDraws(const std::vector<float>& logits, SamplingParams params, int draws) {
@@ -68,7 +68,7 @@ std::vector<int> countDraws(const std::vector<float>& logits, SamplingParams par
   std::vector<int> counts(logits.size());
   for (int seed = 0; seed < draws; ++seed) {
     params.seed = seed;
-    ++counts[sampler.sample(logits, params, {}, 0).token];
+    ++counts[sampler.sample(logits, params, {}, 0)];
   }
   return counts;
 }
@@ -143,18 +143,34 @@ TEST(Sampler, ReportsTheModelsOwnLogProbabilitiesBestFirst) {
   const std::vector<int32_t> history = {5};
   const SamplingParams params{
       .logitBias = {{9, 100}}, .repetitionPenalty = 2, .temperature = 0.3F, .topK = 2, .numLogprobs = 50};
-  const Sampler::Choice choice = sampler.sample(logits, params, history, 1);
-  EXPECT_EQ(choice.token, 9);
-  ASSERT_EQ(choice.logprobs.size(), 50);
+  EXPECT_EQ(sampler.sample(logits, params, history, 1), 9);
+  const TokenScore score = sampler.score(logits, 9, params.numLogprobs);
+  EXPECT_NEAR(score.logprob, logits[9] - std::log(total), 2e-6);
+  ASSERT_EQ(score.likeliest.size(), 50);
   for (size_t rank = 0; rank < 50; ++rank) {
-    EXPECT_EQ(choice.logprobs[rank].id, ids[rank]);
-    EXPECT_NEAR(choice.logprobs[rank].logprob, logits[ids[rank]] - std::log(total), 1e-6);
+    EXPECT_EQ(score.likeliest[rank].id, ids[rank]);
+    EXPECT_NEAR(score.likeliest[rank].logprob, logits[ids[rank]] - std::log(total), 1e-6);
   }
 }
 
 TEST(Sampler, ReportsNoMoreLogProbabilitiesThanThereAreTokens) {
   Sampler sampler(3);
-  EXPECT_EQ(sampler.sample(std::vector<float>{0, 1, -200}, {.numLogprobs = 9}, {}, 0).logprobs.size(), 3);
+  EXPECT_EQ(sampler.score(std::vector<float>{0, 1, -200}, 0, 9).likeliest.size(), 3);
+}
+
+TEST(Sampler, NeverPicksAForbiddenTokenHoweverLikely) {
+  std::vector<float> logits(70, 50);
+  logits[3] = logits[69] = -50;
+  const std::vector<uint32_t> allowed = {1U << 3, 0, 1U << 5};
+  Sampler sampler(70);
+  for (SamplingParams params : std::vector<SamplingParams>{
+           {}, {.temperature = 100}, {.topK = 5}, {.topP = 0.9F}, {.minP = 0.1F}, {.logitBias = {{0, 100}}}}) {
+    std::set<int32_t> picked;
+    for (params.seed = 0; params.seed < 50; ++params.seed)
+      picked.insert(sampler.sample(logits, params, {}, 0, allowed));
+    EXPECT_EQ(picked, (std::set<int32_t>{3, 69}));
+  }
+  EXPECT_EQ(sampler.sample(logits, {.temperature = 0}, {}, 0, allowed), 3);
 }
 
 TEST(Sampler, AppliesTheRepetitionPenaltyOnceToPromptAndAnswer) {
@@ -184,8 +200,8 @@ TEST(Sampler, KeepsNothingFromOneCallToTheNext) {
   Sampler sampler(2);
   const std::vector<float> logits = {4, 3};
   const SamplingParams params{.frequencyPenalty = 2, .temperature = 0};
-  EXPECT_EQ(sampler.sample(logits, params, std::vector<int32_t>{0}, 0).token, 1);
-  EXPECT_EQ(sampler.sample(logits, params, std::vector<int32_t>{0}, 1).token, 0);
+  EXPECT_EQ(sampler.sample(logits, params, std::vector<int32_t>{0}, 0), 1);
+  EXPECT_EQ(sampler.sample(logits, params, std::vector<int32_t>{0}, 1), 0);
 }
 
 TEST(Sampler, RefusesALogitThatIsNotFiniteAtAnyPlace) {

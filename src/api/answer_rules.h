@@ -1,0 +1,25 @@
+#pragma once
+
+#include "api/opened_model.h"
+#include "api/prompt.h"
+#include "engine/job.h"
+#include "reprise/request.h"
+#include "text/answer_parser.h"
+
+namespace reprise {
+
+// What one model's answers may be, and how they are read. Any thread may call it.
+class AnswerRules {
+ public:
+  explicit AnswerRules(const OpenedModel& model) : model_(model) {}
+
+  // Sets the job's end tokens, text stream, thinking budget and constraint, and returns the parser of its text. The
+  // job has its prompt and sampling already.
+  AnswerParser apply(const LLMGenerationRequest::Request& request, const GenerationSettings& settings,
+                     const Prompt& prompt, Job& job) const;
+
+ private:
+  const OpenedModel& model_;
+};
+
+}  // namespace reprise
