@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <utility>
+
+#include "reprise/error.h"
+#include "server/protocols/json_text.h"
+#include "server/service.h"
+
+namespace reprise::server {
+
+// An error as a client is told of it.
+struct Failure {
+  int status = 400;
+  std::string message;
+  std::string code;   // OpenAI's, where clients act on one
+  std::string param;  // the field at fault, with a code
+};
+
+class UnknownModel : public Error {
+ public:
+  explicit UnknownModel(const std::string& message) : Error(ErrorKind::kNotFound, message) {}
+};
+
+Failure failureOf(Dialect dialect, const Error& error);
+
+// The body of a response, or the data of a stream's last event.
+JsonText errorBody(Dialect dialect, const Failure& failure);
+
+}  // namespace reprise::server
