@@ -34,4 +34,14 @@ Buffer::~Buffer() {
   if (data_ != nullptr) munmap(data_, size_);
 }
 
+void faultIn(std::span<std::byte> bytes) {
+  // One instruction that writes. A read first would map the shared page of zeros, and forfeit a huge page.
+  const auto touch = [](volatile std::byte& byte) {
+    __atomic_fetch_or(reinterpret_cast<volatile unsigned char*>(&byte), 0, __ATOMIC_RELAXED);
+  };
+  const size_t page = systemPageBytes();
+  for (size_t offset = 0; offset < bytes.size(); offset += page) touch(bytes[offset]);
+  if (!bytes.empty()) touch(bytes.back());
+}
+
 }  // namespace reprise

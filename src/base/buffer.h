@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <utility>
 
 namespace reprise {
@@ -33,5 +34,8 @@ class Buffer {
   std::byte* data_ = nullptr;
   size_t size_ = 0;
 };
+
+// Makes part of a Buffer take its room now. Its content stays.
+void faultIn(std::span<std::byte> bytes);
 
 }  // namespace reprise

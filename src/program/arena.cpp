@@ -31,6 +31,8 @@ ArenaPlan planArena(const Program& program, const StepLimits& limits, std::span<
     for (const ValueId* id : operandsOf(program.ops[op]).reads) lastRead[static_cast<size_t>(*id)] = phaseOfOp[op];
   }
   lastRead[static_cast<size_t>(program.logits)] = std::numeric_limits<int>::max();
+  for (const Exposed& exposed : program.exposed)
+    lastRead[static_cast<size_t>(exposed.value)] = std::numeric_limits<int>::max();
 
   ArenaPlan plan{std::vector<ArenaPlan::Slot>(program.values.size())};
   std::vector<Tenant> tenants;

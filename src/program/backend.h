@@ -31,6 +31,17 @@ struct Logits {
   }
 };
 
+// The rows of an exposed value.
+struct ValueRows {
+  const float* data = nullptr;
+  int width = 0;
+  int stride = 0;
+
+  std::span<const float> operator[](int row) const {
+    return {data + static_cast<size_t>(row) * stride, static_cast<size_t>(width)};
+  }
+};
+
 // A Program bound to a device. One thread drives it.
 class Executable {
  public:
@@ -41,11 +52,16 @@ class Executable {
   // With `opSeconds`, which has an entry for each op of the Program, each op's time is added to it.
   virtual Logits step(const StepInputs& inputs, std::span<double> opSeconds = {}) = 0;
 
+  // A value of the last step, valid until the next. Its bits, too, depend on its sequence alone.
+  virtual ValueRows exposed(ExposedId /*id*/) const { return {}; }
+
   // Between steps, these move one block of a pool: a page or a slot. Its bytes are as many as MemoryNeed::perBlock
   // says, and mean the same to any Executable with the same Program, page size, state type and numerics.
   virtual void copyState(int pool, int32_t from, int32_t to) = 0;
   virtual void readState(int pool, int32_t block, std::span<std::byte> bytes) = 0;
   virtual void writeState(int pool, int32_t block, std::span<const std::byte> bytes) = 0;
+  // Gives a block its memory now, which spares the step that first uses it the page faults. No state changes.
+  virtual void touchState(int /*pool*/, int32_t /*block*/) {}
 };
 
 // Told the bytes done and the total, on the thread that binds. It may throw to abandon the load.

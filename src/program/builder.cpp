@@ -64,6 +64,14 @@ Value Builder::embedTokens(const Matrix& table) { return embed(table, WeightRole
 
 Value Builder::embedPositions(const Matrix& table) { return embed(table, WeightRole::kExact, EmbedOp::Key::kPosition); }
 
+Value Builder::input(int width) {
+  const Value out = newValue(width);
+  // At the front, it keeps neither fusable neighbours apart nor later ops from being narrowed.
+  program_.ops.insert(program_.ops.begin(), InputOp{static_cast<InputId>(program_.inputWidths.size()), out.id});
+  program_.inputWidths.push_back(width);
+  return out;
+}
+
 Value Builder::norm(Value x, Norm norm) {
   const size_t size = norm.gain.size();
   require(size > 0 && x.width % size == 0 && size % norm.runLength() == 0 &&
@@ -107,6 +115,12 @@ Value Builder::slice(Value x, int first, int count, int period) {
   require(period > 0 && x.width % period == 0 && first >= 0 && count > 0 && count <= period - first, "a slice");
   const Value out = newValue(int64_t{x.width} / period * count);
   program_.ops.emplace_back(SliceOp{x.id, first, count, period, out.id});
+  return out;
+}
+
+Value Builder::concat(Value left, Value right) {
+  const Value out = newValue(int64_t{left.width} + right.width);
+  program_.ops.emplace_back(ConcatOp{left.id, right.id, out.id});
   return out;
 }
 
@@ -216,6 +230,11 @@ Value Builder::experts(Value x, Value routerLogits, const std::vector<ExpertWeig
   }
   program_.ops.emplace_back(std::move(op));
   return out;
+}
+
+ExposedId Builder::expose(Value x, Rows rows) {
+  program_.exposed.push_back({x.id, rows});
+  return static_cast<ExposedId>(program_.exposed.size() - 1);
 }
 
 Program Builder::finish(Value logits) {

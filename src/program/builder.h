@@ -60,6 +60,8 @@ class Builder {
 
   Value embedTokens(const Matrix& table);
   Value embedPositions(const Matrix& table);
+  // A row for each token, which the caller gives through StepInputs::input.
+  Value input(int width);
   Value norm(Value x, Norm norm);
   Value linear(Value x, LinearWeights weights, Activation activation = Activation::kNone);
   // activation(gate(x)) * up(x)
@@ -69,6 +71,7 @@ class Builder {
   Value pointwise(Value x, Pointwise function, std::optional<Value> factor = std::nullopt);
   // `count` channels from `first` on; with a period, those of every `period` channels.
   Value slice(Value x, int first, int count, int period = 0);
+  Value concat(Value left, Value right);
   Value rope(Value x, const Rope& rope);
   // Declares the layer's state. The counts of heads follow from the widths.
   Value attention(Value queries, Value keys, Value values, AttentionShape shape);
@@ -83,6 +86,10 @@ class Builder {
   Value deltaRule(Value queries, Value keys, Value values, Value a, Value beta, Scan scan);
   Value experts(Value x, Value routerLogits, const std::vector<ExpertWeights>& experts, int chosen, bool renormalize,
                 Activation activation, Routing routing = {});
+
+  // Keeps these rows of a value for Executable::exposed. No bit of any result changes, but all that leads to a value
+  // exposed for every token is computed for every token.
+  ExposedId expose(Value x, Rows rows);
 
   // Ends the program. The builder is empty afterwards.
   Program finish(Value logits);

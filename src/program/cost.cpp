@@ -80,6 +80,8 @@ struct CostModel {
 
   OpCost operator()(const PointwiseOp& /*op*/) const { return {"pointwise"}; }
   OpCost operator()(const SliceOp& /*op*/) const { return {"slice"}; }
+  OpCost operator()(const ConcatOp& /*op*/) const { return {"concat"}; }
+  OpCost operator()(const InputOp& /*op*/) const { return {"input"}; }
   OpCost operator()(const EmbedOp& /*op*/) const { return {"embed"}; }
   OpCost operator()(const NormOp& /*op*/) const { return {"norm"}; }
   OpCost operator()(const AddOp& /*op*/) const { return {"add"}; }

@@ -8,7 +8,7 @@ namespace {
 template <class Id, class Kind>
 Operands<Id> operandsOfKind(Kind& op) {
   using Plain = std::remove_const_t<Kind>;
-  if constexpr (std::is_same_v<Plain, EmbedOp> || std::is_same_v<Plain, AnglesOp>) {
+  if constexpr (std::is_same_v<Plain, EmbedOp> || std::is_same_v<Plain, InputOp> || std::is_same_v<Plain, AnglesOp>) {
     return {{}, {&op.out}};
   } else if constexpr (std::is_same_v<Plain, LinearOp>) {
     Operands<Id> operands{{&op.in}, {}};
@@ -17,7 +17,7 @@ Operands<Id> operandsOfKind(Kind& op) {
       operands.writes.push_back(&projection.out);
     }
     return operands;
-  } else if constexpr (std::is_same_v<Plain, AddOp>) {
+  } else if constexpr (std::is_same_v<Plain, AddOp> || std::is_same_v<Plain, ConcatOp>) {
     return {{&op.left, &op.right}, {&op.out}};
   } else if constexpr (std::is_same_v<Plain, PointwiseOp>) {
     if (op.factor) return {{&op.in, &*op.factor}, {&op.out}};

@@ -6,6 +6,8 @@
 #include <variant>
 #include <vector>
 
+#include "program/step.h"
+
 namespace reprise {
 
 // Indexes into a Program's tables.
@@ -51,6 +53,12 @@ struct EmbedOp {
   ValueId out{};
 };
 
+// The rows that the caller put into StepInputs.
+struct InputOp {
+  InputId input{};
+  ValueId out{};
+};
+
 struct NormOp {
   ValueId in{};
   Norm norm;
@@ -91,6 +99,12 @@ struct SliceOp {
   int first = 0;
   int count = 0;
   int period = 0;
+  ValueId out{};
+};
+
+struct ConcatOp {
+  ValueId left{};
+  ValueId right{};
   ValueId out{};
 };
 
@@ -198,8 +212,8 @@ struct SelectRowsOp {
   ValueId out{};
 };
 
-using Op = std::variant<EmbedOp, NormOp, LinearOp, AddOp, PointwiseOp, SliceOp, AnglesOp, RopeOp, StoreKvOp,
-                        AttentionOp, ConvOp, ScanOp, ExpertsOp, SelectRowsOp>;
+using Op = std::variant<EmbedOp, InputOp, NormOp, LinearOp, AddOp, PointwiseOp, SliceOp, ConcatOp, AnglesOp, RopeOp,
+                        StoreKvOp, AttentionOp, ConvOp, ScanOp, ExpertsOp, SelectRowsOp>;
 
 // An op's operands, for passes that need not know its kind. `Id` is ValueId, or const ValueId for a const op.
 template <class Id>

@@ -13,6 +13,7 @@ namespace {
 template <class Merge>
 void mergeNeighbours(Program& program, Merge merge) {
   std::map<ValueId, int> readers = {{program.logits, 1}};
+  for (const Exposed& exposed : program.exposed) ++readers[exposed.value];
   for (const Op& op : program.ops) {
     for (const ValueId* id : operandsOf(op).reads) ++readers[*id];
   }
@@ -63,7 +64,16 @@ void foldNorms(Program& program) {
 bool needsAllRows(const Op& op) {
   return std::holds_alternative<AttentionOp>(op) || std::holds_alternative<StoreKvOp>(op) ||
          std::holds_alternative<ConvOp>(op) || std::holds_alternative<ScanOp>(op) ||
-         std::holds_alternative<EmbedOp>(op) || std::holds_alternative<AnglesOp>(op);
+         std::holds_alternative<EmbedOp>(op) || std::holds_alternative<InputOp>(op) ||
+         std::holds_alternative<AnglesOp>(op);
+}
+
+bool exposesAllRows(const Program& program, const Op& op) {
+  const std::vector<const ValueId*> writes = operandsOf(op).writes;
+  return std::ranges::any_of(program.exposed, [&](const Exposed& exposed) {
+    return exposed.rows == Rows::kTokens &&
+           std::ranges::any_of(writes, [&](const ValueId* id) { return *id == exposed.value; });
+  });
 }
 
 }  // namespace
@@ -75,7 +85,8 @@ void fuseLinearOps(Program& program) {
 }
 
 void narrowToOutputRows(Program& program) {
-  const auto tail = std::find_if(program.ops.rbegin(), program.ops.rend(), needsAllRows).base();
+  const auto staysWide = [&](const Op& op) { return needsAllRows(op) || exposesAllRows(program, op); };
+  const auto tail = std::find_if(program.ops.rbegin(), program.ops.rend(), staysWide).base();
   std::vector<Op> selections;
   std::map<ValueId, ValueId> selected;
   const auto narrow = [&](ValueId& id) {
@@ -93,6 +104,9 @@ void narrowToOutputRows(Program& program) {
     for (const ValueId* id : operands.writes) program.values[static_cast<size_t>(*id)].rows = Rows::kOutputs;
   }
   narrow(program.logits);
+  for (Exposed& exposed : program.exposed) {
+    if (exposed.rows == Rows::kOutputs) narrow(exposed.value);
+  }
   program.ops.insert(tail, selections.begin(), selections.end());
 }
 

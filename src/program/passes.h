@@ -7,7 +7,8 @@ namespace reprise {
 // Folds residual additions and norms into the linear ops beside them, and joins linear ops that share an input.
 void fuseLinearOps(Program& program);
 
-// After the last op with state no row affects another, so from there on only the rows with wanted logits are computed.
+// After the last op with state no row affects another, so from there on only the rows with wanted logits are computed,
+// once every value that is exposed for all tokens is there.
 void narrowToOutputRows(Program& program);
 
 // Sets pageGroups, and each state's group.

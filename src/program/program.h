@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <vector>
 
 #include "formats/matrix.h"
@@ -35,6 +36,21 @@ struct RecurrentState {
   int columns = 0;
 };
 
+// A value that the caller reads after a step.
+struct Exposed {
+  ValueId value{};
+  Rows rows = Rows::kTokens;
+};
+
+// What LoRA adds to a matrix W: W x becomes W x + scale * up (down x).
+struct LowRank {
+  Matrix down;
+  Matrix up;
+  float scale = 1;
+};
+// It changes the linear ops that use these weights, and neither embeddings nor experts.
+using Adapter = std::map<WeightId, LowRank>;
+
 // A model as a flat list of ops. It names no device, and every value is written once.
 struct Program {
   std::vector<Op> ops;
@@ -45,11 +61,16 @@ struct Program {
   std::vector<Reach> pageGroups;
   std::vector<RecurrentState> recurrent;
   ValueId logits{};
+  std::vector<int> inputWidths;
+  std::vector<Exposed> exposed;
+  std::vector<Adapter> adapters;
 
   const ValueInfo& operator[](ValueId id) const { return values[static_cast<size_t>(id)]; }
   const Weight& operator[](WeightId id) const { return weights[static_cast<size_t>(id)]; }
   const AttentionState& operator[](StateId id) const { return states[static_cast<size_t>(id)]; }
   const RecurrentState& operator[](RecurrentId id) const { return recurrent[static_cast<size_t>(id)]; }
+  const Exposed& operator[](ExposedId id) const { return exposed[static_cast<size_t>(id)]; }
+  const Adapter& operator[](AdapterId id) const { return adapters[static_cast<size_t>(id)]; }
 
   // The pools of state are the page groups and then, in a model with recurrent layers, this one.
   int recurrentPool() const { return static_cast<int>(pageGroups.size()); }

@@ -32,6 +32,7 @@ class HostExecutable : public Executable {
   void copyState(int pool, int32_t from, int32_t to) final { writeState(pool, to, pools_.checkedBlock(pool, from)); }
   void readState(int pool, int32_t block, std::span<std::byte> bytes) final;
   void writeState(int pool, int32_t block, std::span<const std::byte> bytes) final;
+  void touchState(int pool, int32_t block) final { faultIn(pools_.checkedBlock(pool, block)); }
 
  protected:
   explicit HostExecutable(StatePools pools) : pools_(std::move(pools)) {}

@@ -27,6 +27,10 @@ inline constexpr SlotId kNoSlot{-1};
 enum class AdapterId : int32_t {};
 inline constexpr AdapterId kNoAdapter{-1};
 
+// A value that the caller gives a step, and one that it reads back. Each kind counts from 0, as the Builder made them.
+enum class InputId : int32_t {};
+enum class ExposedId : int32_t {};
+
 struct Program;
 
 // The tokens that a token attends to.
@@ -83,6 +87,10 @@ class StepInputs {
   // must end within its run. So a snapshot costs no extra pass over the weights. One snapshot for each length.
   void snapshot(int length, SlotId slot);
 
+  // What a row that has been added brings to one of the Program's inputs. It starts as zeros.
+  std::span<float> input(InputId id, int row);
+  std::span<const float> input(InputId id, int row) const;
+
   int rows() const { return static_cast<int>(tokens_.size()); }
   int rowsOf(Rows kind) const { return kind == Rows::kTokens ? rows() : static_cast<int>(outputRows_.size()); }
   std::span<const int32_t> tokens() const { return tokens_; }
@@ -91,23 +99,32 @@ class StepInputs {
   std::span<const Sequence> sequences() const { return sequences_; }
   // A page table of the sequence that a row belongs to.
   const PageId* pagesOfRow(int row, int group) const { return pages_[group].data() + pageTableStarts_[row]; }
+  AdapterId adapterOfRow(int row) const { return adapters_[row]; }
   // Where the recurrent state after a row is to be copied, or kNoSlot.
   SlotId snapshotAfter(int row) const { return snapshots_[row]; }
 
  private:
+  struct Input {
+    size_t width;
+    std::vector<float> rows;
+  };
+
   bool holdsSlot(SlotId slot) const;
   bool holdsPages(size_t group, std::span<const PageId> table, int firstPosition, int end) const;
 
   StepLimits limits_;
   std::vector<Reach> groups_;
   bool recurrent_;
+  AdapterId endOfAdapters_;
   std::vector<int32_t> tokens_;
   std::vector<int32_t> positions_;
   std::vector<int32_t> outputRows_;
   std::vector<int32_t> pageTableStarts_;
   std::vector<SlotId> snapshots_;
+  std::vector<AdapterId> adapters_;
   std::vector<Sequence> sequences_;
   std::vector<std::vector<PageId>> pages_;
+  std::vector<Input> inputs_;
 };
 
 }  // namespace reprise

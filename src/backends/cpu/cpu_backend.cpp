@@ -66,11 +66,17 @@ class CpuExecutable : public HostExecutable {
             opSeconds);
       });
     }
-    const ArenaPlan::Slot& slot = plan_[program_.logits];
-    return {work_.as<float>() + slot.offset, program_.vocabularySize(), slot.stride};
+    const ValueRows logits = rowsOf(program_.logits);
+    return {logits.data, logits.width, logits.stride};
   }
 
+  ValueRows exposed(ExposedId id) const override { return rowsOf(program_[id].value); }
+
  private:
+  ValueRows rowsOf(ValueId id) const {
+    return {work_.as<float>() + plan_[id].offset, program_[id].width, plan_[id].stride};
+  }
+
   void runOps(const Worker& worker, std::span<double> opSeconds) {
     // The last thread is the one whose share is never empty.
     const bool timed = !opSeconds.empty() && worker.thread == pool_.size() - 1;

@@ -11,6 +11,10 @@ void runOnRow(const Worker& worker, const EmbedOp& op, int row) {
   readChannel(worker.weights[op.table], keys[row], worker[op.out][row]);
 }
 
+void runOnRow(const Worker& worker, const InputOp& op, int row) {
+  std::ranges::copy(worker.inputs.input(op.input, row), worker[op.out][row]);
+}
+
 void runOnRow(const Worker& worker, const NormOp& op, int row) {
   worker.kernels.normalize(op.norm, worker[op.in][row], worker[op.out][row], worker.widthOf(op.in));
 }
@@ -31,6 +35,11 @@ void runOnRow(const Worker& worker, const SliceOp& op, int row) {
   for (int start = op.first; start < worker.widthOf(op.in); start += op.period) {
     out = std::copy_n(worker[op.in][row] + start, op.count, out);
   }
+}
+
+void runOnRow(const Worker& worker, const ConcatOp& op, int row) {
+  float* rest = std::copy_n(worker[op.left][row], worker.widthOf(op.left), worker[op.out][row]);
+  std::copy_n(worker[op.right][row], worker.widthOf(op.right), rest);
 }
 
 void runOnRow(const Worker& worker, const AnglesOp& op, int row) {

@@ -64,10 +64,12 @@ struct Worker {
 
 // Ops in which each thread keeps to its own share of the rows, so that they need no barrier between them.
 void runOnRow(const Worker& worker, const EmbedOp& op, int row);
+void runOnRow(const Worker& worker, const InputOp& op, int row);
 void runOnRow(const Worker& worker, const NormOp& op, int row);
 void runOnRow(const Worker& worker, const AddOp& op, int row);
 void runOnRow(const Worker& worker, const PointwiseOp& op, int row);
 void runOnRow(const Worker& worker, const SliceOp& op, int row);
+void runOnRow(const Worker& worker, const ConcatOp& op, int row);
 void runOnRow(const Worker& worker, const AnglesOp& op, int row);
 void runOnRow(const Worker& worker, const RopeOp& op, int row);
 void runOnRow(const Worker& worker, const StoreKvOp& op, int row);

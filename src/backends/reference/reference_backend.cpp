@@ -102,6 +102,11 @@ class ReferenceExecutable : public HostExecutable {
     return {storage(program_.logits).data(), program_.vocabularySize(), program_.vocabularySize()};
   }
 
+  ValueRows exposed(ExposedId id) const override {
+    const ValueId value = program_[id].value;
+    return {values_[static_cast<size_t>(value)].data(), program_[value].width, program_[value].width};
+  }
+
  private:
   size_t width(ValueId id) const { return program_[id].width; }
   std::vector<float>& storage(ValueId id) { return values_[static_cast<size_t>(id)]; }
@@ -155,6 +160,8 @@ class ReferenceExecutable : public HostExecutable {
     std::ranges::copy(weightRow(op.table, index), at(op.out, row).begin());
   }
 
+  void run(const InputOp& op, int row) { std::ranges::copy(inputs_->input(op.input, row), at(op.out, row).begin()); }
+
   void run(const NormOp& op, int row) {
     std::ranges::copy(at(op.in, row), at(op.out, row).begin());
     normalize(op.norm, at(op.out, row));
@@ -186,6 +193,10 @@ class ReferenceExecutable : public HostExecutable {
     for (size_t i = 0; i < width(op.out); ++i) {
       at(op.out, row)[i] = at(op.in, row)[i / op.count * op.period + op.first + i % op.count];
     }
+  }
+
+  void run(const ConcatOp& op, int row) {
+    std::ranges::copy(at(op.right, row), std::ranges::copy(at(op.left, row), at(op.out, row).begin()).out);
   }
 
   void run(const AnglesOp& op, int row) {
