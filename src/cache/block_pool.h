@@ -52,6 +52,8 @@ class BlockPool {
   BlockPool(int capacity, int keep);
 
   int capacity() const { return capacity_; }
+  int keep() const { return keep_; }
+  int warmCount() const { return warmCount_; }
   int freeCount() const { return capacity_ - touched_ + warmCount_; }
   // Whether a block can be had without evicting or outgrowing the soft size.
   bool hasRoom() const { return warmCount_ > 0 || touched_ < keep_; }

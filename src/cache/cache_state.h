@@ -38,6 +38,7 @@ struct CacheState {
   Conversations conversations;
   std::vector<LeaseState*> leases;
   std::vector<PinnedPrompt> saved;
+  int slotsOfGuesses = 0;
   uint64_t epoch = 0;  // advances with anything but a decode step
 };
 

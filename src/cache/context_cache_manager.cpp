@@ -85,10 +85,11 @@ CacheLease::~CacheLease() = default;
 
 int CacheLease::computed() const { return state_->computed(); }
 bool CacheLease::prepare(int count) { return state_->prepare(count); }
+int CacheLease::guess(int wanted) { return state_->guess(wanted); }
 std::span<const PageId> CacheLease::pages(int group) const { return state_->pages(group); }
 int CacheLease::slot() const { return state_->slot(); }
 std::span<const SnapshotOrder> CacheLease::snapshots() const { return state_->snapshots(); }
-void CacheLease::advance() { state_->advance(); }
+void CacheLease::advance(int accepted) { state_->advance(accepted); }
 void CacheLease::finish() { std::exchange(state_, nullptr)->end(LeaseState::Ending::kFinished); }
 void CacheLease::interrupt() { std::exchange(state_, nullptr)->end(LeaseState::Ending::kInterrupted); }
 
@@ -179,6 +180,12 @@ bool ContextCacheManager::releaseSaved(const BlockHash& digest) {
 PoolUsage ContextCacheManager::usage(int pool) const {
   const BlockPool& blocks = state_->blocks.pool(pool);
   return {.free = blocks.freeCount(), .cached = blocks.available() - blocks.freeCount(), .held = blocks.heldCount()};
+}
+
+FreshBlocks ContextCacheManager::freshBlocks(int pool) const {
+  const BlockPool& blocks = state_->blocks.pool(pool);
+  const int touched = static_cast<int>(blocks.touched().size());
+  return {.warm = blocks.warmCount(), .first = touched, .count = std::max(0, blocks.keep() - touched)};
 }
 
 void ContextCacheManager::checkInvariants() const { state_->checkInvariants(); }

@@ -40,15 +40,21 @@ class CacheLease {
   // A run that is prepared and then not computed may be prepared again, or the lease ended.
   [[nodiscard]] bool prepare(int count);
 
-  // A group's page table from position 0. It reaches at least to the prepared run's end. Stale pages are kNoPage.
+  // Finds room for guessed tokens after a prepared decode run, and returns for how many of the `wanted`. It takes only
+  // what is available, so call it once every lease of the step is prepared. A further call may ask for more or fewer.
+  [[nodiscard]] int guess(int wanted);
+
+  // A group's page table from position 0. It reaches at least to the end of the run and its guesses.
+  // Stale pages are kNoPage.
   std::span<const PageId> pages(int group) const;
-  // The sequence's own recurrent slot, or -1 without recurrent layers.
+  // The sequence's own recurrent slot, or -1 without recurrent layers. It changes where a guess is rejected.
   int slot() const;
-  // For the prepared run, in ascending order.
+  // For the prepared run and its guesses, in ascending order.
   std::span<const SnapshotOrder> snapshots() const;
 
-  // The prepared run has been computed. Publishes what the policy says, and releases stale pages.
-  void advance();
+  // The prepared run has been computed. Publishes what the policy says, and releases stale pages. The first
+  // `accepted` guesses stay, and must have been appended to the request. The others leave no trace.
+  void advance(int accepted = 0);
 
   // Each of these publishes all that was completed, and frees the blocks. After it, only destruction is allowed.
   void finish();     // the answer is whole
@@ -63,6 +69,13 @@ struct PoolUsage {
   int free = 0;
   int cached = 0;  // published, and held by no lease or saved prompt
   int held = 0;
+};
+
+// The free blocks that a pool hands out before it evicts, in that order.
+struct FreshBlocks {
+  int warm = 0;   // have been used before
+  int first = 0;  // the ids [first, first + count) never have, so their memory is untouched
+  int count = 0;
 };
 
 // The state of a prompt that is pinned in the cache.
@@ -100,6 +113,7 @@ class ContextCacheManager {
   bool releaseSaved(const BlockHash& digest);
 
   PoolUsage usage(int pool) const;
+  FreshBlocks freshBlocks(int pool) const;
   // Recounts every table from scratch, and throws kInternal at the first leak or contradiction.
   void checkInvariants() const;
 

@@ -123,7 +123,8 @@ void LeaseState::commit(int from) {
   for (int group = 0; group < layout_.groupCount(); ++group) {
     if (layout_.isGlobal(group)) continue;
     const WindowGroup& window = layout_.groups[group].window;
-    const PageRange scratch = state_.config.swaScratch ? scratchPages(window, from, computed_, pageSize) : PageRange();
+    const PageRange scratch =
+        state_.config.swaScratch ? scratchPages(window, from, computed_, pageSize, layout_.maxGuesses) : PageRange();
     const bool all = keep_.policy() == BlockReusePolicy::kAllReusable;
     for (int page = stalePages(window, from, pageSize).end; page < publishedPages(); ++page) {
       if ((all && !scratch.contains(page)) || keep_.keeps(group, page)) publishPage(group, page);
@@ -247,6 +248,7 @@ std::vector<BlockRef> LeaseState::turnState() const {
 }
 
 void LeaseState::end(Ending ending) {
+  limitGuesses(0);
   dropOrders();
   const int length = publishes() ? publishableLength() : 0;
   if (length == 0) return;

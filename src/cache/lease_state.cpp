@@ -29,11 +29,13 @@ LeaseState::LeaseState(CacheState& state, CacheRequest& request, int common, int
   const int maxPages = ceilDiv(request.maxLength(), layout_.pageSize);
   for (std::vector<PageId>& table : tables_) table.reserve(maxPages);
   path_.reserve(maxPages + 1);
+  orders_.reserve(layout_.maxGuesses);
   state.leases.push_back(this);
   ++state.epoch;
 }
 
 LeaseState::~LeaseState() {
+  limitGuesses(0);
   forEachHeld([&](BlockRef block) { cache_.release(block); });
   if (publishes()) cache_.release(*path_.back());
   std::erase(state_.leases, this);
@@ -91,6 +93,7 @@ bool LeaseState::prepare(int count) {
   if (count <= 0 || count > request_.length() - computed_) {
     fail(ErrorKind::kInternal, "cannot run {} tokens from {} of {}.", count, computed_, request_.length());
   }
+  limitGuesses(0);
   const int pages = ceilDiv(computed_ + count, layout_.pageSize);
   for (int group = 0; group < layout_.groupCount(); ++group) {
     if (pages - std::ssize(tables_[group]) <= cache_.pool(group).available()) continue;
@@ -101,6 +104,51 @@ bool LeaseState::prepare(int count) {
   runEnd_ = computed_ + count;
   orderSnapshots();
   return true;
+}
+
+int LeaseState::guess(int wanted) {
+  limitGuesses(std::max(wanted, 0));
+  if (prefilling() || runEnd_ == computed_ || runEnd_ < request_.length()) return 0;
+  // The sequence's last token is never computed.
+  int most = std::min({wanted, layout_.maxGuesses, request_.maxLength() - 1 - runEnd_});
+  for (int group = 0; group < layout_.groupCount(); ++group) {
+    const int64_t pages = std::ssize(tables_[group]) + cache_.pool(group).available();
+    most = static_cast<int>(std::min<int64_t>(most, pages * layout_.pageSize - runEnd_));
+  }
+  for (; guesses_ < most; ++guesses_) {
+    if (!layout_.recurrent()) continue;
+    const std::optional<int> slot = takeSlotForGuess();
+    if (!slot) break;
+    orders_.push_back({runEnd_ + guesses_, *slot});
+    ++state_.slotsOfGuesses;
+  }
+  for (int group = 0; group < layout_.groupCount(); ++group) {
+    growTable(group, ceilDiv(runEnd_ + guesses_, layout_.pageSize));
+  }
+  return guesses_;
+}
+
+// Snapshots spread into the slots that were planned for guesses, and must give those back, but no others.
+std::optional<int> LeaseState::takeSlotForGuess() {
+  const int pool = layout_.slotPool();
+  if (state_.slotsOfGuesses < layout_.guessSlots && cache_.pool(pool).available() > 0) return cache_.take(pool);
+  return cache_.takeSpare(pool, Standing::kIncidental);
+}
+
+// Gives back the blocks of all guesses but the first `count`.
+void LeaseState::limitGuesses(int count) {
+  if (guesses_ <= count) return;
+  guesses_ = count;
+  for (; std::ssize(orders_) > count; orders_.pop_back()) {
+    cache_.release({layout_.slotPool(), orders_.back().slot});
+    --state_.slotsOfGuesses;
+  }
+  const int pages = ceilDiv(runEnd_ + count, layout_.pageSize);
+  for (int group = 0; group < layout_.groupCount(); ++group) {
+    for (auto& table = tables_[group]; std::ssize(table) > pages; table.pop_back()) {
+      cache_.release({group, static_cast<int>(table.back())});
+    }
+  }
 }
 
 void LeaseState::orderSnapshots() {
@@ -130,8 +178,15 @@ void LeaseState::releaseSources() {
   sources_.clear();
 }
 
-void LeaseState::advance() {
+void LeaseState::advance(int accepted) {
   if (runEnd_ == computed_) fail(ErrorKind::kInternal, "no run has been prepared.");
+  if (accepted < 0 || accepted > std::min(guesses_, request_.length() - runEnd_)) {
+    fail(ErrorKind::kInternal, "cannot keep {} of {} guesses, with {} appended.", accepted, guesses_,
+         request_.length() - runEnd_);
+  }
+  if (layout_.recurrent() && accepted < guesses_) std::swap(slot_, orders_[accepted].slot);
+  runEnd_ += accepted;
+  limitGuesses(0);
   const int from = std::exchange(computed_, runEnd_);
   const bool prefilled = from < request_.promptLength();
   if (prefilled) ++state_.epoch;

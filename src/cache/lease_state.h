@@ -26,7 +26,8 @@ class LeaseState {
   // Pins, allocates and copies; the pools must have room. False if the disk fails it, and the lease is then useless.
   bool start(const Reuse& reuse);
   bool prepare(int count);
-  void advance();
+  int guess(int wanted);
+  void advance(int accepted);
   // Publishes all that is complete. Only destruction and `blocksAtEnd` may follow.
   void end(Ending ending);
 
@@ -59,6 +60,8 @@ class LeaseState {
   void growTable(int group, int pages);
   void orderSnapshots();
   void dropOrders();
+  std::optional<int> takeSlotForGuess();
+  void limitGuesses(int count);
   void releaseSources();
   void releaseStale(int from);
 
@@ -95,7 +98,8 @@ class LeaseState {
   KeepPlan keep_;
 
   int computed_;
-  int runEnd_;  // of the prepared run
+  int runEnd_;       // of the prepared run
+  int guesses_ = 0;  // rows after it. Where there are any, every order is for rewinding one
   std::vector<std::vector<PageId>> tables_;
   int slot_ = kNoBlock;
   std::vector<SnapshotOrder> orders_;

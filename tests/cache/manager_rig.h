@@ -36,6 +36,8 @@ struct Pools {
   int sinkPages = 0;
   int chunk = 64;
   int keep = 0;
+  int guesses = 0;
+  int guessSlots = 0;
 };
 
 inline constexpr Pools kDense{.global = 256};
@@ -48,6 +50,8 @@ inline constexpr Pools kEverything{.global = 256, .window = 256, .slots = 64, .s
 inline CacheLayout layoutOf(const Pools& pools) {
   CacheLayout layout{.pageSize = kPage, .context = 1024, .maxRun = pools.chunk, .slots = pools.slots};
   layout.slotBytes = sizeof(uint64_t);
+  layout.maxGuesses = pools.guesses;
+  layout.guessSlots = pools.guessSlots;
   if (pools.global > 0) layout.groups.push_back({{}, pools.global, kPage * sizeof(uint64_t), pools.keep});
   if (pools.window > 0) layout.groups.push_back({{kWindow, pools.sinkPages}, pools.window, kPage * sizeof(uint64_t)});
   return layout;
@@ -69,10 +73,10 @@ class Rig : BlockStorage {
     return {options, prompt, static_cast<int>(prompt.size()) + 128, kPage};
   }
 
-  // Computes a prepared run.
-  void compute(const CacheRequest& request, const CacheLease& lease, int count) {
-    std::vector<uint64_t> sums{request.options().root.words[0] + 1};
-    for (const int32_t token : request.tokens()) sums.push_back(sums.back() * 1'000'003 + token + 1);
+  // Computes a prepared run, and the guesses after it.
+  void compute(const CacheRequest& request, const CacheLease& lease, int count, const Tokens& guesses = {}) {
+    const std::vector<uint64_t> sums = sumsOf(request, guesses);
+    count += static_cast<int>(guesses.size());
     for (int position = lease.computed(); position < lease.computed() + count; ++position) {
       for (int group = 0; group < layout_.groupCount(); ++group) attend(lease.pages(group), group, position, sums);
       if (!layout_.recurrent()) continue;
@@ -103,6 +107,16 @@ class Rig : BlockStorage {
       request.append(token);
       step(request, lease, 1);
     }
+  }
+
+  // A step of the pending token and some guesses, of which the first `accepted` are right.
+  void verify(CacheRequest& request, CacheLease& lease, const Tokens& guesses, int accepted) {
+    ASSERT_TRUE(lease.prepare(1));
+    ASSERT_EQ(lease.guess(static_cast<int>(guesses.size())), std::ssize(guesses));
+    compute(request, lease, 1, guesses);
+    for (int i = 0; i < accepted; ++i) request.append(guesses[i]);
+    lease.advance(accepted);
+    manager_.checkInvariants();
   }
 
   // A whole request. Every token of `answer` is computed.
@@ -140,6 +154,14 @@ class Rig : BlockStorage {
   }
 
  private:
+  static std::vector<uint64_t> sumsOf(const CacheRequest& request, const Tokens& guesses = {}) {
+    std::vector<uint64_t> sums{request.options().root.words[0] + 1};
+    for (const int32_t token : Tokens(request.tokens().begin(), request.tokens().end()) + guesses) {
+      sums.push_back(sums.back() * 1'000'003 + token + 1);
+    }
+    return sums;
+  }
+
   uint64_t* at(int pool, int block) { return &state_[pool].at(block * kPage); }
 
   void attend(std::span<const PageId> table, int group, int position, const std::vector<uint64_t>& sums) {
