@@ -13,7 +13,7 @@ enum class ContextCacheCommitPolicy : uint8_t { kIncludingGeneratedTokens, kPref
 
 // What the context cache did for one request's prompt.
 struct CacheReport {
-  enum class Mode : uint8_t { kVanilla, kHybrid };  // hybrid: the model has recurrent layers
+  enum class Mode : uint8_t { kVanilla, kHybrid, kSpec };  // with recurrent layers; with a draft head
   enum class Kind : uint8_t { kStandard, kNoReusablePrefix, kFullInputRewind };
   enum class Source : uint8_t { kNone, kMemory, kDisk };
 

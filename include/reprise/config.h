@@ -38,6 +38,13 @@ struct RuntimeConfig {
   uint64_t cacheDiskBytes = 0;  // the most that the folder holds; 0 for kDefaultCacheDiskBytes
 
   std::unordered_map<std::string, std::string> loraWeightsMap;  // names, and the folders or hub names of adapters
+
+  // Speculation, which never changes an answer: "none", "ngram", "mtp", or a draft model or EAGLE-3 head, named as
+  // `model` is. Empty for the default.
+  std::string draft;
+  int draftTokens = 0;  // in each step; 0 adapts to what pays
+
+  uint64_t reservedBytes = 0;  // of `memoryBytes`, left for what the caller allocates later
 };
 
 }  // namespace reprise

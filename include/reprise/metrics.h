@@ -18,6 +18,9 @@ struct LLMGenerationMetrics {
   int64_t generatedTokens = 0;
   int64_t preemptions = 0;  // times that a request gave up its pages to an older one
   double seconds = 0;       // a request's first token comes from its prefill, and adds nothing here
+  int64_t draftSteps = 0;   // times that a request's draft was verified
+  int64_t draftedTokens = 0;
+  int64_t acceptedTokens = 0;
 };
 
 }  // namespace reprise

@@ -1,1 +1,3 @@
-reprise_add_layer(api PUBLIC reprise_engine PRIVATE reprise_cpu)
+find_package(nlohmann_json REQUIRED)
+
+reprise_add_layer(api PUBLIC reprise_engine PRIVATE reprise_cpu nlohmann_json::nlohmann_json)

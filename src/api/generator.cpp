@@ -177,6 +177,8 @@ bool Generator::release(const SystemPromptKVCache& saved) {
   return engine_->releaseSavedPrompt(saved.kvCacheContent.id);
 }
 
+std::vector<std::string> Generator::adapterNames() const { return {}; }
+
 EngineMetrics Generator::metrics() const { return engine_->metrics(); }
 
 void checkSettings(const GenerationSettings& settings) { startJob(settings, {}); }

@@ -56,6 +56,9 @@ class Generator {
 
   EngineMetrics metrics() const;
 
+  // In alphabetical order.
+  std::vector<std::string> adapterNames() const;
+
   const OpenedModel& model() const { return model_; }
   const MemoryPlan& plan() const { return plan_; }
 

@@ -6,8 +6,14 @@ find_library(EDIT_LIBRARY edit REQUIRED)
 reprise_add_layer(cli PRIVATE reprise_api reprise_cpu CLI11::CLI11 nlohmann_json::nlohmann_json ${EDIT_LIBRARY})
 target_include_directories(reprise_cli PRIVATE ${EDIT_INCLUDE_DIR})
 target_compile_definitions(reprise_cli PRIVATE REPRISE_VERSION="${PROJECT_VERSION}")
-# Optimising CLI11 would triple the time that this file takes, to save a millisecond at start.
-set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
+# Optimising the flags would triple the time that these files take, to save a millisecond at start.
+set_source_files_properties(flags.cpp shared_flags.cpp command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
+if(TARGET reprise_server AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/serve.cpp)
+  target_link_libraries(reprise_cli PRIVATE reprise_server)
+  set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS REPRISE_HAS_SERVER)
+else()
+  set_source_files_properties(serve.cpp PROPERTIES HEADER_FILE_ONLY ON)
+endif()
 
 add_executable(reprise_command main.cpp)
 set_target_properties(reprise_command PROPERTIES OUTPUT_NAME reprise)

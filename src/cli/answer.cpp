@@ -5,6 +5,7 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "api/report_json.h"
 #include "base/numbers.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
@@ -32,29 +33,24 @@ void appendLogprobs(const std::vector<std::vector<LogprobEntry>>& steps, std::st
   }
 }
 
-Json cacheToJson(const CacheReport& cache) {
-  constexpr std::array kModes = {"vanilla", "hybrid"};
-  constexpr std::array kKinds = {"standard", "no_reusable_prefix", "full_input_rewind"};
-  constexpr std::array kSources = {"none", "memory", "disk"};
-  return {{"mode", kModes.at(static_cast<size_t>(cache.mode))},
-          {"kind", kKinds.at(static_cast<size_t>(cache.kind))},
-          {"matched_tokens", cache.matchedTokens},
-          {"reused_tokens", cache.reusedTokens},
-          {"computed_tokens", cache.computedTokens},
-          {"source", kSources.at(static_cast<size_t>(cache.source))},
-          {"reason", cache.reason}};
-}
-
-void addTiming(Json& response, const RequestTiming& timing) {
-  response["queue_ms"] = 1e3 * timing.queueSeconds;
-  response["time_to_first_token_ms"] = 1e3 * (timing.promptSeconds + timing.prefillSeconds);
-  response["generation_ms"] = 1e3 * timing.generationSeconds;
+Json callsToJson(const std::vector<ToolCall>& calls) {
+  Json list = Json::array();
+  for (const ToolCall& call : calls) {
+    list.push_back(
+        {{"id", call.id}, {"type", "function"}, {"function", {{"name", call.name}, {"arguments", call.arguments}}}});
+  }
+  return list;
 }
 
 std::string describeReuse(const CacheReport& cache) {
   if (cache.reusedTokens == 0) return "";
   return fmt::format(", {} reused{} and the rest", withCommas(cache.reusedTokens),
                      cache.source == CacheReport::Source::kDisk ? " from disk" : "");
+}
+
+std::string describeDrafts(const SpeculationReport& speculation) {
+  if (speculation.drafted == 0) return "";
+  return fmt::format(", {} of {} drafted accepted", withCommas(speculation.accepted), withCommas(speculation.drafted));
 }
 
 std::string describeSpeed(int64_t tokens, double seconds) {
@@ -93,10 +89,10 @@ void reportAnswer(const GenerationResult& result, int context) {
   }
   if (generated == 0) return;
   // The first token comes from the prefill.
-  printStatus(fmt::format("[prompt: {}{}{}; answer: {}{}]", counted(result.inputTokenCount, "token"),
-                          describeReuse(result.cache),
-                          describeSpeed(result.cache.computedTokens, result.timing.prefillSeconds),
-                          counted(generated, "token"), describeSpeed(generated - 1, result.timing.generationSeconds)));
+  printStatus(fmt::format(
+      "[prompt: {}{}{}; answer: {}{}{}]", counted(result.inputTokenCount, "token"), describeReuse(result.cache),
+      describeSpeed(result.cache.computedTokens, result.timing.prefillSeconds), counted(generated, "token"),
+      describeSpeed(generated - 1, result.timing.generationSeconds), describeDrafts(result.speculation)));
 }
 
 std::string responseToJson(const GenerationResult& result, const Json& messages, size_t requestIndex, size_t batchIndex,
@@ -110,8 +106,11 @@ std::string responseToJson(const GenerationResult& result, const Json& messages,
                    {"formatted_complete_request", result.formattedRequest.formattedCompleteRequest},
                    {"prompt_tokens", result.inputTokenCount},
                    {"output_token_ids", result.outputIds},
-                   {"cache", cacheToJson(result.cache)}};
-  if (withTiming) addTiming(response, result.timing);
+                   {"cache", cacheToJson(result.cache)},
+                   {"speculation", speculationToJson(result.speculation)}};
+  if (!result.reasoningText.empty()) response["reasoning_content"] = result.reasoningText;
+  if (!result.toolCalls.empty()) response["tool_calls"] = callsToJson(result.toolCalls);
+  if (withTiming) response.update(timingToJson(result.timing));
   if (result.error) response["error"] = result.error->what();
   std::string text = toJsonLine(response);
   text.pop_back();

@@ -7,7 +7,9 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/log.h"
 #include "base/numbers.h"
+#include "base/utf8.h"
 #include "cli/answer.h"
 #include "cli/batch_input.h"
 #include "cli/batch_output.h"
@@ -116,6 +118,17 @@ class BatchRun {
   int failed_ = 0;
 };
 
+// --lora wins over the file's list.
+RuntimeConfig withAdapters(RuntimeConfig config, const BatchInput& input) {
+  const std::set<std::string> named = adaptersNamedIn(input);
+  for (const auto& [name, path] : config.loraWeightsMap) {
+    if (named.contains(name)) continue;
+    logWarning("no request uses the adapter \"{}\". Name it in lora_name, or with --lora-name.", printable(name));
+  }
+  config.loraWeightsMap.insert(input.adapters.begin(), input.adapters.end());
+  return config;
+}
+
 void noteRawPrompts(const BatchInput& input, const OpenedModel& model) {
   const auto wantsTemplate = [&](const BatchEntry& entry) {
     return !entry.request.messages.empty() &&
@@ -151,10 +164,11 @@ void batchCommand(const Options& options) {
   if (options.batch.resume && !isFile) throw UsageError("--resume needs a file as the output.");
   if (isFile) checkOutputFile(resumeRecordOf(output.file()), options.input);
 
-  OpenedModel model = openWithProgress(options.config);
+  const RuntimeConfig config = withAdapters(options.config, input);
+  OpenedModel model = openWithProgress(config);
   if (isFile) checkOutputFile(options.output, model.path);
   noteRawPrompts(input, model);
-  const std::string modelFingerprint = fingerprintModel(model, options.config);
+  const std::string modelFingerprint = fingerprintModel(model, config);
   FinishedResponses finished;
   if (options.batch.resume) finished = readFinishedResponses(output.file(), input, modelFingerprint);
   std::deque<size_t> waiting;
@@ -162,7 +176,7 @@ void batchCommand(const Options& options) {
     if (!finished.byIndex.contains(index)) waiting.push_back(index);
   }
   const auto together = static_cast<int>(std::clamp<size_t>(waiting.size(), 1, input.batchSize));
-  const auto generator = loadGenerator(std::move(model), options.config, together);
+  const auto generator = loadGenerator(std::move(model), config, together);
 
   // An earlier output is replaced only now, when the run can no longer fail to start.
   const DeferInterrupts defer;

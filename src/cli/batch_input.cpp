@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/generator.h"
+#include "api/request_json.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/hash.h"
@@ -45,10 +46,6 @@ class Reader {
       logWarning("the role \"{}\" goes to the template as it stands. Most know only system, user and assistant.",
                  printable(role));
     }
-    if (!oddities_.tuningKeys.empty()) {
-      logWarning("there is no speculation to tune, so these are ignored, and change no answer: {}.",
-                 fmt::join(oddities_.tuningKeys, ", "));
-    }
     return std::move(input_);
   }
 
@@ -75,6 +72,19 @@ class Reader {
     checkCount(requests.size());
     for (const Json& request : requests) {
       readEntry(request, addEntry(fmt::format("request {}", input_.entries.size())));
+    }
+    if (document.is_object()) findAdapters(document);
+  }
+
+  // Only those that are used, so that a list that was written for another machine does no harm.
+  void findAdapters(const Json& topLevel) {
+    for (const std::string& name : adaptersNamedIn(input_)) {
+      const std::string path = readAdapterPath(topLevel, name);
+      if (path.empty()) continue;
+      std::error_code ignored;
+      const std::filesystem::path beside = path_.parent_path() / path;
+      const bool isBeside = !std::filesystem::exists(path, ignored) && std::filesystem::exists(beside, ignored);
+      input_.adapters[name] = isBeside ? beside.string() : path;
     }
   }
 
@@ -122,6 +132,9 @@ class Reader {
     }
     Hasher hasher;
     hasher.add(sharedSettings_).add(describeSettings(entry.request)).add(entry.messages);
+    for (const char* key : {"tools", "tool_choice", "parallel_tool_calls"}) {
+      if (object.contains(key)) hasher.add(key).add(toJsonLine(object[key]));
+    }
     entry.fingerprint =
         hasher.add(std::as_bytes(std::span(entry.request.promptTokenIds))).finishHex().substr(0, kFingerprintDigits);
   }
@@ -135,6 +148,15 @@ class Reader {
 };
 
 }  // namespace
+
+std::set<std::string> adaptersNamedIn(const BatchInput& input) {
+  std::set<std::string> names;
+  for (const BatchEntry& entry : input.entries) {
+    names.insert(entry.request.loraWeightsName.value_or(input.settings.loraWeightsName.value_or("")));
+  }
+  names.erase("");
+  return names;
+}
 
 BatchInput readBatchInput(const std::filesystem::path& path, const GenerationSettings& flags) {
   return Reader(path, flags).read();

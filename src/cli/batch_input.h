@@ -2,7 +2,9 @@
 
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "reprise/error.h"
@@ -25,7 +27,10 @@ struct BatchInput {
   int batchSize = 1;
   GenerationSettings settings;  // for what a request leaves unset
   std::vector<BatchEntry> entries;
+  std::unordered_map<std::string, std::string> adapters;  // of available_lora_weights, those that are used
 };
+
+std::set<std::string> adaptersNamedIn(const BatchInput& input);
 
 // Throws where the file as a whole is wrong, and warns of keys that have no effect. `flags` win over its top level.
 BatchInput readBatchInput(const std::filesystem::path& path, const GenerationSettings& flags);

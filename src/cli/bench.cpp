@@ -22,14 +22,19 @@ constexpr int kStreamPromptTokens = 16;
 // A size that was not given shrinks to fit a model with a short context.
 std::vector<BenchTest> chooseTests(const Options::Bench& options, int context) {
   const int decode = options.decode.value_or(std::clamp(context / 2, 1, 128));
+  const int verified = roundUp(decode, options.verify);
   std::vector<BenchTest> tests = {
       {.name = "prefill", .tokens = options.prefill.value_or(std::min(512, context)), .prefill = true},
       {.name = "decode", .tokens = decode},
       {.name = "streams", .sequences = options.streams, .depth = kStreamPromptTokens, .tokens = decode},
       {.name = "depth", .depth = options.depth.value_or(std::clamp(context - decode, 1, 4096)), .tokens = decode},
+      {.name = "verify",
+       .depth = options.depth.value_or(std::clamp(context - verified, 1, 512)),
+       .tokens = verified,
+       .run = options.verify},
   };
   std::erase_if(tests, [&](const BenchTest& test) {
-    return !options.tests.empty() && std::ranges::count(options.tests, test.name) == 0;
+    return options.tests.empty() ? test.name == "verify" : std::ranges::count(options.tests, test.name) == 0;
   });
   return tests;
 }
@@ -92,8 +97,8 @@ class Trial {
 
   void pass(const Step& step) {
     if (test_.prefill) return prefill(0, test_.tokens, step);
-    for (int position = test_.depth; position < test_.depth + test_.tokens; ++position) {
-      for (int sequence = 0; sequence < test_.sequences; ++sequence) add(sequence, position, 1, 1);
+    for (int position = test_.depth; position < test_.depth + test_.tokens; position += test_.run) {
+      for (int sequence = 0; sequence < test_.sequences; ++sequence) add(sequence, position, test_.run, test_.run);
       step();
     }
   }
@@ -129,7 +134,10 @@ BenchReport runTests(const Options& options) {
            withCommas(shapes.back().length), withCommas(model.facts.context));
     }
   }
-  SequenceRunner runner(model, options.config, shapes, Outputs::kLastToken);
+  RuntimeConfig config = options.config;
+  // A plan has a row of logits for each request of a batch.
+  config.maxBatch = std::max(config.maxBatch, std::ranges::max(tests, {}, &BenchTest::run).run);
+  SequenceRunner runner(model, config, shapes, Outputs::kLastToken);
 
   BenchReport report = {.model = options.config.model,
                         .weights = describeWeights(model),

@@ -52,6 +52,7 @@ std::vector<OpTotal> profileOf(const BenchResult& result) {
 
 std::string describeSize(const BenchTest& test) {
   std::string size = withCommas(test.tokens);
+  if (test.run > 1) size = fmt::format("{} in {}s", size, test.run);
   if (test.sequences > 1) size = fmt::format("{} x {}", test.sequences, size);
   return test.depth > 0 ? fmt::format("{} after {}", size, withCommas(test.depth)) : size;
 }

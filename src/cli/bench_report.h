@@ -15,6 +15,7 @@ struct BenchTest {
   int depth = 0;         // tokens of each sequence that come first, and are not timed
   int tokens = 0;        // timed tokens of each sequence
   bool prefill = false;  // they run in chunks, rather than one by one
+  int run = 1;           // otherwise, those of one step, each with its logits
 
   double timedTokens() const { return static_cast<double>(sequences) * tokens; }
 };

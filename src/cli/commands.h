@@ -2,20 +2,15 @@
 
 #include <filesystem>
 #include <optional>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "cli/flags.h"
 #include "reprise/config.h"
 #include "reprise/request.h"
+#include "server/server_options.h"
 
 namespace reprise::cli {
-
-// The command line itself is wrong, whatever the model and the files hold.
-class UsageError : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
 
 // Everything that the command line can say. A command sees the defaults of the flags that it does not take.
 struct Options {
@@ -49,10 +44,13 @@ struct Options {
     std::optional<int> decode;
     std::optional<int> depth;
     int streams = 8;
+    int verify = 4;
     int repeat = 5;
     bool noCeilings = false;
     bool profile = false;
   } bench;
+
+  server::ServerOptions serve;
 
   void (*cacheAction)(const Options&) = nullptr;
 };
@@ -61,6 +59,7 @@ struct Options {
 void runCommand(const Options& options);
 void chatCommand(const Options& options);
 void batchCommand(const Options& options);
+void serveCommand(const Options& options);
 void pullCommand(const Options& options);
 void infoCommand(const Options& options);
 void tokenizeCommand(const Options& options);

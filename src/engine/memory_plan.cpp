@@ -169,8 +169,8 @@ struct Planner {
     }
     // Each sequence's page tables stand in its lease and in the step's inputs.
     const uint64_t tableEntries = uint64_t{2} * groups * step.batch * ceilDiv(context, pageSize);
-    plan.process = memory.resident + kProcessAllowance + Sampler::scratchBytes(model.facts.vocabularySize) +
-                   tableEntries * sizeof(PageId);
+    plan.process = memory.resident + config.reservedBytes + kProcessAllowance +
+                   Sampler::scratchBytes(model.facts.vocabularySize) + tableEntries * sizeof(PageId);
     // A block from the disk is checked before it enters its pool.
     if (!config.cacheDir.empty() && !need.perBlock.empty()) plan.process += std::ranges::max(need.perBlock);
     plan.weights = need.weights;
