@@ -1,7 +1,6 @@
 #include "cache/block_cache.h"
 
 #include <algorithm>
-#include <bit>
 #include <limits>
 #include <utility>
 
@@ -13,14 +12,14 @@ namespace {
 // The index takes its memory at once, so it is sized for what is cached, and this many pages that decode may add.
 constexpr size_t kIndexHeadroom = 8192;
 
-BlockIndex indexFor(const CacheLayout& layout, size_t room, const LowerTier* lower) {
-  std::vector<WindowGroup> windows;
-  int pages = 0;
-  for (const CacheLayout::Group& group : layout.groups) {
-    windows.push_back(group.window);
-    pages = std::max(pages, group.pages);
-  }
-  return BlockIndex(std::move(windows), static_cast<int>(std::min<size_t>(pages, room)), lower);
+size_t indexRoom(size_t entries, size_t most) {
+  return std::min(most, std::max(entries, kIndexHeadroom) + kIndexHeadroom);
+}
+
+std::vector<WindowGroup> windowsOf(const CacheLayout& layout) {
+  std::vector<WindowGroup> windows(layout.groups.size());
+  std::ranges::transform(layout.groups, windows.begin(), &CacheLayout::Group::window);
+  return windows;
 }
 
 }  // namespace
@@ -28,10 +27,16 @@ BlockIndex indexFor(const CacheLayout& layout, size_t room, const LowerTier* low
 BlockCache::BlockCache(const CacheLayout& layout, const LowerTier* lower)
     : layout_(layout),
       tree_(layout.pageSize, layout.poolCount(), maxPrefixNodes(layout)),
-      indexRoom_(2 * kIndexHeadroom),
-      index_(indexFor(layout, indexRoom_, lower)),
+      index_(windowsOf(layout), lower),
+      draftPaths_(lower),
       records_(index_, layout.slots) {
   for (int pool = 0; pool < layout.poolCount(); ++pool) pools_.emplace_back(layout.blocksOf(pool), layout.keepOf(pool));
+  tidy();
+}
+
+bool BlockCache::hasDraftCheckpoint(const BlockHash& exactPrefixDigest) const {
+  const std::optional<SnapshotId> snapshot = records_.findInMemory(exactPrefixDigest);
+  return snapshot && pools_[layout_.slotPool()][static_cast<int>(*snapshot)].node->hasDraftCheckpoint;
 }
 
 int BlockCache::take(int pool) {
@@ -75,6 +80,11 @@ int BlockCache::publish(PrefixNode& node, BlockRef ref) {
   block.order = node.length;
   if (ref.pool == layout_.slotPool()) {
     records_.insert({{node.length, node.hash}, SnapshotId{ref.id}}, node.parent->hash);
+  } else if (ref.pool == layout_.draftPool()) {
+    draftPaths_.insert(node.hash);
+    records_.insertDraftPage(node.hash, PageId{ref.id});
+    // A record is useless past its first gap.
+    block.order = -node.length;
   } else {
     index_.insert(ref.pool, node.hash, PageId{ref.id});
     // Every window needs the sinks, so they go last.
@@ -103,17 +113,12 @@ void BlockCache::tidy() {
   for (int pool = 0; pool < layout_.poolCount(); ++pool) {
     while (tree_.overfull() && evictOne(pool)) continue;
   }
-  size_t largest = 0;
-  for (int group = 0; group < layout_.groupCount(); ++group) largest = std::max(largest, index_.size(group));
-  if (largest + kIndexHeadroom <= indexRoom_) return;
-
-  indexRoom_ = std::bit_ceil(largest + kIndexHeadroom);
-  index_ = indexFor(layout_, indexRoom_, index_.lowerTier());
-  for (const PrefixNode* node : tree_.allNodes()) {
-    for (int group = 0; group < layout_.groupCount(); ++group) {
-      if (node->blocks[group] != kNoBlock) index_.insert(group, node->hash, PageId{node->blocks[group]});
-    }
+  for (int group = 0; group < layout_.groupCount(); ++group) {
+    index_.reserve(group, indexRoom(index_.size(group), layout_.blocksOf(group)));
   }
+  if (!layout_.hasDraft()) return;
+  draftPaths_.reserve(indexRoom(draftPaths_.size(), maxPrefixNodes(layout_)));
+  records_.reserveDraftPages(indexRoom(records_.draftPageCount(), layout_.draft.pages));
 }
 
 bool BlockCache::evictOne(int pool) {
@@ -125,6 +130,10 @@ bool BlockCache::evictOne(int pool) {
 void BlockCache::detach(PrefixNode& node, int pool) {
   if (pool == layout_.slotPool()) {
     records_.erase(node.hash);
+    node.hasDraftCheckpoint = false;
+  } else if (pool == layout_.draftPool()) {
+    draftPaths_.erase(node.hash);
+    records_.eraseDraftPage(node.hash);
   } else {
     index_.erase(pool, node.hash);
   }
@@ -134,6 +143,7 @@ void BlockCache::detach(PrefixNode& node, int pool) {
 void BlockCache::prune(PrefixNode* node, Loss loss) {
   const auto bare = [&] { return std::ranges::count(node->blocks, kNoBlock) == layout_.poolCount(); };
   while (node != nullptr && node->children.empty() && node->holds == 0 && bare()) {
+    if (node->length == layout_.pageSize) draftPaths_.erase(node->hash);
     tree_.remember(node->hash, loss);
     tree_.remove(*std::exchange(node, node->parent));
   }

@@ -31,6 +31,11 @@ class BlockCache {
   const PrefixTree& tree() const { return tree_; }
   const BlockIndex& index() const { return index_; }
   const CacheRecordStore& records() const { return records_; }
+  DraftPathIndex& draftPaths() { return draftPaths_; }
+  const DraftPathIndex& draftPaths() const { return draftPaths_; }
+
+  // Whether memory has a snapshot of that prefix, with what a draft head needs there.
+  bool hasDraftCheckpoint(const BlockHash& exactPrefixDigest) const;
 
   // A private block, for which it may evict. The pool must have one available.
   int take(int pool);
@@ -57,8 +62,8 @@ class BlockCache {
   const CacheLayout& layout_;
   std::vector<BlockPool> pools_;
   PrefixTree tree_;
-  size_t indexRoom_;
   BlockIndex index_;
+  DraftPathIndex draftPaths_;
   CacheRecordStore records_;
 };
 

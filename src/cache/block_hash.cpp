@@ -78,6 +78,10 @@ BlockHash derivedHash(const BlockHash& hash, uint64_t tag) {
   return Sha256(Domain::kDerived).add(hash).add(tag).finish();
 }
 
+BlockHash derivedHash(const BlockHash& hash, const BlockHash& tag) {
+  return Sha256(Domain::kDerived).add(hash).add(tag).finish();
+}
+
 HashChain::HashChain(const BlockHash& root, int pageSize, int maxTokens) : pageSize_(pageSize) {
   hashes_.reserve(maxTokens / pageSize + 1);
   hashes_.push_back(root);

@@ -26,7 +26,7 @@ std::string toHex(const BlockHash& hash);
 std::optional<BlockHash> blockHashFromHex(std::string_view hex);
 
 // The hash of the empty prefix. `description` must spell out all that changes the state: the model's content, the
-// formats, the page size and so on. None of these three functions allocates.
+// formats, the page size and so on. None of these functions allocates.
 BlockHash rootHash(std::string_view description, std::string_view cacheSalt);
 
 // The hash of a prefix that goes on from `parent` by a page, or by the start of one.
@@ -34,6 +34,7 @@ BlockHash chainHash(const BlockHash& parent, std::span<const int32_t> tokens);
 
 // An unrelated key for each `tag`, such as one for each pool's share of a prefix's state.
 BlockHash derivedHash(const BlockHash& hash, uint64_t tag);
+BlockHash derivedHash(const BlockHash& hash, const BlockHash& tag);
 
 // The hashes of a growing sequence's full pages. It allocates nothing after construction, up to `maxTokens`.
 class HashChain {

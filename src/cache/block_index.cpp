@@ -5,8 +5,8 @@
 
 namespace reprise {
 
-BlockIndex::BlockIndex(std::vector<WindowGroup> groups, int pagesPerGroup, const LowerTier* lower)
-    : groups_(std::move(groups)), pages_(groups_.size(), HashTable<PageId>(pagesPerGroup)), lower_(lower) {}
+BlockIndex::BlockIndex(std::vector<WindowGroup> groups, const LowerTier* lower)
+    : groups_(std::move(groups)), pages_(groups_.size()), lower_(lower) {}
 
 PageId BlockIndex::findInMemory(int group, const BlockHash& hash) const {
   const PageId* page = pages_[group].find(hash);
@@ -16,6 +16,16 @@ PageId BlockIndex::findInMemory(int group, const BlockHash& hash) const {
 PageId BlockIndex::find(int group, const BlockHash& hash) const {
   const PageId page = findInMemory(group, hash);
   return page == kNoPage && lower_ != nullptr && lower_->holdsPage(group, hash) ? kPageOnDisk : page;
+}
+
+int DraftPathIndex::longestPath(std::span<const BlockHash> hashes) const {
+  if (hashes.empty()) return 0;
+  const auto known = [&](const BlockHash& hash) {
+    return paths_.find(hash) != nullptr || (lower_ != nullptr && lower_->holdsDraftPage(hash));
+  };
+  const auto blocks = std::ranges::find_if_not(hashes.subspan(1), known) - hashes.begin();
+  // A path of one page has no state, so only memory knows of it.
+  return blocks > 1 || paths_.find(hashes[0]) != nullptr ? static_cast<int>(blocks) : 0;
 }
 
 CacheRecordStore::CacheRecordStore(const BlockIndex& index, int capacity)
@@ -60,6 +70,20 @@ std::vector<HybridCheckpointCandidate> CacheRecordStore::candidatesFor(std::span
     }
   }
   return candidates;
+}
+
+DraftRecord CacheRecordStore::draftRecord(std::span<const BlockHash> path) const {
+  DraftRecord record{.terminalHash = path.back()};
+  for (const BlockHash& hash : path.subspan(1)) {
+    const PageId page = findDraftPageInMemory(hash);
+    record.pages.push_back(page != kNoPage ? page : kPageOnDisk);
+  }
+  return record;
+}
+
+PageId CacheRecordStore::findDraftPageInMemory(const BlockHash& terminalHash) const {
+  const PageId* page = draftPages_.find(terminalHash);
+  return page != nullptr ? *page : kNoPage;
 }
 
 }  // namespace reprise

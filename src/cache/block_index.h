@@ -33,18 +33,22 @@ class LowerTier {
   virtual bool holdsSnapshot(const BlockHash& exactPrefixDigest) const = 0;
   // False only if no snapshot ends inside, or at the end of, a page that chains from `parent`.
   virtual bool mayHoldSnapshotAfter(const BlockHash& parent) const = 0;
+  virtual bool holdsDraftPage(const BlockHash& terminalHash) const = 0;
+  virtual bool holdsDraftCheckpoint(const BlockHash& exactPrefixDigest) const = 0;
 };
 
 // The published pages of each group: a full one under its hash, a partial one under its prefix's exact digest. It owns
 // no page, and knows nothing of recency.
 class BlockIndex {
  public:
-  // Up to `pagesPerGroup` entries in a group, nothing allocates. `lower` may be null.
-  explicit BlockIndex(std::vector<WindowGroup> groups, int pagesPerGroup = 0, const LowerTier* lower = nullptr);
+  // `lower` may be null.
+  explicit BlockIndex(std::vector<WindowGroup> groups, const LowerTier* lower = nullptr);
 
   std::span<const WindowGroup> groups() const { return groups_; }
   const LowerTier* lowerTier() const { return lower_; }
   size_t size(int group) const { return pages_[group].size(); }
+  // Up to that many entries, nothing allocates.
+  void reserve(int group, size_t pages) { pages_[group].reserve(pages); }
 
   // A page, kPageOnDisk or kNoPage.
   PageId find(int group, const BlockHash& hash) const;
@@ -61,6 +65,32 @@ class BlockIndex {
   const LowerTier* lower_;
 };
 
+// The paths of full pages along which a draft head has run, each under the hash of its last page.
+class DraftPathIndex {
+ public:
+  // `lower` may be null.
+  explicit DraftPathIndex(const LowerTier* lower = nullptr) : lower_(lower) {}
+
+  size_t size() const { return paths_.size(); }
+  void reserve(size_t paths) { paths_.reserve(paths); }
+
+  // How many of the leading `hashes` one record covers, in memory or in the lower tier.
+  int longestPath(std::span<const BlockHash> hashes) const;
+
+  void insert(const BlockHash& terminalHash) { paths_.insert(terminalHash, true); }
+  void erase(const BlockHash& terminalHash) { paths_.erase(terminalHash); }
+
+ private:
+  HashTable<bool> paths_;
+  const LowerTier* lower_;
+};
+
+// A draft head's state for one path. Its last page depends on a token past the path, so it has all pages but that.
+struct DraftRecord {
+  BlockHash terminalHash;
+  std::vector<PageId> pages;
+};
+
 // A length at which the input may have a checkpoint.
 struct HybridCheckpointCandidate {
   int exactLength = 0;
@@ -74,7 +104,10 @@ struct HybridRecord {
   SnapshotId recurrentSnapshot{};
 };
 
-// The published snapshots of recurrent state. A checkpoint's pages are those of `index`, which checkpoints share.
+// The published snapshots of recurrent state, and draft records. A checkpoint's pages are those of `index`.
+//
+// A draft page depends on the first token of the next page, so it is stored under that page's hash. Records therefore
+// share a page only where they agree past its end, and a record can never take in a page that was made for another.
 class CacheRecordStore {
  public:
   // Up to `capacity` records, nothing allocates.
@@ -96,6 +129,15 @@ class CacheRecordStore {
   // number of records.
   std::vector<HybridCheckpointCandidate> candidatesFor(std::span<const int32_t> tokens, const HashChain& chain) const;
 
+  // Of a path that the DraftPathIndex has. Pages that memory lacks are kPageOnDisk.
+  DraftRecord draftRecord(std::span<const BlockHash> path) const;
+  // The page before the one that `terminalHash` names, or kNoPage.
+  PageId findDraftPageInMemory(const BlockHash& terminalHash) const;
+  void insertDraftPage(const BlockHash& terminalHash, PageId page) { draftPages_.insert(terminalHash, page); }
+  void eraseDraftPage(const BlockHash& terminalHash) { draftPages_.erase(terminalHash); }
+  size_t draftPageCount() const { return draftPages_.size(); }
+  void reserveDraftPages(size_t pages) { draftPages_.reserve(pages); }
+
  private:
   struct Entry {
     SnapshotId snapshot{};
@@ -105,6 +147,7 @@ class CacheRecordStore {
   const BlockIndex& index_;
   HashTable<Entry> records_;
   HashTable<int> recordsAfter_;  // by parent, so that only a few pages need a digest for each of their tokens
+  HashTable<PageId> draftPages_;
 };
 
 }  // namespace reprise

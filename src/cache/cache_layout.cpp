@@ -19,6 +19,15 @@ bool CacheLayout::hasWindows() const {
   return std::ranges::any_of(groups, [](const Group& group) { return group.window.window > 0; });
 }
 
+CacheLayout::Group CacheLayout::asGroup(int pool) const {
+  if (pool == slotPool()) return {{}, slots, slotBytes, keepSlots};
+  return pool == draftPool() ? Group{{}, draft.pages, draft.pageBytes, draft.keep} : groups[pool];
+}
+
+int CacheLayout::peakBlocks(int pool, int length, int run) const {
+  return pool == slotPool() ? 1 : peakPages(asGroup(pool).window, length, run, pageSize);
+}
+
 int peakPages(const WindowGroup& group, int length, int maxRun, int pageSize) {
   const int all = ceilDiv(length, pageSize);
   if (group.window == 0) return all;
@@ -37,11 +46,13 @@ size_t bookkeepingBytesPerSlot(int pageSize, int groupCount, int context) {
   return kTableBytesPerBlock + nodes * PrefixTree::bytesPerNode(pageSize, 1);
 }
 
+size_t draftBytesPerSlot(const CacheLayout::Draft& draft) { return 2 * draft.pageBytes + draft.hiddenRowBytes; }
+
 size_t maxPrefixNodes(const CacheLayout& layout) {
-  if (layout.groups.empty()) return size_t{1} * layout.slots * (ceilDiv(layout.context, layout.pageSize) + 1);
-  size_t pages = 0;
-  for (const CacheLayout::Group& group : layout.groups) pages += group.pages;
-  return kNodesPerPage * pages + ceilDiv(layout.context, layout.pageSize);
+  const size_t longestPath = ceilDiv(layout.context, layout.pageSize);
+  size_t nodes = layout.groups.empty() ? layout.slots * (longestPath + 1) : longestPath;
+  for (const CacheLayout::Group& group : layout.groups) nodes += kNodesPerPage * group.pages;
+  return nodes + kNodesPerPage * layout.draft.pages;
 }
 
 }  // namespace reprise

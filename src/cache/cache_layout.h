@@ -9,13 +9,23 @@
 
 namespace reprise {
 
-// All that the cache knows of a model. Pools are numbered: first the page groups, then the recurrent slots.
+// All that the cache knows of a model. Pools are numbered: the page groups, the recurrent slots, then a draft head's
+// pages.
 struct CacheLayout {
   struct Group {
     WindowGroup window;
     int pages = 0;
     size_t pageBytes = 0;
     int keep = 0;  // above 0, a soft size: past it, evicting comes before touching fresh memory
+  };
+
+  // An EAGLE or MTP head: one layer of full attention, whose slot i depends on hidden row i and on token i + 1.
+  struct Draft {
+    int pages = 0;  // 0 without a head
+    size_t pageBytes = 0;
+    int keep = 0;
+    size_t hiddenRowBytes = 0;
+    BlockHash digest;  // of all that changes its state
   };
 
   int pageSize = 0;
@@ -27,18 +37,27 @@ struct CacheLayout {
   int keepSlots = 0;   // like `keep`
   int maxGuesses = 0;  // rows that may follow a run, and be rewound
   int guessSlots = 0;  // how many of `slots`, and of `keepSlots`, are planned for rewinding guesses
+  Draft draft;
 
   int groupCount() const { return static_cast<int>(groups.size()); }
   bool recurrent() const { return slots > 0; }
-  int poolCount() const { return groupCount() + (recurrent() ? 1 : 0); }
+  bool hasDraft() const { return draft.pages > 0; }
+  int poolCount() const { return groupCount() + (recurrent() ? 1 : 0) + (hasDraft() ? 1 : 0); }
   bool isGlobal(int pool) const { return pool < groupCount() && groups[pool].window.window == 0; }
   bool hasWindows() const;
   // Full attention alone, so that any cached prefix can be reused.
   bool plain() const { return !recurrent() && !hasWindows(); }
-  int slotPool() const { return groupCount(); }
-  int blocksOf(int pool) const { return pool == slotPool() ? slots : groups[pool].pages; }
-  int keepOf(int pool) const { return pool == slotPool() ? keepSlots : groups[pool].keep; }
-  size_t bytesOf(int pool) const { return pool == slotPool() ? slotBytes : groups[pool].pageBytes; }
+  // These are -1 where there is no such pool.
+  int slotPool() const { return recurrent() ? groupCount() : -1; }
+  int draftPool() const { return hasDraft() ? poolCount() - 1 : -1; }
+  int blocksOf(int pool) const { return asGroup(pool).pages; }
+  int keepOf(int pool) const { return asGroup(pool).keep; }
+  size_t bytesOf(int pool) const { return asGroup(pool).pageBytes; }
+  // The most blocks that a sequence of `length` tokens holds at once, in runs of up to `run` and with no guesses.
+  int peakBlocks(int pool, int length, int run) const;
+
+ private:
+  Group asGroup(int pool) const;
 };
 
 // The most pages of a group that a sequence of `length` tokens holds at once. A pool of this size can run it.
@@ -47,6 +66,8 @@ int peakPages(const WindowGroup& group, int length, int maxRun, int pageSize);
 // The most memory that the manager's own tables take, for each page and for each recurrent slot.
 size_t bookkeepingBytesPerPage(int pageSize, int groupCount);
 size_t bookkeepingBytesPerSlot(int pageSize, int groupCount, int context);
+// And what a draft head adds to each recurrent slot.
+size_t draftBytesPerSlot(const CacheLayout::Draft& draft);
 
 // The most nodes that the prefix tree needs.
 size_t maxPrefixNodes(const CacheLayout& layout);

@@ -17,6 +17,8 @@ std::string describeReason(const CacheExplanation& explanation) {
       return "no snapshot";
     case ReuseStop::kWindowGone:
       return "window gone";
+    case ReuseStop::kNoDraftState:
+      return "no draft state";
     case ReuseStop::kBypass:
       return "bypass";
     case ReuseStop::kNewText:

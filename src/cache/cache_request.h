@@ -24,11 +24,12 @@ struct CacheRequestOptions {
   std::vector<int> otherPoints;                      // where else a later prompt is likely to part from this one
   int reuseLimit = std::numeric_limits<int>::max();  // the first position whose logits or hidden state are needed
   bool warmUp = false;                               // left out of endpoint priority
+  bool drafts = false;  // it runs the layout's draft head, if there is one, and so needs that state too
 };
 
 enum class ReuseSource { kNone, kMemory, kDisk };
 // Why reuse stopped where it did.
-enum class ReuseStop { kNewText, kDiverged, kEvicted, kNoSnapshot, kWindowGone, kBypass };
+enum class ReuseStop { kNewText, kDiverged, kEvicted, kNoSnapshot, kWindowGone, kNoDraftState, kBypass };
 
 struct CacheExplanation {
   ReusePlanMode mode = ReusePlanMode::kVanilla;

@@ -13,7 +13,8 @@ namespace reprise {
 namespace {
 
 CacheLayout checked(CacheLayout layout) {
-  bool valid = layout.pageSize > 0 && layout.context > 0 && layout.maxRun > 0 && layout.poolCount() > 0;
+  bool valid =
+      layout.pageSize > 0 && layout.context > 0 && layout.maxRun > 0 && (layout.groupCount() > 0 || layout.recurrent());
   for (const CacheLayout::Group& group : layout.groups) valid = valid && group.pages > 0;
   if (!valid) fail(ErrorKind::kInternal, "the cache needs at least one pool, and sizes above 0.");
   return layout;
@@ -29,6 +30,19 @@ void require(bool condition, std::string_view fault) {
   if (!condition) fail(ErrorKind::kInternal, "the cache is inconsistent: {}.", fault);
 }
 
+bool isIndexed(const CacheState& state, int pool, const BlockHash& hash, int id) {
+  const CacheRecordStore& records = state.blocks.records();
+  if (pool == state.layout.slotPool()) return records.findInMemory(hash) == SnapshotId{id};
+  if (pool == state.layout.draftPool()) return records.findDraftPageInMemory(hash) == PageId{id};
+  return state.blocks.index().findInMemory(pool, hash) == PageId{id};
+}
+
+size_t indexedCount(const CacheState& state, int pool) {
+  const CacheRecordStore& records = state.blocks.records();
+  if (pool == state.layout.slotPool()) return records.size();
+  return pool == state.layout.draftPool() ? records.draftPageCount() : state.blocks.index().size(pool);
+}
+
 // Returns how many blocks the tree has in the pool.
 int checkNodes(const CacheState& state, std::span<PrefixNode* const> nodes, int pool) {
   const BlockPool& blocks = state.blocks.pool(pool);
@@ -39,9 +53,7 @@ int checkNodes(const CacheState& state, std::span<PrefixNode* const> nodes, int 
     if (id == kNoBlock) continue;
     ++count;
     require(blocks[id].node == node, "a block and its prefix disagree");
-    require(pool == state.layout.slotPool() ? state.blocks.records().findInMemory(node->hash) == SnapshotId{id}
-                                            : state.blocks.index().findInMemory(pool, node->hash) == PageId{id},
-            "the index lacks a block");
+    require(isIndexed(state, pool, node->hash, id), "the index lacks a block");
     const bool evictable = blocks[id].holds == 0 && (!state.layout.isGlobal(pool) || node->children.empty());
     require(evictable == (blocks[id].heapPlace >= 0), "the wrong blocks await eviction");
     for (int group = 0; blocks[id].holds > 0 && group < state.layout.groupCount(); ++group) {
@@ -73,9 +85,7 @@ void checkPool(const CacheState& state, std::span<PrefixNode* const> nodes, std:
   }
   require(heldCount == blocks.heldCount() && inUse + blocks.freeCount() == blocks.capacity(), "a block has leaked");
   require(published == checkNodes(state, nodes, pool), "a block is unreachable");
-  const bool slots = pool == state.layout.slotPool();
-  require(std::cmp_equal(published, slots ? state.blocks.records().size() : state.blocks.index().size(pool)),
-          "the index names a block that has gone");
+  require(std::cmp_equal(published, indexedCount(state, pool)), "the index names a block that has gone");
 }
 
 }  // namespace
@@ -87,7 +97,9 @@ CacheState::CacheState(CacheLayout cacheLayout, const BlockReuseConfig& reuseCon
     : layout(checked(std::move(cacheLayout))),
       config(reuseConfig),
       storage(blockStorage),
-      disk(diskStore != nullptr ? std::make_optional<DiskTier>(*diskStore, layout, storage) : std::nullopt),
+      draftCheckpoints(layout, storage),
+      disk(diskStore != nullptr ? std::make_optional<DiskTier>(*diskStore, layout, storage, draftCheckpoints)
+                                : std::nullopt),
       blocks(layout, disk ? &*disk : nullptr),
       conversations(blocks, config.maxNumTurns, blockCount(layout)) {
   validate(config);
@@ -107,10 +119,14 @@ void CacheState::checkInvariants() const {
 
   const std::vector<PrefixNode*> nodes = blocks.tree().allNodes();
   require(nodes.size() == blocks.tree().size(), "a prefix is unreachable");
+  size_t draftPaths = blocks.records().draftPageCount();
   for (const PrefixNode* node : nodes) {
+    if (layout.hasDraft() && node->length == layout.pageSize)
+      draftPaths += blocks.draftPaths().longestPath({&node->hash, 1});
     const bool bare = std::ranges::count(node->blocks, kNoBlock) == layout.poolCount();
     require(!bare || !node->children.empty() || node->holds > 0, "a prefix leads to no state");
   }
+  require(draftPaths == blocks.draftPaths().size(), "the index names a draft record that has gone");
   for (int pool = 0; pool < layout.poolCount(); ++pool) checkPool(*this, nodes, held, pool);
 }
 

@@ -33,6 +33,7 @@ struct CacheState {
   const CacheLayout layout;
   const BlockReuseConfig config;
   BlockStorage& storage;
+  DraftCheckpoints draftCheckpoints;
   std::optional<DiskTier> disk;
   BlockCache blocks;
   Conversations conversations;

@@ -17,8 +17,9 @@ namespace {
 constexpr int kDiskAttempts = 3;
 
 // The first pool in which `needed(pool)` blocks are not available.
-std::optional<int> shortPool(const CacheState& state, int sparePages, auto needed) {
+std::optional<int> shortPool(const CacheState& state, const CacheRequest& request, int sparePages, auto needed) {
   for (int pool = 0; pool < state.layout.poolCount(); ++pool) {
+    if (pool == state.layout.draftPool() && !request.options().drafts) continue;
     const int spare = pool == state.layout.slotPool() ? 0 : sparePages;
     if (needed(pool) + spare > state.blocks.pool(pool).available()) return pool;
   }
@@ -26,21 +27,20 @@ std::optional<int> shortPool(const CacheState& state, int sparePages, auto neede
 }
 
 // Allocates nothing.
-std::optional<int> shortPoolWhenCold(const CacheState& state, int length, int sparePages) {
+std::optional<int> shortPoolWhenCold(const CacheState& state, const CacheRequest& request, int sparePages) {
   const CacheLayout& layout = state.layout;
-  return shortPool(state, sparePages, [&](int pool) {
-    return pool == layout.slotPool() ? 1
-                                     : peakPages(layout.groups[pool].window, length, layout.maxRun, layout.pageSize);
-  });
+  return shortPool(state, request, sparePages,
+                   [&](int pool) { return layout.peakBlocks(pool, request.length(), layout.maxRun); });
 }
 
-bool fits(const CacheState& state, const Reuse& reuse, int length, int sparePages) {
+bool fits(const CacheState& state, const Reuse& reuse, const CacheRequest& request, int sparePages) {
   std::vector<int> newPins(state.layout.poolCount());
-  for (const BlockRef block : reuse.blocksInMemory()) {
+  for (const BlockRef block : reuse.blocksInMemory(state.layout)) {
     newPins[block.pool] += state.blocks.pool(block.pool)[block.id].holds == 0;
   }
-  return !shortPool(state, sparePages,
-                    [&](int pool) { return newPins[pool] + blocksToTake(state.layout, reuse, length, pool); });
+  return !shortPool(state, request, sparePages, [&](int pool) {
+    return newPins[pool] + blocksToTake(state.layout, reuse, request.length(), pool);
+  });
 }
 
 // Null if the disk fails it.
@@ -90,6 +90,10 @@ std::span<const PageId> CacheLease::pages(int group) const { return state_->page
 int CacheLease::slot() const { return state_->slot(); }
 std::span<const SnapshotOrder> CacheLease::snapshots() const { return state_->snapshots(); }
 void CacheLease::advance(int accepted) { state_->advance(accepted); }
+std::span<const PageId> CacheLease::draftPages() const { return state_->draftPages(); }
+int CacheLease::drafted() const { return state_->drafted(); }
+void CacheLease::setDrafted(int slots) { state_->setDrafted(slots); }
+std::span<std::byte> CacheLease::hiddenRow(int slot) { return state_->hiddenRow(slot); }
 void CacheLease::finish() { std::exchange(state_, nullptr)->end(LeaseState::Ending::kFinished); }
 void CacheLease::interrupt() { std::exchange(state_, nullptr)->end(LeaseState::Ending::kInterrupted); }
 
@@ -103,20 +107,19 @@ std::optional<CacheLease> ContextCacheManager::acquire(CacheRequest& request, in
   CacheState& state = *state_;
   const bool alone = state.leases.empty();
   if (alone) sparePages = 0;
-  const int length = request.length();
   // Only sharing could make it fit, and decode steps add nothing that a waiting prompt shares.
   std::optional<uint64_t>& refusedAt = request.history().refusedAt;
-  if (refusedAt == state.epoch && shortPoolWhenCold(state, length, sparePages)) return std::nullopt;
+  if (refusedAt == state.epoch && shortPoolWhenCold(state, request, sparePages)) return std::nullopt;
 
   for (int attempt = 0;; ++attempt) {
     if (state.disk) state.disk->hide(attempt >= kDiskAttempts);
     const PrefixMatch match(state.blocks, state.layout, state.config, request);
     const auto choice = std::ranges::find_if(
-        match.choices(), [&](const Reuse& reuse) { return fits(state, reuse, length, sparePages); });
+        match.choices(), [&](const Reuse& reuse) { return fits(state, reuse, request, sparePages); });
     if (choice == match.choices().end()) break;
     if (auto lease = startLease(state, request, match, *choice)) return CacheLease(std::move(lease));
   }
-  if (alone) state.failToFit(sequenceOf(length), shortPoolWhenCold(state, length, 0).value());
+  if (alone) state.failToFit(sequenceOf(request.length()), shortPoolWhenCold(state, request, 0).value());
   refusedAt = state.epoch;
   return std::nullopt;
 }

@@ -41,7 +41,8 @@ class CacheLease {
   [[nodiscard]] bool prepare(int count);
 
   // Finds room for guessed tokens after a prepared decode run, and returns for how many of the `wanted`. It takes only
-  // what is available, so call it once every lease of the step is prepared. A further call may ask for more or fewer.
+  // what is available, so call it once every lease of the step is prepared. Asking for more keeps what was
+  // granted in place; asking for fewer gives the rest back.
   [[nodiscard]] int guess(int wanted);
 
   // A group's page table from position 0. It reaches at least to the end of the run and its guesses.
@@ -55,6 +56,17 @@ class CacheLease {
   // The prepared run has been computed. Publishes what the policy says, and releases stale pages. The first
   // `accepted` guesses stay, and must have been appended to the request. The others leave no trace.
   void advance(int accepted = 0);
+
+  // The next four are for a request that drafts. The head's page table reaches as far as the others.
+  std::span<const PageId> draftPages() const;
+  // The head's leading slots that are final. At first `computed`, or one fewer after a hit with recurrent layers.
+  int drafted() const;
+  // Says that so many have been written from true hidden rows and tokens. Only those are published, so call it before
+  // `advance` and before the lease ends.
+  void setDrafted(int slots);
+  // With recurrent layers, the hidden row of the last token that a recurrent slot has seen. A hit brings that of
+  // `slot()`. Write a prefill's orders' rows before `advance`, and that of `slot()` after it.
+  std::span<std::byte> hiddenRow(int slot);
 
   // Each of these publishes all that was completed, and frees the blocks. After it, only destruction is allowed.
   void finish();     // the answer is whole

@@ -21,6 +21,13 @@ class HashTable {
 
   size_t size() const { return size_; }
 
+  void reserve(size_t capacity) {
+    if (2 * capacity <= slots_.size()) return;
+    for (Slot& slot : std::exchange(slots_, std::vector<Slot>(std::bit_ceil(2 * capacity)))) {
+      if (slot.used) slots_[placeOf(slot.key)] = std::move(slot);
+    }
+  }
+
   const Value* find(const BlockHash& key) const {
     const Slot& slot = slots_[placeOf(key)];
     return slot.used ? &slot.value : nullptr;
@@ -30,7 +37,7 @@ class HashTable {
   // The value under `key`, and whether it is the given one. An earlier one stays.
   std::pair<Value&, bool> insert(const BlockHash& key, Value value) {
     if (Value* earlier = find(key)) return {*earlier, false};
-    if (2 * ++size_ > slots_.size()) grow();
+    reserve(++size_);
     Slot& slot = slots_[placeOf(key)];
     slot = {key, std::move(value), true};
     return {slot.value, true};
@@ -64,12 +71,6 @@ class HashTable {
     size_t place = homeOf(key);
     while (slots_[place].used && slots_[place].key != key) place = wrap(place + 1);
     return place;
-  }
-
-  void grow() {
-    for (Slot& slot : std::exchange(slots_, std::vector<Slot>(2 * slots_.size()))) {
-      if (slot.used) slots_[placeOf(slot.key)] = std::move(slot);
-    }
   }
 
   static uint64_t drawSecret() {

@@ -37,7 +37,8 @@ KeepPlan::KeepPlan(const CacheLayout& layout, const BlockReuseConfig& config, co
       config_(config),
       request_(request),
       policy_(effectivePolicy(config, !request.options().conversationId.empty())),
-      standing_(standingOf(request)) {
+      standing_(standingOf(request)),
+      replays_(usesDraft(layout, request) && !layout.recurrent()) {
   if (!usesCache(config, request)) return;
   const CacheRequestOptions& options = request.options();
   const int length = request.promptLength();
@@ -51,7 +52,7 @@ KeepPlan::KeepPlan(const CacheLayout& layout, const BlockReuseConfig& config, co
     const auto listed = layout.recurrent() ? snapshotPoints : windowPoints;
     std::ranges::for_each(listed(config, all, layout.pageSize), addPoint);
     const PromptMarks planned{.length = length, .matched = common, .reused = reused};
-    if (const auto fork = forkPoint(config, planned, layout.pageSize)) addPoint(*fork);
+    if (const auto fork = forkPoint(config, planned, layout.pageSize); fork && !replays_) addPoint(*fork);
     for (const int point : options.otherPoints) {
       if (automatic() && point > 0 && point < length) addPoint(point);
     }
@@ -94,17 +95,23 @@ PageRange KeepPlan::windowAt(const KeepPoint& point, int group) const {
   const int pageSize = layout_.pageSize;
   // A vanilla match may end at the page boundary before the point, or copy from the full page that the point lies in.
   const bool vanilla = !layout_.recurrent();
-  const int earliest = vanilla && automatic() ? point.length / pageSize * pageSize : point.length;
+  const int boundary = point.length / pageSize * pageSize;
+  int earliest = vanilla && automatic() ? boundary : point.length;
+  if (replays_) earliest = boundary - pageSize;
   const int latest = vanilla ? std::min(roundUp(point.length, pageSize), request_.promptLength()) : 0;
   return {stalePages(layout_.groups[group].window, earliest, pageSize).end, std::max(point.length, latest) / pageSize};
 }
 
 bool KeepPlan::keeps(int group, int page) const {
-  return page < layout_.groups[group].window.sinkPages ||
+  const WindowGroup& window = layout_.groups[group].window;
+  // A replay at the answer's end needs pages that have gone stale by the time that end is known.
+  if (replays_ && page >= stalePages(window, request_.promptLength(), layout_.pageSize).end) return true;
+  return page < window.sinkPages ||
          std::ranges::any_of(points_, [&](const KeepPoint& point) { return windowAt(point, group).contains(page); });
 }
 
 Rating KeepPlan::rate(int group, int page) const {
+  if (group == layout_.draftPool()) return {standing_};
   if (layout_.isGlobal(group)) return {standing_, 1 + page * layout_.pageSize / kAttentionDoublesAt};
   Rating rating{.standing = automatic() ? Standing::kIncidental : Standing::kOneOff};
   if (!request_.options().warmUp) {
@@ -127,7 +134,7 @@ Rating KeepPlan::rate(const KeepPoint& point, int pool, int page) const {
   }
   Rating rating = rate(pool, page);
   rating.standing = point.standing;
-  if (layout_.isGlobal(pool)) return rating;
+  if (layout_.isGlobal(pool) || pool == layout_.draftPool()) return rating;
   // One window's bytes save the whole prefix.
   rating.worth = 1 + static_cast<double>(point.length) / layout_.groups[pool].window.window;
   if (automatic()) rating.priority = std::max(rating.priority, kDefaultPriority);

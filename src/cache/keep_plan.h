@@ -57,6 +57,7 @@ class KeepPlan {
   const CacheRequest& request_;
   BlockReusePolicy policy_;
   Standing standing_;
+  bool replays_;  // a draft hit starts a page before the last full page that matches
   std::vector<KeepPoint> points_;
 };
 

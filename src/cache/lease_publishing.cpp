@@ -38,16 +38,18 @@ void LeaseState::forEachBlockOf(const KeepPoint& point, auto visit) const {
     }
   }
   const PrefixNode* tail = path_[last]->child(tailOf(point.length));
-  const int firstPool = point.length % layout_.pageSize == 0 ? layout_.slotPool() : 0;
-  for (int pool = firstPool; tail != nullptr && pool < layout_.poolCount(); ++pool) visitIn(*tail, pool, last);
+  if (tail == nullptr) return;
+  const bool partial = point.length % layout_.pageSize != 0;
+  for (int group = 0; partial && group < layout_.groupCount(); ++group) visitIn(*tail, group, last);
+  if (layout_.recurrent()) visitIn(*tail, layout_.slotPool(), last);
 }
 
 // Calls visit(block, rating) for the published blocks that the lease holds or its points need, for some more than once.
 void LeaseState::forEachRating(auto visit) const {
-  for (int group = 0; group < layout_.groupCount(); ++group) {
+  for (const int pool : pagePools_) {
     for (int page = 0; page < publishedPages(); ++page) {
-      if (tables_[group][page] == kNoPage || isPrivate(group, page)) continue;
-      visit(BlockRef{group, static_cast<int>(tables_[group][page])}, keep_.rate(group, page));
+      if (tables_[pool][page] == kNoPage || isPrivate(pool, page)) continue;
+      visit(BlockRef{pool, static_cast<int>(tables_[pool][page])}, keep_.rate(pool, page));
     }
   }
   for (const KeepPoint& point : keep_.points()) {
@@ -60,16 +62,19 @@ void LeaseState::publishStart(const Reuse& reuse) {
   for (const BlockRef source : sources_) {
     const int page = (cache_[source].node->length - 1) / layout_.pageSize;
     rateForNow(source, keep_.rate({.length = computed_, .standing = keep_.standing()}, source.pool, page));
+    if (source.pool == layout_.slotPool()) attachDraftCheckpoint(*cache_[source].node, slot_);
   }
   releaseSources();
   path_.push_back(&cache_.tree().root(request_.options().root));
   ++path_.back()->holds;
   commit(computed_);
+  publishDraftPages();
   if (reuse.snapshot != kSnapshotOnDisk || computed_ > publishableLength()) return;
   const std::optional<int> copy = cache_.takeSpare(layout_.slotPool(), Standing::kProven);
   if (!copy) return;
   orders_.push_back({computed_, *copy});
   state_.storage.copy(layout_.slotPool(), slot_, *copy);
+  if (drafts_) state_.draftCheckpoints.copyHiddenRow(slot_, *copy);
   publishTail({.length = computed_, .snapshot = true}, orders_.back().slot);
   dropOrders();
 }
@@ -79,6 +84,7 @@ void LeaseState::publishRun(int from) {
   // Looking at the disk may allocate, so what decode publishes waits for the end.
   writesThrough_ = state_.disk && from < promptLength;
   if (mustCommit(from)) commit(from);
+  publishDraftPages();
   auto order = orders_.begin();
   for (const KeepPoint& point : keep_.points()) {
     if (order != orders_.end() && order->length == point.length) publishTail(point, order++->slot);
@@ -132,17 +138,18 @@ void LeaseState::commit(int from) {
   }
 }
 
-void LeaseState::publishPage(int group, int page) {
-  if (!isPrivate(group, page)) return;
-  PrefixNode& node = *path_[page + 1];
-  const int id = cache_.publish(node, {group, static_cast<int>(tables_[group][page])});
-  tables_[group][page] = PageId{id};
-  rateForNow({group, id}, keep_.rate(group, page));
+void LeaseState::publishPage(int pool, int page) {
+  if (!isPrivate(pool, page)) return;
+  const bool draft = pool == layout_.draftPool();
+  PrefixNode& node = *path_[page + (draft ? 2 : 1)];
+  const int id = cache_.publish(node, {pool, static_cast<int>(tables_[pool][page])});
+  tables_[pool][page] = PageId{id};
+  rateForNow({pool, id}, keep_.rate(pool, page));
   for (const KeepPoint& point : keep_.points()) {
-    if (layout_.isGlobal(group) || !keep_.windowAt(point, group).contains(page)) continue;
-    rateForNow({group, id}, keep_.rate(point, group, page));
+    if (draft || layout_.isGlobal(pool) || !keep_.windowAt(point, pool).contains(page)) continue;
+    rateForNow({pool, id}, keep_.rate(point, pool, page));
   }
-  if (writesThrough_) state_.disk->save(node, group, DiskStore::WhenFull::kSkip);
+  if (writesThrough_) state_.disk->save(node, pool, DiskStore::WhenFull::kSkip);
 }
 
 // Publishes a point's partial page and snapshot, all or nothing. The snapshot is taken from `slot`, which is then
@@ -160,9 +167,11 @@ void LeaseState::publishTail(const KeepPoint& point, int& slot, std::optional<En
   if (partial && !gatherPartialPages(point, ending.has_value())) return;
 
   PrefixNode& node = cache_.tree().extend(*path_[page], tailOf(point.length), digest);
+  const int rowSlot = slot;
   if (layout_.recurrent()) sources_.push_back({layout_.slotPool(), std::exchange(slot, kNoBlock)});
   for (BlockRef& block : sources_) {
     if (cache_[block].node == nullptr) block.id = cache_.publish(node, block);
+    if (block.pool == layout_.slotPool()) attachDraftCheckpoint(node, rowSlot);
     rateForNow(block, keep_.rate(point, block.pool, page));
     if (writesThrough_) state_.disk->save(node, block.pool, DiskStore::WhenFull::kSkip);
   }
@@ -257,6 +266,7 @@ void LeaseState::end(Ending ending) {
   const bool snapshot = layout_.recurrent() && length == computed_ && wanted;
   const KeepPoint& point = keep_.addEnd(length, snapshot);
   commit(computed_);
+  publishDraftPages();
   if (state_.disk) savePartialPages(0);
   if (snapshot || !layout_.recurrent()) publishTail(point, slot_, ending);
 
@@ -329,6 +339,7 @@ void LeaseState::saveToDisk() {
     for (int group = 0; group < layout_.groupCount(); ++group) {
       if (layout_.isGlobal(group)) save(*path_[page + 1], group);
     }
+    if (page < publishedDraftPages_) save(*path_[page + 2], layout_.draftPool());
   }
 }
 
@@ -338,6 +349,9 @@ std::vector<BlockRef> LeaseState::blocksAtEnd() const {
     for (int page = 0; layout_.isGlobal(group) && page < publishedPages(); ++page) {
       blocks.push_back({group, path_[page + 1]->blocks[group]});
     }
+  }
+  for (const PageId page : draftPages().first(publishedDraftPages_)) {
+    blocks.push_back({layout_.draftPool(), static_cast<int>(page)});
   }
   forEachBlockOf({.length = computed_}, [&](BlockRef block, int) { blocks.push_back(block); });
   return blocks;

@@ -1,6 +1,7 @@
 #include "cache/lease_state.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "base/error.h"
@@ -10,10 +11,11 @@ namespace reprise {
 
 int blocksToTake(const CacheLayout& layout, const Reuse& reuse, int length, int pool) {
   if (pool == layout.slotPool()) return 1;
+  if (pool == layout.draftPool()) return reuse.draftDemand;
   const std::vector<PageId>& table = reuse.pages[pool];
   const auto shared = std::ranges::count_if(table, [](PageId page) { return page != kNoPage && page != kPageOnDisk; });
   // A window never holds all of its demand at once.
-  const int peak = peakPages(layout.groups[pool].window, length, layout.maxRun, layout.pageSize);
+  const int peak = layout.peakBlocks(pool, length, layout.maxRun);
   return std::min(reuse.demand[pool], peak - static_cast<int>(shared));
 }
 
@@ -25,9 +27,13 @@ LeaseState::LeaseState(CacheState& state, CacheRequest& request, int common, int
       keep_(layout_, state.config, request, common, reused),
       computed_(reused),
       runEnd_(reused),
-      tables_(layout_.groupCount()) {
+      pagePools_(layout_.groupCount()),
+      tables_(layout_.poolCount()),
+      drafts_(usesDraft(layout_, request)) {
+  std::iota(pagePools_.begin(), pagePools_.end(), 0);
+  if (drafts_) pagePools_.push_back(layout_.draftPool());
   const int maxPages = ceilDiv(request.maxLength(), layout_.pageSize);
-  for (std::vector<PageId>& table : tables_) table.reserve(maxPages);
+  for (const int pool : pagePools_) tables_[pool].reserve(maxPages);
   path_.reserve(maxPages + 1);
   orders_.reserve(layout_.maxGuesses);
   state.leases.push_back(this);
@@ -44,38 +50,48 @@ LeaseState::~LeaseState() {
 
 bool LeaseState::start(const Reuse& reuse) {
   // All is pinned before anything is taken, which may evict.
-  sources_ = reuse.blocksInMemory();
+  sources_ = reuse.blocksInMemory(layout_);
   sources_.reserve(layout_.poolCount());
   for (const BlockRef source : sources_) cache_.hold(source);
 
   // Reading on past a damaged entry clears out the others too.
   bool intact = true;
   for (int group = 0; group < layout_.groupCount(); ++group) {
-    std::vector<PageId>& table = tables_[group];
-    int toTake = blocksToTake(layout_, reuse, request_.length(), group);
-    for (const PageId page : reuse.pages[group]) {
-      if (page == kPageOnDisk) {
-        --toTake;
-        table.push_back(PageId{cache_.take(group)});
-        intact &=
-            state_.disk->load(request_.chain().pages()[table.size() - 1], {group, static_cast<int>(table.back())});
-      } else {
-        if (page != kNoPage) cache_.hold({group, static_cast<int>(page)});
-        table.push_back(page);
-      }
-    }
-    growTable(group, static_cast<int>(table.size()) + toTake);
+    intact &= bindTable(group, reuse);
     if (reuse.partial.empty()) continue;
-    const BlockRef own{group, static_cast<int>(table[computed_ / layout_.pageSize])};
+    const BlockRef own{group, static_cast<int>(tables_[group][computed_ / layout_.pageSize])};
     intact &= fill(own, static_cast<int>(reuse.partial[group]), reuse.tailHash);
   }
   if (layout_.recurrent()) slot_ = cache_.take(layout_.slotPool());
   if (reuse.snapshot) intact &= fill({layout_.slotPool(), slot_}, static_cast<int>(*reuse.snapshot), reuse.tailHash);
+  if (drafts_) intact &= startDraft(reuse);
   if (!intact) return false;
 
   if (usesCache(state_.config, request_)) publishStart(reuse);
   cache_.tidy();
   return true;
+}
+
+// Shares or loads the reused pages, and takes those that the request needs after them. False if the disk fails it.
+bool LeaseState::bindTable(int pool, const Reuse& reuse) {
+  const bool draft = pool == layout_.draftPool();
+  const auto hashes = request_.chain().pages();
+  std::vector<PageId>& table = tables_[pool];
+  int toTake = blocksToTake(layout_, reuse, request_.length(), pool);
+  bool intact = true;
+  for (const PageId page : draft ? reuse.draftPages : reuse.pages[pool]) {
+    if (page == kPageOnDisk) {
+      --toTake;
+      const BlockHash& hash = hashes[table.size() + (draft ? 1 : 0)];
+      table.push_back(PageId{cache_.take(pool)});
+      intact &= state_.disk->load(hash, {pool, static_cast<int>(table.back())});
+    } else {
+      if (page != kNoPage) cache_.hold({pool, static_cast<int>(page)});
+      table.push_back(page);
+    }
+  }
+  growTable(pool, static_cast<int>(table.size()) + toTake);
+  return intact;
 }
 
 // Copies `source` into a private block, from memory or else from the disk.
@@ -85,8 +101,8 @@ bool LeaseState::fill(BlockRef block, int source, const BlockHash& hash) {
   return true;
 }
 
-void LeaseState::growTable(int group, int pages) {
-  while (std::ssize(tables_[group]) < pages) tables_[group].push_back(PageId{cache_.take(group)});
+void LeaseState::growTable(int pool, int pages) {
+  while (std::ssize(tables_[pool]) < pages) tables_[pool].push_back(PageId{cache_.take(pool)});
 }
 
 bool LeaseState::prepare(int count) {
@@ -95,12 +111,12 @@ bool LeaseState::prepare(int count) {
   }
   limitGuesses(0);
   const int pages = ceilDiv(computed_ + count, layout_.pageSize);
-  for (int group = 0; group < layout_.groupCount(); ++group) {
-    if (pages - std::ssize(tables_[group]) <= cache_.pool(group).available()) continue;
-    if (state_.leases.size() == 1) state_.failToFit(sequenceOf(computed_ + count), group);
+  for (const int pool : pagePools_) {
+    if (pages - std::ssize(tables_[pool]) <= cache_.pool(pool).available()) continue;
+    if (state_.leases.size() == 1) state_.failToFit(sequenceOf(computed_ + count), pool);
     return false;
   }
-  for (int group = 0; group < layout_.groupCount(); ++group) growTable(group, pages);
+  for (const int pool : pagePools_) growTable(pool, pages);
   runEnd_ = computed_ + count;
   orderSnapshots();
   return true;
@@ -111,8 +127,8 @@ int LeaseState::guess(int wanted) {
   if (prefilling() || runEnd_ == computed_ || runEnd_ < request_.length()) return 0;
   // The sequence's last token is never computed.
   int most = std::min({wanted, layout_.maxGuesses, request_.maxLength() - 1 - runEnd_});
-  for (int group = 0; group < layout_.groupCount(); ++group) {
-    const int64_t pages = std::ssize(tables_[group]) + cache_.pool(group).available();
+  for (const int pool : pagePools_) {
+    const int64_t pages = std::ssize(tables_[pool]) + cache_.pool(pool).available();
     most = static_cast<int>(std::min<int64_t>(most, pages * layout_.pageSize - runEnd_));
   }
   for (; guesses_ < most; ++guesses_) {
@@ -122,8 +138,8 @@ int LeaseState::guess(int wanted) {
     orders_.push_back({runEnd_ + guesses_, *slot});
     ++state_.slotsOfGuesses;
   }
-  for (int group = 0; group < layout_.groupCount(); ++group) {
-    growTable(group, ceilDiv(runEnd_ + guesses_, layout_.pageSize));
+  for (const int pool : pagePools_) {
+    growTable(pool, ceilDiv(runEnd_ + guesses_, layout_.pageSize));
   }
   return guesses_;
 }
@@ -144,9 +160,9 @@ void LeaseState::limitGuesses(int count) {
     --state_.slotsOfGuesses;
   }
   const int pages = ceilDiv(runEnd_ + count, layout_.pageSize);
-  for (int group = 0; group < layout_.groupCount(); ++group) {
-    for (auto& table = tables_[group]; std::ssize(table) > pages; table.pop_back()) {
-      cache_.release({group, static_cast<int>(table.back())});
+  for (const int pool : pagePools_) {
+    for (auto& table = tables_[pool]; std::ssize(table) > pages; table.pop_back()) {
+      cache_.release({pool, static_cast<int>(table.back())});
     }
   }
 }
@@ -158,7 +174,8 @@ void LeaseState::orderSnapshots() {
     for (const KeepPoint& point : keep_.points()) {
       if (!point.snapshot || point.length <= computed_ || point.length > runEnd_) continue;
       if ((point.standing == Standing::kIncidental) != incidental) continue;
-      if (cache_.records().findInMemory(request_.chain().digest(request_.tokens().first(point.length)))) continue;
+      const BlockHash digest = request_.chain().digest(request_.tokens().first(point.length));
+      if (drafts_ ? cache_.hasDraftCheckpoint(digest) : cache_.records().findInMemory(digest).has_value()) continue;
       if (const auto slot = cache_.takeSpare(layout_.slotPool(), point.standing))
         orders_.push_back({point.length, *slot});
     }
@@ -190,6 +207,8 @@ void LeaseState::advance(int accepted) {
   const int from = std::exchange(computed_, runEnd_);
   const bool prefilled = from < request_.promptLength();
   if (prefilled) ++state_.epoch;
+  drafted_ = std::min(drafted_, computed_);
+  finishReplay();
   if (publishes()) publishRun(from);
   releaseStale(from);
   if (publishes() && prefilled && !prefilling() && !request_.history().prefilled) completePrefill();
@@ -209,6 +228,7 @@ void LeaseState::releaseStale(int from) {
 
 bool LeaseState::promises(const CacheRequest& waiting) {
   if (!publishes() || !prefilling() || waiting.options().root != request_.options().root) return false;
+  if (usesDraft(layout_, waiting) && !drafts_) return false;
   const int common =
       commonLength(request_.tokens().first(request_.promptLength()), waiting.tokens().first(reuseLimitOf(waiting)));
   const int fork = common / layout_.pageSize * layout_.pageSize;

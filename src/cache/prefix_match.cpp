@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/numbers.h"
+
 namespace reprise {
 namespace {
 
@@ -17,7 +19,15 @@ Reuse reuseOf(ReusePlan plan) {
           .demand = std::move(plan.demand.basePages),
           .partial = std::move(plan.partialKvSnapshotBinding),
           .snapshot = plan.recurrentSnapshotBinding,
-          .tailHash = plan.hybridCheckpoint ? plan.hybridCheckpoint->exactPrefixDigest : BlockHash()};
+          .tailHash = plan.hybridCheckpoint ? plan.hybridCheckpoint->exactPrefixDigest : BlockHash(),
+          .draftPages = std::move(plan.draftPageBindings),
+          .draftDemand = plan.demand.draftPages,
+          .replay = plan.specReplayDependency};
+}
+
+ReusePlanMode modeOf(const CacheLayout& layout, const CacheRequest& request) {
+  if (layout.recurrent()) return ReusePlanMode::kHybrid;
+  return usesDraft(layout, request) ? ReusePlanMode::kSpec : ReusePlanMode::kVanilla;
 }
 
 // A prefix's last page in every group, or nothing.
@@ -36,36 +46,48 @@ bool usesCache(const BlockReuseConfig& config, const CacheRequest& request) {
   return config.enableReuse && request.options().lookup == LookupPolicy::kUseCache;
 }
 
+bool usesDraft(const CacheLayout& layout, const CacheRequest& request) {
+  return layout.hasDraft() && request.options().drafts;
+}
+
 int reuseLimitOf(const CacheRequest& request) {
   return std::clamp(request.options().reuseLimit, 0, request.length() - 1);
 }
 
-std::vector<BlockRef> Reuse::blocksInMemory() const {
-  std::vector<BlockRef> blocks;
+std::vector<BlockRef> Reuse::blocksInMemory(const CacheLayout& layout) const {
+  std::vector<BlockRef> blocks = replayedPages;
   const auto add = [&](int pool, auto id) {
     if (static_cast<int>(id) >= 0) blocks.push_back({pool, static_cast<int>(id)});
   };
-  const int groups = static_cast<int>(pages.size());
-  for (int group = 0; group < groups; ++group) {
+  for (int group = 0; group < layout.groupCount(); ++group) {
     for (const PageId page : pages[group]) add(group, page);
     if (!partial.empty()) add(group, partial[group]);
   }
-  if (snapshot) add(groups, *snapshot);
+  if (snapshot) add(layout.slotPool(), *snapshot);
+  for (const PageId page : draftPages) add(layout.draftPool(), page);
   return blocks;
 }
 
 bool Reuse::readsDisk() const {
   const auto onDisk = [](const std::vector<PageId>& table) { return std::ranges::count(table, kPageOnDisk) > 0; };
-  return snapshot == kSnapshotOnDisk || onDisk(partial) || std::ranges::any_of(pages, onDisk);
+  return snapshot == kSnapshotOnDisk || onDisk(partial) || std::ranges::any_of(pages, onDisk) || onDisk(draftPages) ||
+         draftCheckpointOnDisk;
 }
 
 PrefixMatch::PrefixMatch(const BlockCache& cache, const CacheLayout& layout, const BlockReuseConfig& config,
                          const CacheRequest& request)
-    : cache_(cache), layout_(layout), config_(config), request_(request), limit_(reuseLimitOf(request)) {
+    : cache_(cache),
+      layout_(layout),
+      config_(config),
+      request_(request),
+      mode_(modeOf(layout, request)),
+      limit_(reuseLimitOf(request)) {
   if (usesCache(config, request)) {
     compareTokens();
     const int inMemory = common_;
-    layout.recurrent() ? planHybrid() : planVanilla();
+    if (mode_ == ReusePlanMode::kVanilla) planVanilla();
+    if (mode_ == ReusePlanMode::kHybrid) planHybrid();
+    if (mode_ == ReusePlanMode::kSpec) planSpec();
     common_ = std::max(common_, choices_.front().matched);
     diverges_ = diverges_ && common_ == inMemory;
     evicted_ = nextWasLost(Loss::kEvicted);
@@ -73,7 +95,9 @@ PrefixMatch::PrefixMatch(const BlockCache& cache, const CacheLayout& layout, con
   }
   if (!choices_.empty() && choices_.back().length == 0) return;
   const PageBindings none(layout.groupCount());
-  choices_.push_back({.pages = none, .demand = pageDemand(none, request.length(), layout.pageSize)});
+  choices_.push_back({.pages = none,
+                      .demand = pageDemand(none, request.length(), layout.pageSize),
+                      .draftDemand = ceilDiv(request.length(), layout.pageSize)});
 }
 
 void PrefixMatch::compareTokens() {
@@ -98,11 +122,55 @@ void PrefixMatch::compareTokens() {
 void PrefixMatch::planHybrid() {
   const HashChain& chain = request_.chain();
   auto candidates = cache_.records().candidatesFor(request_.tokens().first(limit_), chain);
+  const bool drafts = usesDraft(layout_, request_);
+  const int longestDropped = drafts ? dropThoseWithoutDraft(candidates) : 0;
   if (!candidates.empty()) longestCheckpoint_ = candidates.back().exactLength;
   ReusePlan plan = makeHybridReusePlan(candidates, chain.pages(), request_.length(), layout_.pageSize,
                                        !layout_.groups.empty(), cache_.records(), LookupPolicy::kUseCache);
   common_ = std::max(common_, plan.uncutTokenLength);
-  choices_.push_back(reuseOf(std::move(plan)));
+  if (drafts) {
+    const auto path = chain.pages().first(plan.reuseTokenLength / layout_.pageSize);
+    bindDraftRecord(plan, path, request_.length(), layout_.pageSize, cache_.records());
+  }
+  Reuse& reuse = choices_.emplace_back(reuseOf(std::move(plan)));
+  reuse.draftCheckpointOnDisk = drafts && reuse.snapshot && !cache_.hasDraftCheckpoint(reuse.tailHash);
+  if (longestDropped > reuse.length) draftStop_ = ReuseStop::kNoDraftState;
+}
+
+// Returns the longest that was dropped, or 0.
+int PrefixMatch::dropThoseWithoutDraft(std::vector<HybridCheckpointCandidate>& candidates) const {
+  const LowerTier* lower = cache_.index().lowerTier();
+  // A checkpoint brings its last full page along, so in the first two pages it needs no record.
+  const int drafted = std::max(1, cache_.draftPaths().longestPath(request_.chain().pages()));
+  int longest = 0;
+  std::erase_if(candidates, [&](const HybridCheckpointCandidate& candidate) {
+    const BlockHash& digest = candidate.exactPrefixDigest;
+    const bool complete =
+        candidate.exactLength / layout_.pageSize <= drafted &&
+        (cache_.hasDraftCheckpoint(digest) || (lower != nullptr && lower->holdsDraftCheckpoint(digest)));
+    if (!complete) longest = std::max(longest, candidate.exactLength);
+    return !complete;
+  });
+  return longest;
+}
+
+void PrefixMatch::planSpec() {
+  const int pageSize = layout_.pageSize;
+  std::span<const BlockHash> hashes = request_.chain().pages();
+  hashes = hashes.first(std::min<size_t>(hashes.size(), limit_ / pageSize + 1));
+  ReusePlan plan = makeSpecReusePlan(hashes, request_.length(), pageSize, cache_.index(), cache_.draftPaths(),
+                                     cache_.records(), LookupPolicy::kUseCache);
+  common_ = std::max(common_, plan.uncutTokenLength);
+  if (plan.matchedTokenLength < plan.uncutTokenLength) {
+    const bool draftGoesOn = cache_.draftPaths().longestPath(hashes) * pageSize > plan.matchedTokenLength;
+    draftStop_ = draftGoesOn ? ReuseStop::kWindowGone : ReuseStop::kNoDraftState;
+  }
+  Reuse& reuse = choices_.emplace_back(reuseOf(std::move(plan)));
+  if (!reuse.replay || reuse.draftPages.back() == kPageOnDisk) return;
+  for (int group = 0; group < layout_.groupCount(); ++group) {
+    if (layout_.isGlobal(group))
+      reuse.replayedPages.push_back({group, path_[reuse.replay->pathBlockCount]->blocks[group]});
+  }
 }
 
 void PrefixMatch::planVanilla() {
@@ -168,7 +236,9 @@ bool PrefixMatch::nextWasLost(Loss loss) const {
 ReuseStop PrefixMatch::reasonFor(int reused) const {
   if (!usesCache(config_, request_)) return ReuseStop::kBypass;
   // A hit that had to be given up, since its pins did not fit, made room like any eviction.
-  if (evicted_ || reused < choices_.front().length) return ReuseStop::kEvicted;
+  if (reused < choices_.front().length) return ReuseStop::kEvicted;
+  if (draftStop_) return *draftStop_;
+  if (evicted_) return ReuseStop::kEvicted;
 
   int reach = std::min(common_, limit_);
   if (layout_.recurrent() && reused < reach) {
@@ -176,7 +246,7 @@ ReuseStop PrefixMatch::reasonFor(int reused) const {
     return layout_.hasWindows() ? ReuseStop::kWindowGone : ReuseStop::kEvicted;
   }
   if (!config_.partialReuse) reach -= reach % layout_.pageSize;
-  if (layout_.hasWindows() && reused < reach) return ReuseStop::kWindowGone;
+  if (mode_ != ReusePlanMode::kSpec && layout_.hasWindows() && reused < reach) return ReuseStop::kWindowGone;
   // With no full attention, the tokens leave the tree along with their state.
   if (nextWasLost(Loss::kNotKept)) return layout_.recurrent() ? ReuseStop::kNoSnapshot : ReuseStop::kWindowGone;
   return diverges_ && common_ > 0 && common_ <= limit_ ? ReuseStop::kDiverged : ReuseStop::kNewText;
@@ -185,7 +255,7 @@ ReuseStop PrefixMatch::reasonFor(int reused) const {
 CacheExplanation PrefixMatch::explain(const Reuse& chosen) const {
   const ReuseSource tier = chosen.readsDisk() ? ReuseSource::kDisk : ReuseSource::kMemory;
   const ReuseStop reason = reasonFor(chosen.length);
-  return {.mode = layout_.recurrent() ? ReusePlanMode::kHybrid : ReusePlanMode::kVanilla,
+  return {.mode = mode_,
           .kind = chosen.kind,
           .matchedTokens = chosen.matched,
           .reusedTokens = chosen.length,

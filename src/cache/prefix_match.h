@@ -20,8 +20,14 @@ struct Reuse {
   std::optional<SnapshotId> snapshot;
   BlockHash tailHash;  // names `partial` and `snapshot`
 
+  std::vector<PageId> draftPages;  // shared
+  int draftDemand = 0;
+  bool draftCheckpointOnDisk = false;
+  std::optional<SpecReplayDependency> replay;
+  std::vector<BlockRef> replayedPages;  // of full attention, on which the last draft page rests
+
   // Those of its blocks that are in memory.
-  std::vector<BlockRef> blocksInMemory() const;
+  std::vector<BlockRef> blocksInMemory(const CacheLayout& layout) const;
   bool readsDisk() const;
 };
 
@@ -45,7 +51,9 @@ class PrefixMatch {
  private:
   void compareTokens();
   void planHybrid();
+  int dropThoseWithoutDraft(std::vector<HybridCheckpointCandidate>& candidates) const;
   void planVanilla();
+  void planSpec();
   std::optional<Reuse> partialCopy(int page) const;
   bool nextWasLost(Loss loss) const;
   ReuseStop reasonFor(int reused) const;
@@ -54,11 +62,13 @@ class PrefixMatch {
   const CacheLayout& layout_;
   const BlockReuseConfig& config_;
   const CacheRequest& request_;
+  ReusePlanMode mode_;
   int limit_;  // the most that may be reused
   std::vector<PrefixNode*> path_;
   std::vector<Reuse> choices_;
   int common_ = 0;
   int longestCheckpoint_ = 0;
+  std::optional<ReuseStop> draftStop_;  // why less is reused than the tokens and the base state would allow
   bool diverges_ = false;
   bool evicted_ = false;
   bool followsUp_ = false;
@@ -66,6 +76,7 @@ class PrefixMatch {
 };
 
 bool usesCache(const BlockReuseConfig& config, const CacheRequest& request);
+bool usesDraft(const CacheLayout& layout, const CacheRequest& request);
 
 // The last token's logits are not cached, nor those that the request asks for.
 int reuseLimitOf(const CacheRequest& request);

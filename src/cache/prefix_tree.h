@@ -35,8 +35,10 @@ struct PrefixNode {
   int length = 0;  // of the whole prefix
   int holds = 0;   // which keep it in the tree while it has no block or child
   std::pmr::vector<int32_t> tokens;
-  std::pmr::vector<int> blocks;  // by pool: its page in each group, then the snapshot at its end; or kNoBlock
+  std::pmr::vector<int> blocks;  // by pool: its pages, the snapshot at its end, the draft page before it; or kNoBlock
   std::pmr::set<PrefixNode*, ByTokens> children;
+
+  bool hasDraftCheckpoint = false;  // beside its snapshot
 
   // The end of the latest prompt's last message, if that lies less than a page past this node.
   int turnLength = 0;

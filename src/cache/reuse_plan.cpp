@@ -182,6 +182,39 @@ ReusePlan makeHybridReusePlan(std::span<const HybridCheckpointCandidate> candida
   return plan;
 }
 
+ReusePlan makeSpecReusePlan(std::span<const BlockHash> inputFullBlockHashes, int inputTokenCount, int pageSize,
+                            const BlockIndex& baseIndex, const DraftPathIndex& draftIndex,
+                            const CacheRecordStore& records, LookupPolicy lookupPolicy) {
+  ReusePlan plan = coldPlan(ReusePlanMode::kSpec, inputTokenCount, pageSize, baseIndex.groups().size());
+  plan.demand.draftPages = ceilDiv(inputTokenCount, pageSize);
+  if (lookupPolicy == LookupPolicy::kBypass) return plan;
+
+  InputPages pages(upTo(inputTokenCount, inputFullBlockHashes, pageSize), pageSize, baseIndex);
+  plan.uncutTokenLength = pages.uncutLength();
+  const int drafted = draftIndex.longestPath(upTo(plan.uncutTokenLength, inputFullBlockHashes, pageSize));
+  if (drafted == 0) return plan;
+
+  // A draft slot depends on the token after it, so the last page is replayed, and a window is needed where that starts.
+  const int length = pages.cutBack((drafted - 1) * pageSize);
+  plan.matchedTokenLength = length + pageSize;
+  if (length == 0) return plan;
+
+  const std::span<const BlockHash> path = upTo(plan.matchedTokenLength, inputFullBlockHashes, pageSize);
+  plan.kind = plan.matchedTokenLength == inputTokenCount ? ReusePlanKind::kFullInputRewind : ReusePlanKind::kStandard;
+  startAt(plan, length, path.first(path.size() - 1), pages.bind(length).value());
+  plan.demand.basePages = pageDemand(plan.basePageBindings, inputTokenCount, pageSize);
+  bindDraftRecord(plan, path, inputTokenCount, pageSize, records);
+  plan.specReplayMode = SpecReplayMode::kFullPage;
+  plan.specReplayDependency = {path.back(), static_cast<int>(path.size())};
+  return plan;
+}
+
+void bindDraftRecord(ReusePlan& plan, std::span<const BlockHash> path, int inputTokenCount, int pageSize,
+                     const CacheRecordStore& records) {
+  if (!path.empty()) plan.draftPageBindings = plan.draftRecord.emplace(records.draftRecord(path)).pages;
+  plan.demand.draftPages = pageDemand({plan.draftPageBindings}, inputTokenCount, pageSize)[0];
+}
+
 std::optional<PageBindings> bindPrefix(std::span<const BlockHash> fullBlockHashes, int length, int pageSize,
                                        const BlockIndex& index) {
   return InputPages(fullBlockHashes, pageSize, index).bind(length);

@@ -9,20 +9,30 @@
 
 namespace reprise {
 
-enum class ReusePlanMode { kVanilla, kHybrid };
+enum class ReusePlanMode { kVanilla, kHybrid, kSpec };
 enum class ReusePlanKind { kStandard, kNoReusablePrefix, kFullInputRewind };
+enum class SpecReplayMode { kNone, kFullPage };
 enum class LookupPolicy { kUseCache, kBypass };
 
 // What still needs private allocation, which includes whatever must first come from disk.
 struct ResourceDemand {
   // For each group, over the whole input. A window group never holds all of them at once.
   std::vector<int> basePages;
+  int draftPages = 0;
   int recurrentSnapshots = 0;
   int partialKvSnapshots = 0;
 };
 
 // For each group, a table of a prefix's full pages. Those that are stale at its end are kNoPage.
 using PageBindings = std::vector<std::vector<PageId>>;
+
+// The last draft slot that a plan keeps depends on the first token of the page that it replays.
+struct SpecReplayDependency {
+  BlockHash terminalHash;  // of that page
+  int pathBlockCount = 0;  // up to it, and with it
+
+  bool operator==(const SpecReplayDependency&) const = default;
+};
 
 struct ReusePlan {
   ReusePlanMode mode = ReusePlanMode::kVanilla;
@@ -32,6 +42,11 @@ struct ReusePlan {
   int reuseTokenLength = 0;    // where computing starts
   std::vector<BlockHash> matchedBlockHashes;  // of the full pages before `reuseTokenLength`
   PageBindings basePageBindings;
+
+  std::optional<DraftRecord> draftRecord;
+  std::vector<PageId> draftPageBindings;
+  SpecReplayMode specReplayMode = SpecReplayMode::kNone;
+  std::optional<SpecReplayDependency> specReplayDependency;
 
   bool hybridHasAttention = false;
   std::optional<HybridCheckpointCandidate> hybridCheckpoint;
@@ -49,6 +64,14 @@ ReusePlan makeVanillaReusePlan(std::span<const BlockHash> inputFullBlockHashes, 
 ReusePlan makeHybridReusePlan(std::span<const HybridCheckpointCandidate> candidates,
                               std::span<const BlockHash> inputFullBlockHashes, int inputTokenCount, int pageSize,
                               bool hasAttention, const CacheRecordStore& records, LookupPolicy lookupPolicy);
+
+ReusePlan makeSpecReusePlan(std::span<const BlockHash> inputFullBlockHashes, int inputTokenCount, int pageSize,
+                            const BlockIndex& baseIndex, const DraftPathIndex& draftIndex,
+                            const CacheRecordStore& records, LookupPolicy lookupPolicy);
+
+// Gives a plan the draft record of the full pages `path`, and asks for all other draft pages.
+void bindDraftRecord(ReusePlan& plan, std::span<const BlockHash> path, int inputTokenCount, int pageSize,
+                     const CacheRecordStore& records);
 
 // The full pages that computing on from `length` reads, or nothing if one is gone. `length` may lie inside a page, as
 // it does after a partial copy.

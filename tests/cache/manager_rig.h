@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "cache/context_cache_manager.h"
+#include "cache/disk_store.h"
+#include "support/temp_dir.h"
 
 namespace reprise::testing::rig {
 
@@ -38,6 +40,8 @@ struct Pools {
   int keep = 0;
   int guesses = 0;
   int guessSlots = 0;
+  int draft = 0;
+  const char* head = "head";
 };
 
 inline constexpr Pools kDense{.global = 256};
@@ -54,6 +58,10 @@ inline CacheLayout layoutOf(const Pools& pools) {
   layout.guessSlots = pools.guessSlots;
   if (pools.global > 0) layout.groups.push_back({{}, pools.global, kPage * sizeof(uint64_t), pools.keep});
   if (pools.window > 0) layout.groups.push_back({{kWindow, pools.sinkPages}, pools.window, kPage * sizeof(uint64_t)});
+  layout.draft = {.pages = pools.draft,
+                  .pageBytes = kPage * sizeof(uint64_t),
+                  .hiddenRowBytes = sizeof(uint64_t),
+                  .digest = rootHash(pools.head, "")};
   return layout;
 }
 
@@ -74,9 +82,10 @@ class Rig : BlockStorage {
   }
 
   // Computes a prepared run, and the guesses after it.
-  void compute(const CacheRequest& request, const CacheLease& lease, int count, const Tokens& guesses = {}) {
+  void compute(const CacheRequest& request, CacheLease& lease, int count, const Tokens& guesses = {}) {
     const std::vector<uint64_t> sums = sumsOf(request, guesses);
     count += static_cast<int>(guesses.size());
+    if (!lease.draftPages().empty()) runHead(request, lease, lease.computed() + count, sums);
     for (int position = lease.computed(); position < lease.computed() + count; ++position) {
       for (int group = 0; group < layout_.groupCount(); ++group) attend(lease.pages(group), group, position, sums);
       if (!layout_.recurrent()) continue;
@@ -141,8 +150,8 @@ class Rig : BlockStorage {
   // What a prompt reuses that leaves tokens(0, ...) after `length`.
   int probeFork(int length) { return probe(tokens(0, length) + tokens(90'000, 3)); }
 
-  SavedPrompt save(const Tokens& prompt) {
-    CacheRequest request = Rig::request(prompt);
+  SavedPrompt save(const Tokens& prompt, const CacheRequestOptions& options = {}) {
+    CacheRequest request = Rig::request(prompt, options);
     CacheLease lease = manager_.acquire(request).value();
     prefill(request, lease);
     return manager_.save(std::move(lease), "label");
@@ -163,6 +172,25 @@ class Rig : BlockStorage {
   }
 
   uint64_t* at(int pool, int block) { return &state_[pool].at(block * kPage); }
+
+  // A draft slot is a checksum of the prefix up to the token after it. Those past the request's end are rubbish.
+  void runHead(const CacheRequest& request, CacheLease& lease, int end, const std::vector<uint64_t>& sums) {
+    const int known = std::min(end, request.length() - 1);
+    for (int slot = 0; slot < end; ++slot) {
+      uint64_t& cell = at(layout_.draftPool(), static_cast<int>(lease.draftPages()[slot / kPage]))[slot % kPage];
+      const uint64_t right = slot < known ? sums[slot + 2] + layout_.draft.digest.words[0] : 0;
+      if (slot >= lease.drafted()) cell = right;
+      ASSERT_EQ(cell, right) << "wrong draft state at " << slot;
+    }
+    lease.setDrafted(known);
+    if (!layout_.recurrent()) return;
+    const auto row = [&](int slot) { return lease.hiddenRow(slot).data(); };
+    ASSERT_TRUE(lease.computed() == 0 || std::memcmp(row(lease.slot()), &sums[lease.computed()], sizeof sums[0]) == 0)
+        << "wrong hidden row";
+    for (const SnapshotOrder& order : lease.snapshots())
+      std::memcpy(row(order.slot), &sums[order.length], sizeof sums[0]);
+    std::memcpy(row(lease.slot()), &sums[end], sizeof sums[0]);
+  }
 
   void attend(std::span<const PageId> table, int group, int position, const std::vector<uint64_t>& sums) {
     const WindowGroup& window = layout_.groups[group].window;
@@ -188,6 +216,15 @@ class Rig : BlockStorage {
   std::vector<std::vector<uint64_t>> state_;
   ContextCacheManager manager_;
   int nextStranger_ = 100'000;
+};
+
+// One process's time with a folder.
+struct Restarted {
+  Restarted(const TempDir& folder, const Pools& pools)
+      : store({.folder = folder.path(), .maxBytes = 64 << 20, .queueBytes = 1 << 16}), rig(pools, {}, &store) {}
+
+  DiskStore store;
+  Rig rig;
 };
 
 // Runs a test for each kind of model.

@@ -296,15 +296,6 @@ TEST(SavedPrompts, AreRefusedWithoutReuseOrRoom) {
   EXPECT_EQ(rig.run(tokens(0, 12)).reusedTokens, 8);
 }
 
-// One process's time with a folder.
-struct Restarted {
-  Restarted(const TempDir& folder, const Pools& pools)
-      : store({.folder = folder.path(), .maxBytes = 64 << 20, .queueBytes = 1 << 16}), rig(pools, {}, &store) {}
-
-  DiskStore store;
-  Rig rig;
-};
-
 TEST(DiskTier, EveryKindOfStateHitsAfterARestart) {
   forEachModel([](const Pools& pools) {
     const TempDir folder;

@@ -55,6 +55,33 @@ class NaiveState : public BlockStorage {
     block(layout_.slotPool(), lease.slot())[0] = stamps[end];
   }
 
+  // Runs the draft head up to `end`. Slot i holds stamp i + 2 where that is `known`, and else rubbish.
+  void draft(CacheLease& lease, std::span<const Stamp> stamps, int known, int end) {
+    for (int slot = lease.drafted(); slot < end; ++slot) {
+      cell(lease, layout_.draftPool(), slot) = slot < known ? ~stamps[slot + 2] : 0;
+    }
+    lease.setDrafted(known);
+  }
+
+  // Hands over the hidden rows of a run that ends at `end`.
+  void writeRows(CacheLease& lease, std::span<const Stamp> stamps, int end) const {
+    if (!layout_.recurrent()) return;
+    const auto write = [&](int slot, int length) {
+      std::memcpy(lease.hiddenRow(slot).data(), &stamps[length], sizeof(Stamp));
+    };
+    for (const SnapshotOrder& order : lease.snapshots()) write(order.slot, order.length);
+    write(lease.slot(), end);
+  }
+
+  void verifyDraft(CacheLease& lease, std::span<const Stamp> stamps) {
+    for (int slot = 0; slot < lease.drafted(); ++slot) {
+      require(cell(lease, layout_.draftPool(), slot) == ~stamps[slot + 2], "a draft slot has seen the token after it");
+    }
+    if (!layout_.recurrent() || lease.computed() == 0) return;
+    require(std::memcmp(lease.hiddenRow(lease.slot()).data(), &stamps[lease.computed()], sizeof(Stamp)) == 0,
+            "a slot has its last hidden row");
+  }
+
   // Checks all that the lease's next `count` tokens read, or with 0 what its next token will find there.
   void verify(const CacheLease& lease, std::span<const Stamp> stamps, int count) {
     const int end = lease.computed() + count;
@@ -76,10 +103,11 @@ class NaiveState : public BlockStorage {
     return pools_[pool][id];
   }
 
-  Stamp& cell(const CacheLease& lease, int group, int token) {
+  Stamp& cell(const CacheLease& lease, int pool, int token) {
+    const std::span<const PageId> table = pool == layout_.draftPool() ? lease.draftPages() : lease.pages(pool);
     const size_t page = token / layout_.pageSize;
-    require(page < lease.pages(group).size(), "a page table reaches its last token");
-    return block(group, static_cast<int>(lease.pages(group)[page]))[token % layout_.pageSize];
+    require(page < table.size(), "a page table reaches its last token");
+    return block(pool, static_cast<int>(table[page]))[token % layout_.pageSize];
   }
 
   CacheLayout layout_;

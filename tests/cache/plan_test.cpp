@@ -95,7 +95,7 @@ TEST(HashTable, AgreesWithAMapWhenKeysCrowd) {
 
 // What is cached of the sequence 0, 1, 2, ... Page p of group g has the id 100g + p, and a partial page 100g + 99.
 struct Cached : LowerTier {
-  explicit Cached(std::vector<WindowGroup> groups = {kGlobal}) : index(std::move(groups), 0, this) {}
+  explicit Cached(std::vector<WindowGroup> groups = {kGlobal}) : index(std::move(groups), this) {}
 
   Cached& publish(int group, const Ints& numbers) {
     for (const int page : numbers) index.insert(group, chain.pages()[page], PageId{100 * group + page});
@@ -110,6 +110,18 @@ struct Cached : LowerTier {
     return *this;
   }
 
+  // A draft record of that many pages. Draft page p has the id 500 + p.
+  Cached& draft(int count) {
+    for (int page = 0; page < count; ++page) {
+      draftIndex.insert(chain.pages()[page]);
+      if (page > 0) records.insertDraftPage(chain.pages()[page], PageId{500 + page - 1});
+    }
+    return *this;
+  }
+
+  ReusePlan spec(int count, LookupPolicy policy = LookupPolicy::kUseCache) const {
+    return makeSpecReusePlan(chain.pages().first(count / kPage), count, kPage, index, draftIndex, records, policy);
+  }
   ReusePlan vanilla(int count, LookupPolicy policy = LookupPolicy::kUseCache) const {
     return makeVanillaReusePlan(chain.pages().first(count / kPage), count, kPage, index, policy);
   }
@@ -121,11 +133,15 @@ struct Cached : LowerTier {
   bool holdsPage(int, const BlockHash& hash) const override { return diskPages.contains(hash); }
   bool holdsSnapshot(const BlockHash& digest) const override { return diskSnapshots.contains(digest); }
   bool mayHoldSnapshotAfter(const BlockHash&) const override { return !diskSnapshots.empty(); }
+  bool holdsDraftPage(const BlockHash& hash) const override { return diskDraftPages.contains(hash); }
+  bool holdsDraftCheckpoint(const BlockHash&) const override { return false; }
 
   HashChain chain = chainOf(tokens(64));
   BlockIndex index;
   CacheRecordStore records{index};
+  DraftPathIndex draftIndex{this};
   std::set<BlockHash> diskPages;
+  std::set<BlockHash> diskDraftPages;
   std::set<BlockHash> diskSnapshots;
 };
 
@@ -165,6 +181,57 @@ TEST(Plans, AskNothingForAnEmptyInputAndEverythingOnABypass) {
   EXPECT_EQ(row(cached.hybrid(0)), row(0, 0, kStandard, {0}));
   EXPECT_EQ(row(cached.vanilla(10, LookupPolicy::kBypass)), row(0, 0, kNoReusablePrefix, {3}));
   EXPECT_EQ(row(cached.hybrid(10, LookupPolicy::kBypass)), row(0, 0, kNoReusablePrefix, {3}));
+}
+
+TEST(SpecPlan, ReplaysTheLastPageOfTheRecord) {
+  Cached cached;
+  const ReusePlan plan = cached.publish(0, {0, 1, 2}).draft(2).spec(14);
+  EXPECT_EQ(row(plan), row(8, 4, kStandard, {3}));
+  EXPECT_EQ(plan.demand.draftPages, 3);
+  EXPECT_EQ(plan.mode, ReusePlanMode::kSpec);
+  EXPECT_EQ(plan.basePageBindings, PageBindings{pages({0})});
+  EXPECT_EQ(plan.draftPageBindings, pages({500}));
+  EXPECT_EQ(plan.draftRecord.value().terminalHash, cached.chain.pages()[1]);
+  EXPECT_EQ(plan.specReplayMode, SpecReplayMode::kFullPage);
+  EXPECT_EQ(plan.specReplayDependency, (SpecReplayDependency{cached.chain.pages()[1], 2}));
+  EXPECT_EQ(row(cached.spec(8)), row(8, 4, kFullInputRewind, {1}));
+}
+
+TEST(SpecPlan, BasePagesAloneOrOnePageOrABypassReuseNothing) {
+  const auto expectCold = [](const ReusePlan& plan, int matched) {
+    EXPECT_EQ(row(plan), row(matched, 0, kNoReusablePrefix, {4}));
+    EXPECT_EQ(plan.demand.draftPages, 4);
+    EXPECT_EQ(plan.specReplayMode, SpecReplayMode::kNone);
+    EXPECT_FALSE(plan.specReplayDependency || plan.draftRecord);
+  };
+  Cached cached;
+  expectCold(cached.publish(0, {0, 1, 2}).spec(14), 0);
+  expectCold(cached.draft(1).spec(14), 4);
+  expectCold(cached.draft(3).spec(14, LookupPolicy::kBypass), 0);
+  EXPECT_EQ(row(cached.spec(0)), row(0, 0, kStandard, {0}));
+  EXPECT_EQ(cached.spec(0).demand.draftPages, 0);
+}
+
+TEST(SpecPlan, StaysInsideTheBaseMatchAndInsideOneRecord) {
+  EXPECT_EQ(row(Cached().publish(0, {0, 1, 2}).draft(5).spec(22)), row(12, 8, kStandard, {4}));
+  Cached broken;
+  broken.publish(0, {0, 1, 2, 3, 4}).draft(5).draftIndex.erase(broken.chain.pages()[2]);
+  EXPECT_EQ(row(broken.spec(22)), row(8, 4, kStandard, {5}));
+}
+
+TEST(SpecPlan, NeedsTheWindowWhereTheReplayStarts) {
+  Cached cached({kGlobal, kWindow});
+  cached.publish(0, {0, 1, 2, 3, 4}).publish(1, {0, 1, 3, 4}).draft(5);
+  EXPECT_EQ(row(cached.spec(22)), row(12, 8, kStandard, {4, 4}));
+  EXPECT_EQ(row(cached.publish(1, {2}).spec(22)), row(20, 16, kStandard, {2, 2}));
+}
+
+TEST(SpecPlan, AsksForTheDraftPagesThatAreOnDisk) {
+  Cached cached;
+  cached.publish(0, {0, 1, 2}).draft(2).diskDraftPages = {cached.chain.pages()[2]};
+  const ReusePlan plan = cached.spec(14);
+  EXPECT_EQ(plan.draftPageBindings, (Pages{PageId{500}, kPageOnDisk}));
+  EXPECT_EQ(plan.demand.draftPages, 3);
 }
 
 TEST(VanillaPlan, BindsOnlyTheSinksAndTheWindow) {

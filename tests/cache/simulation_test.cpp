@@ -12,6 +12,7 @@
 #include "base/numbers.h"
 #include "cache/disk_store.h"
 #include "cache/naive_state.h"
+#include "cache/simulation_job.h"
 #include "cache/simulation_setting.h"
 #include "support/temp_dir.h"
 
@@ -22,29 +23,6 @@ constexpr int kMaxRunning = 4;
 constexpr int kMaxAnswer = 8;
 
 using Tally = std::map<std::string_view, int64_t>;
-
-struct Text {
-  int salt = 0;
-  std::vector<int32_t> tokens;
-  int promptLength = 0;
-  std::string conversation;
-};
-
-struct Job {
-  Job(const CacheRequestOptions& options, const Text& prompt, int answer, int pageSize)
-      : request(options, prompt.tokens, prompt.promptLength + answer, pageSize), salt(prompt.salt) {
-    stamps.push_back(nextStamp(0, 1000 + salt));
-    for (const int32_t token : prompt.tokens) stamps.push_back(nextStamp(stamps.back(), token));
-  }
-  bool bypasses() const { return request.options().lookup == LookupPolicy::kBypass; }
-
-  CacheRequest request;
-  int salt;
-  std::vector<Stamp> stamps;
-  bool saves = false;
-  std::optional<CacheLease> lease;
-  int run = 0;  // tokens granted in this step
-};
 
 class Episode {
  public:
@@ -73,6 +51,7 @@ class Episode {
     disk_.reset();
     saved_.clear();
     promised_.clear();
+    promisedDrafts_.clear();
     if (setting_.diskBytes > 0) disk_.emplace(DiskStoreOptions{dir_.path(), setting_.diskBytes, 1 << 20});
     state_.emplace(layout_);
     manager_.emplace(layout_, config_, *state_, disk_ ? &*disk_ : nullptr);
@@ -101,7 +80,8 @@ class Episode {
     const Text& prompt = texts_.emplace_back(drawPrompt());
     CacheRequestOptions options{.root = rootHash("naive", std::to_string(prompt.salt)),
                                 .conversationId = prompt.conversation,
-                                .warmUp = dice_.oneIn(20)};
+                                .warmUp = dice_.oneIn(20),
+                                .drafts = layout_.hasDraft() && !dice_.oneIn(4)};
     if (dice_.oneIn(15)) options.lookup = LookupPolicy::kBypass;
     if (dice_.oneIn(6)) options.commit = CommitPolicy::kPrefillStateOnly;
     if (dice_.oneIn(15)) options.reuseLimit = dice_.between(0, prompt.promptLength - 1);
@@ -131,8 +111,8 @@ class Episode {
 
   void abandon(Job& job) {
     if (prepare(job, 1) == true) {
-      const std::vector<Stamp> rubbish(job.stamps.size());
-      state_->compute(*job.lease, rubbish, 1);
+      const std::vector<Stamp> rubbish(kContext + 1);
+      state_->compute(*job.lease, rubbish, 1 + job.lease->guess(2));
     }
     job.lease.reset();
     ++tally_["failed steps"];
@@ -221,7 +201,10 @@ class Episode {
     const int most = std::min(job.request.length() - 1, first ? job.request.options().reuseLimit : kContext);
     require(reused <= most, "the tokens whose logits are wanted run");
     require(reused == 0 || computed_.contains(job.stamps[reused]), "what is reused was published under this salt");
-    state_->verify(*job.lease, job.stamps, 0);
+    verify(job);
+    if (job.drafts())
+      require(job.lease->drafted() >= reused - (layout_.recurrent() ? 1 : 0), "a hit brings draft state");
+    if (job.drafts() && reused > 0) ++tally_["draft hits"];
     if (job.bypasses() || !config_.enableReuse) return require(reused == 0, "a bypass reads nothing");
     if (reused > 0) ++tally_["hits"];
     if (!first) return;
@@ -233,11 +216,22 @@ class Episode {
     require(told.matchedTokens == 0 || computed_.contains(job.stamps.at(told.matchedTokens)),
             "the explanation tells of no other salt");
     if (told.source == ReuseSource::kDisk) ++tally_["hits from disk"];
+    if (job.drafts()) return judgeDraftHit(job, most);
     for (int length = most; setting_.roomy && length > 0; --length) {
       const auto isThis = [&](const auto& saved) { return saved.second == job.stamps[length]; };
       if (!promised_.contains(job.stamps[length]) && std::ranges::none_of(saved_, isThis)) continue;
       require(reused >= length, "with memory to spare, what the policy keeps is reused");
       ++tally_["promised hits"];
+      break;
+    }
+  }
+
+  void judgeDraftHit(const Job& job, int most) {
+    const int replayed = layout_.recurrent() ? 0 : layout_.pageSize;
+    for (int length = std::min(job.request.length(), most + replayed); setting_.roomy && length > 0; --length) {
+      if (!promisedDrafts_.contains(job.stamps[length])) continue;
+      require(job.lease->computed() >= length - replayed, "with memory to spare, draft state is reused");
+      ++tally_["promised draft hits"];
       break;
     }
   }
@@ -254,6 +248,8 @@ class Episode {
     const int end = whole ? length : prompt;
     const auto add = [&](int point) {
       if (canEndAt(point)) promised_.insert(job.stamps[point]);
+      if (job.drafts())
+        promisedDrafts_.insert(job.stamps[layout_.recurrent() ? point : point - point % layout_.pageSize]);
     };
     for (int point = 1; layout_.plain() && point <= end; ++point) add(point);
     if (config_.snapshots == SnapshotMode::kAuto && config_.policy != BlockReusePolicy::kPerConversation) {
@@ -276,6 +272,12 @@ class Episode {
         ++tally_["pre-emptions"];
       }
     }
+    for (Job& job : jobs_) {
+      if (job.run == 0) continue;
+      int granted = job.lease->guess(dice_.between(0, 4));
+      if (dice_.oneIn(2)) granted = job.lease->guess(dice_.between(0, 8));
+      for (; granted > 0; --granted) job.guesses.push_back(dice_.between(0, 2));
+    }
   }
 
   void save(Job& job) {
@@ -290,19 +292,29 @@ class Episode {
 
   void complete(Job& job) {
     const int begin = job.lease->computed();
-    const int end = begin + std::exchange(job.run, 0);
-    job.lease->advance();
+    const int rowsEnd = begin + job.rows();
+    const int accepted = dice_.between(0, static_cast<int>(job.guesses.size()));
+    const int end = begin + std::exchange(job.run, 0) + accepted;
+    const bool samples = end >= job.request.length();
+    for (int i = 0; i < accepted; ++i) job.append(job.guesses[i]);
+    if (samples && !job.saves) job.append(dice_.between(0, 2));
+    tally_["accepted guesses"] += accepted;
+    tally_["rewinds"] += end < rowsEnd ? 1 : 0;
+    job.guesses.clear();
+    // The head may lag while it decodes.
+    const bool lags = begin >= job.request.promptLength() && dice_.oneIn(3);
+    if (job.drafts())
+      state_->draft(*job.lease, job.stamps, lags ? 0 : std::min(end, job.request.length() - 1), rowsEnd);
+    job.lease->advance(accepted);
     require(job.lease->computed() == end, "a lease advances by its run");
     const bool whole = job.request.options().commit == CommitPolicy::kIncludingGeneratedTokens;
     const int published = job.bypasses() ? 0 : whole ? end : std::min(end, job.request.promptLength());
     for (int length = begin + 1; length <= published; ++length) computed_.insert(job.stamps[length]);
-    if (end < job.request.length()) return;
+    if (!samples) return;
 
     if (job.saves) return save(job);
-    const int32_t token = dice_.between(0, 2);
-    job.request.append(token);
-    job.stamps.push_back(nextStamp(job.stamps.back(), token));
-    if (job.request.length() < job.request.maxLength()) return;
+    if (job.request.length() < job.request.maxLength() && !dice_.oneIn(20)) return;
+    if (job.drafts()) state_->draft(*job.lease, job.stamps, end, end);
     job.lease->finish();
     promise(job, end);
     const std::span<const int32_t> tokens = job.request.tokens();
@@ -316,10 +328,13 @@ class Episode {
     grant();
     audit();
     for (Job& job : jobs_) {
-      if (job.run > 0) state_->compute(*job.lease, job.stamps, job.run);
+      if (job.run == 0) continue;
+      const std::vector<Stamp> stamps = job.stampsWithGuesses();
+      state_->compute(*job.lease, stamps, job.rows());
+      if (job.drafts()) state_->writeRows(*job.lease, stamps, job.lease->computed() + job.rows());
     }
     for (Job& job : jobs_) {
-      if (job.run > 0) state_->verify(*job.lease, job.stamps, job.run);
+      if (job.run > 0) state_->verify(*job.lease, job.stampsWithGuesses(), job.rows());
     }
     for (auto next = jobs_.begin(); next != jobs_.end();) {
       if (Job& job = *next++; job.run > 0) complete(job);
@@ -340,9 +355,11 @@ class Episode {
       for (const SnapshotOrder& order : job.lease->snapshots()) visit(order.slot, true);
       return;
     }
+    const bool draft = pool == layout_.draftPool();
+    const int written = draft ? job.lease->drafted() : job.lease->computed();
     int page = 0;
-    for (const PageId id : job.lease->pages(pool)) {
-      if (id != kNoPage) visit(static_cast<int>(id), page >= job.lease->computed() / layout_.pageSize);
+    for (const PageId id : draft ? job.lease->draftPages() : job.lease->pages(pool)) {
+      if (id != kNoPage) visit(static_cast<int>(id), page >= written / layout_.pageSize);
       ++page;
     }
   }
@@ -369,9 +386,14 @@ class Episode {
       // Past this, the next step might evict, and no hit is certain.
       if (usage.free < kContext) setting_.roomy = false;
     }
-    for (const Job& job : jobs_) {
-      if (job.lease) state_->verify(*job.lease, job.stamps, 0);
+    for (Job& job : jobs_) {
+      if (job.lease) verify(job);
     }
+  }
+
+  void verify(Job& job) {
+    state_->verify(*job.lease, job.stamps, 0);
+    if (job.drafts()) state_->verifyDraft(*job.lease, job.stamps);
   }
 
   Dice dice_;
@@ -389,6 +411,7 @@ class Episode {
   std::map<BlockHash, Stamp> saved_;
   std::unordered_set<Stamp> computed_;  // every prefix that may have been published
   std::unordered_set<Stamp> promised_;  // those that must hit while nothing is evicted
+  std::unordered_set<Stamp> promisedDrafts_;
 };
 
 int fromEnvironment(const char* name, int fallback) {
@@ -405,7 +428,8 @@ TEST(Simulation, TheManagerAgreesWithANaiveModel) {
   for (const auto& [event, count] : tally) fmt::print("{:>12} {}\n", withCommas(count), event);
   if (steps < 20'000) return;
   for (const char* event : {"answers", "cancels", "pre-emptions", "waits", "failed steps", "saved prompts", "restarts",
-                            "damaged files", "hits", "hits from disk", "promised hits"}) {
+                            "damaged files", "hits", "hits from disk", "promised hits", "accepted guesses", "rewinds",
+                            "draft hits", "promised draft hits"}) {
     EXPECT_GT(tally[event], 0) << event;
   }
 }
