@@ -40,6 +40,9 @@ class Reply {
   bool finished() const { return channel_->status().finished(); }
   PrefillProgress prefillProgress() const;
 
+  // What the result's `cache.reusedTokens` will be, once the answer has ended.
+  int reusedTokens() const { return channel_->status().ending.cache.reusedTokens; }
+
   const Question& question() const { return *question_; }
 
   // With `numLogprobs` above 0: that of the answer's token at this place, which `next` or `result` has given.

@@ -1,13 +1,29 @@
 #include "server/service.h"
 
+#include <array>
 #include <exception>
 
 #include "engine/current_error.h"
 #include "server/protocols/failure.h"
+#include "server/protocols/routes.h"
 
 namespace reprise::server {
 
-std::span<const Route> apiRoutes() { return {}; }
+std::span<const Route> apiRoutes() {
+  static constexpr std::array kRoutes = {
+      Route{"POST", "/v1/chat/completions", Dialect::kOpenAi, true, createChatCompletion},
+      Route{"POST", "/v1/completions", Dialect::kOpenAi, true, createCompletion},
+      Route{"POST", "/v1/responses", Dialect::kOpenAi, true, createResponse},
+      Route{"POST", "/v1/messages", Dialect::kAnthropic, true, createMessage},
+      Route{"POST", "/v1/messages/count_tokens", Dialect::kAnthropic, false, countMessageTokens},
+      Route{"POST", "/tokenize", Dialect::kOpenAi, false, tokenize},
+      Route{"POST", "/detokenize", Dialect::kOpenAi, false, detokenize},
+      Route{"GET", "/tokenizer_info", Dialect::kOpenAi, false, describeTokenizer},
+      Route{"GET", "/v1/models", Dialect::kOpenAi, false, listModels},
+      Route{"GET", "/v1/models/", Dialect::kOpenAi, false, describeModel},
+  };
+  return kRoutes;
+}
 
 Outcome dispatch(const Service& service, const Route& route, const HttpRequest& request, const Wake& wake) {
   Failure failure;

@@ -4,6 +4,7 @@
 
 #include <string_view>
 
+#include "base/utf8.h"
 #include "engine/job.h"
 
 namespace reprise::server {
@@ -35,6 +36,10 @@ std::string_view typeOf(Dialect dialect, int status) {
 }
 
 }  // namespace
+
+UnknownModel::UnknownModel(const Service& service, std::string_view name)
+    : Error(ErrorKind::kNotFound, fmt::format("the model \"{}\" is not served. Ask for \"{}\", or see /v1/models.",
+                                              printable(name), service.modelName)) {}
 
 Failure failureOf(Dialect dialect, const Error& error) {
   if (const auto* exceeded = dynamic_cast<const ContextExceeded*>(&error)) return tooLong(dialect, *exceeded);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <string>
-#include <utility>
+#include <string_view>
 
 #include "reprise/error.h"
 #include "server/protocols/json_text.h"
@@ -19,7 +19,7 @@ struct Failure {
 
 class UnknownModel : public Error {
  public:
-  explicit UnknownModel(const std::string& message) : Error(ErrorKind::kNotFound, message) {}
+  UnknownModel(const Service& service, std::string_view name);
 };
 
 Failure failureOf(Dialect dialect, const Error& error);

@@ -1,0 +1,144 @@
+#include "server/protocols/chat.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "api/request_json.h"
+#include "server/protocols/choice_generation.h"
+#include "server/protocols/routes.h"
+#include "server/protocols/token_aligner.h"
+
+namespace reprise::server {
+namespace {
+
+Message readMessage(const JsonField& field) {
+  const JsonField role = field["role"];
+  Message message{.role = role.is("function") ? "tool" : role.as<std::string>()};
+  // Templates write a role into the prompt as it stands, or drop a message whose role they do not know.
+  if (!role.is("system") && !role.is("developer") && !role.is("user") && !role.is("assistant") &&
+      message.role != "tool") {
+    role.refuse("system, developer, user, assistant or tool");
+  }
+  addContent(field["content"], message);
+  const JsonField reasoning = field[field["reasoning_content"].given() ? "reasoning_content" : "reasoning"];
+  if (reasoning.isString()) message.reasoning = reasoning.as<std::string>();
+  for (const JsonField& call : field["tool_calls"].items()) message.toolCalls.push_back(readToolCall(call));
+  message.toolCallId = field["tool_call_id"].get<std::string>().value_or("");
+  return message;
+}
+
+JsonText scoreOf(std::string_view bytes, float logprob) {
+  const std::span values(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
+  return object({{"token", bytes}, {"logprob", finiteLogprob(logprob)}, {"bytes", list(values)}});
+}
+
+// Only a call's first piece has its id, type and name.
+JsonText callOf(const ToolCall& call) {
+  return object({{"id", unlessEmpty(call.id)},
+                 {"type", call.name.empty() ? JsonText() : "function"},
+                 {"function", object({{"name", unlessEmpty(call.name)}, {"arguments", call.arguments}})}});
+}
+
+// Clients know thoughts by one name or the other.
+JsonText withThoughtsAndCalls(JsonText message, std::string_view thoughts, const std::vector<JsonText>& calls) {
+  return std::move(message).with({{"reasoning_content", unlessEmpty(thoughts)},
+                                  {"reasoning", unlessEmpty(thoughts)},
+                                  {"tool_calls", calls.empty() ? JsonText() : list(calls)}});
+}
+
+class ChatGeneration final : public ChoiceGeneration {
+ public:
+  ChatGeneration(const Service& service, const Inquiry& inquiry, Replies replies, const Envelope& envelope,
+                 std::optional<size_t> topLogprobs)
+      : ChoiceGeneration(service, inquiry, std::move(replies), envelope),
+        topLogprobs_(topLogprobs.value_or(0)),
+        greeted_(choices().size()) {
+    const DecodeOptions options{.continuesText = !inquiry.request.addGenerationPrompt.value_or(true)};
+    if (topLogprobs) aligners_.assign(choices().size(), {tokenizer(), options, TokenAligner::Unit::kBytes});
+  }
+
+ private:
+  void take(size_t index, const StreamChunk& chunk) override {
+    const std::vector<JsonText> scores = scoresOf(index, chunk);
+    const JsonText logprobs = aligners_.empty() ? nullptr : object({{"content", list(scores)}, {"refusal", nullptr}});
+    if (!streams()) return put(index, {{"message", messageOf(*choices()[index].result)}, {"logprobs", logprobs}}, true);
+
+    // The role waits for the first token, since benchmarks time the first chunk.
+    if (!greeted_[index]) put(index, {{"delta", object({{"role", "assistant"}, {"content", ""}})}}, false);
+    greeted_[index] = true;
+    std::vector<JsonText> calls;
+    for (const ToolCallDelta& delta : chunk.toolCalls) {
+      if (delta.part.name.empty() && delta.part.arguments.empty()) continue;
+      calls.push_back(callOf(delta.part).with("index", delta.index));
+    }
+    if (!chunk.text.empty() || !chunk.reasoning.empty() || !calls.empty() || !scores.empty()) {
+      const JsonText delta =
+          withThoughtsAndCalls(object({{"content", unlessEmpty(chunk.text)}}), chunk.reasoning, calls);
+      put(index, {{"delta", delta}, {"logprobs", logprobs}}, false);
+    }
+    if (choices()[index].result) put(index, {{"delta", object()}}, true);
+  }
+
+  static JsonText messageOf(const GenerationResult& result) {
+    std::vector<JsonText> calls(result.toolCalls.size());
+    std::ranges::transform(result.toolCalls, calls.begin(), callOf);
+    const JsonText content = calls.empty() ? result.outputText : nullIfEmpty(result.outputText);
+    return withThoughtsAndCalls(object({{"role", "assistant"}, {"content", content}, {"refusal", nullptr}}),
+                                result.reasoningText, calls);
+  }
+
+  std::vector<JsonText> scoresOf(size_t index, const StreamChunk& chunk) {
+    std::vector<JsonText> scores;
+    if (aligners_.empty()) return scores;
+    for (const AlignedToken& token : aligners_[index].push(chunk)) {
+      if (!token.inText) continue;
+      std::vector<JsonText> top(std::min(topLogprobs_, token.likeliest.size()));
+      for (size_t i = 0; i < top.size(); ++i) top[i] = scoreOf(token.likeliest[i].piece, token.likeliest[i].logprob);
+      scores.push_back(
+          scoreOf(token.bytes, choices()[index].reply->logprob(token.place)).with("top_logprobs", list(top)));
+    }
+    return scores;
+  }
+
+  size_t topLogprobs_;
+  std::vector<bool> greeted_;
+  std::vector<TokenAligner> aligners_;  // none without logprobs
+};
+
+}  // namespace
+
+void readChat(const Body& body, Generator::Request& request) {
+  for (const JsonField& message : readFilledList(body["messages"])) request.messages.push_back(readMessage(message));
+  if (!body["functions"].items().empty()) refuseUnsupported(body["functions"], "Send them as tools.");
+  if (body["continue_final_message"].get<bool>().value_or(false)) {
+    refuseUnsupported(body["continue_final_message"], "Send the prompt to /v1/completions.");
+  }
+  for (const JsonField& tool : body["tools"].items()) request.tools.push_back(readTool(tool));
+  request.toolChoice = readToolChoice(body["tool_choice"], body["parallel_tool_calls"]);
+  readEffort(body["reasoning_effort"], request);
+}
+
+Outcome createChatCompletion(const Service& service, const HttpRequest& http, const Wake& wake) {
+  const Body body(service, http);
+  Inquiry inquiry = readInquiry(service, http, body);
+  Generator::Request& request = inquiry.request;
+  readChat(body, request);
+  request.maxGenerateLength =
+      readCount(body[body["max_completion_tokens"].given() ? "max_completion_tokens" : "max_tokens"], 1);
+  if (body["audio"].given()) refuseUnsupported(body["audio"], "This model writes only text.");
+
+  std::optional<size_t> topLogprobs;
+  const int64_t top = readCount(body["top_logprobs"], 0, kMaxTopLogprobs).value_or(0);
+  if (body["logprobs"].get<bool>().value_or(top > 0)) {
+    topLogprobs = top;
+    request.numLogprobs = std::max<int64_t>(top, 1);
+  }
+  const int choices = readChoices(body);
+  const ChoiceGeneration::Envelope envelope{"chatcmpl-", "chat.completion", "chat.completion.chunk", choices,
+                                            readStreamsUsage(body)};
+  return std::make_unique<ChatGeneration>(service, inquiry, serveChat(service, request, choices, wake), envelope,
+                                          topLogprobs);
+}
+
+}  // namespace reprise::server

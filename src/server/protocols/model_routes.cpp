@@ -1,0 +1,103 @@
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "server/protocols/chat.h"
+#include "server/protocols/generation.h"
+#include "server/protocols/routes.h"
+#include "text/detokenizer.h"
+
+// The routes that tell of the model and its vocabulary, and generate nothing.
+namespace reprise::server {
+namespace {
+
+std::vector<std::string> modelNames(const Service& service) {
+  std::vector<std::string> names = service.generator.adapterNames();
+  names.insert(names.begin(), service.modelName);
+  return names;
+}
+
+// Both protocols ask on one path, and each ignores the other's keys.
+JsonText modelOf(const Service& service, const std::string& name) {
+  static const int64_t kFirstAsked = unixSeconds();
+  const int context = service.generator.plan().limits.context;
+  return object({{"id", name},
+                 {"object", "model"},
+                 {"created", kFirstAsked},
+                 {"owned_by", "reprise"},
+                 {"parent", nullIfEmpty(name == service.modelName ? "" : service.modelName)},
+                 {"max_model_len", context},
+                 {"type", "model"},
+                 {"display_name", name},
+                 {"created_at", "1970-01-01T00:00:00Z"},  // Anthropic's way to say that it is unknown
+                 {"lifecycle", "active"},
+                 {"max_input_tokens", context - 1}});
+}
+
+}  // namespace
+
+Outcome listModels(const Service& service, const HttpRequest& /*http*/, const Wake& /*wake*/) {
+  std::vector<JsonText> models;
+  for (const std::string& name : modelNames(service)) models.push_back(modelOf(service, name));
+  return HttpResponse{.body = object({{"object", "list"}, {"data", list(models)}, {"has_more", false}}).text()};
+}
+
+Outcome describeModel(const Service& service, const HttpRequest& http, const Wake& /*wake*/) {
+  const std::string name = http.path.substr(std::string_view("/v1/models/").size());
+  if (std::ranges::count(modelNames(service), name) == 0) throw UnknownModel(service, name);
+  return HttpResponse{.body = modelOf(service, name).text()};
+}
+
+// With this, lm-eval needs no tokenizer of its own.
+Outcome describeTokenizer(const Service& service, const HttpRequest& /*http*/, const Wake& /*wake*/) {
+  const OpenedModel& model = service.generator.model();
+  const SpecialTokens& special = model.tokenizer.special();
+  const auto textOf = [&](std::optional<int32_t> id) { return nullIfEmpty(model.tokenizer.text(id)); };
+  const JsonText info =
+      object({{"bos_token", textOf(special.bos)},
+              {"eos_token", textOf(special.eos)},
+              {"pad_token", textOf(special.pad)},
+              {"chat_template", nullIfEmpty(model.chatTemplate ? model.chatTemplate->source() : "")}});
+  return HttpResponse{.body = info.text()};
+}
+
+Outcome tokenize(const Service& service, const HttpRequest& http, const Wake& /*wake*/) {
+  const Body body(service, http);
+  const Tokenizer& tokenizer = service.generator.model().tokenizer;
+  Inquiry inquiry = readInquiry(service, http, body);
+  std::vector<int32_t> tokens;
+  if (body["messages"].given()) {
+    readChat(body, inquiry.request);
+    tokens = chatPromptOf(service, inquiry.request).tokens;
+  } else {
+    const bool addsBos = body["add_special_tokens"].get<bool>().value_or(true);
+    tokens = tokenizer.encode(body["prompt"].as<std::string>(), {}, addsBos ? Bos::kIfWanted : Bos::kAsWritten);
+  }
+  JsonText pieces = nullptr;
+  if (body["return_token_strs"].get<bool>().value_or(false)) {
+    std::vector<std::string_view> bytes(tokens.size());
+    std::ranges::transform(tokens, bytes.begin(), [&](int32_t id) { return tokenizer.bytes(id); });
+    pieces = list(bytes);
+  }
+  return HttpResponse{.body = object({{"count", tokens.size()},
+                                      {"max_model_len", service.generator.plan().limits.context},
+                                      {"tokens", list(tokens)},
+                                      {"token_strs", pieces}})
+                                  .text()};
+}
+
+Outcome detokenize(const Service& service, const HttpRequest& http, const Wake& /*wake*/) {
+  const Body body(service, http);
+  const OpenedModel& model = service.generator.model();
+  if (!body["tokens"].isList()) body["tokens"].refuse("a list of token ids");
+  const std::vector<int32_t> tokens = body["tokens"].asList<int32_t>();
+  const int size = std::max(model.tokenizer.size(), model.facts.vocabularySize);
+  for (const int32_t id : tokens) {
+    if (id >= 0 && id < size) continue;
+    fail(ErrorKind::kInvalidInput, "tokens has the id {}, but the model's ids are from 0 to {}.", id, size - 1);
+  }
+  return HttpResponse{.body =
+                          object({{"prompt", decode(model.tokenizer, tokens, {.keepControlTokens = true})}}).text()};
+}
+
+}  // namespace reprise::server
