@@ -83,6 +83,14 @@ bool waitForInput(int descriptor) {
   return false;
 }
 
+// poll ignores a negative descriptor.
+void waitForSignal() { waitForInput(-1); }
+
+void dismissTermination() {
+  int expected = SIGTERM;
+  pendingSignal.compare_exchange_strong(expected, 0);
+}
+
 int interruptExitCode() { return kSignalExitBase + (pendingSignal == SIGTERM ? SIGTERM : SIGINT); }
 
 }  // namespace reprise::cli

@@ -28,6 +28,12 @@ bool dismissInterrupt();
 // Waits until the descriptor can be read. False where a signal came first, even just before the call.
 bool waitForInput(int descriptor);
 
+// For a command that runs until it is told to stop. Call it while interrupts are deferred.
+void waitForSignal();
+
+// Forgets a SIGTERM that has been obeyed, so that the command ends as a success.
+void dismissTermination();
+
 int interruptExitCode();
 
 }  // namespace reprise::cli

@@ -24,4 +24,16 @@ struct ServerOptions {
   int drainSeconds = 60;  // for the answers under way, once the server is told to stop
 };
 
+// Throws for an option that is out of range or malformed.
+void checkOptions(const ServerOptions& options);
+
+// The largest body where none is given. `memoryBytes` limits the process, unless it is 0.
+uint64_t defaultBodyBytes(uint64_t memoryBytes);
+
+// What the bodies of all requests under way may add up to.
+uint64_t bodyBudget(const ServerOptions& options);
+
+// The most memory that connections and requests take within these limits.
+uint64_t reservedBytes(const ServerOptions& options);
+
 }  // namespace reprise::server

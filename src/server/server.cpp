@@ -1,0 +1,49 @@
+#include "server/server.h"
+
+#include <utility>
+
+#include "api/generator.h"
+#include "base/log.h"
+#include "server/metrics.h"
+#include "server/page.h"
+
+namespace reprise::server {
+namespace {
+
+Endpoint constant(std::string_view path, const char* json, bool needsKey) {
+  const auto serve = [json](const HttpRequest&, const Wake&) { return HttpResponse{.body = json}; };
+  return {.method = "GET", .path = path, .handle = serve, .needsKey = needsKey};
+}
+
+Endpoint endpointOf(const Service& service, const Route& route) {
+  const auto serve = [&service, &route](const HttpRequest& request, const Wake& wake) {
+    return dispatch(service, route, request, wake);
+  };
+  return {route.method, route.path, serve, route.generates ? Endpoint::Work::kGenerating : Endpoint::Work::kSlow,
+          route.dialect};
+}
+
+}  // namespace
+
+Server::Server(Transport& transport, Service service)
+    : transport_(transport), service_(std::move(service)), metrics_(std::make_unique<Metrics>(service_.modelName)) {
+  service_.onResult = [this](const GenerationResult& result) { metrics_->countResult(result); };
+  const auto serveMetrics = [this](const HttpRequest&, const Wake&) {
+    return HttpResponse{.body = metrics_->render(service_.generator.metrics(), transport_.connections()),
+                        .contentType = "text/plain; version=0.0.4; charset=utf-8"};
+  };
+  Site site{.endpoints = pageEndpoints(), .maxRunning = service_.generator.plan().limits.maxSequences};
+  site.endpoints.push_back(constant("/health", R"({"status":"ok"})", false));
+  site.endpoints.push_back(constant("/version", R"({"version":")" REPRISE_VERSION R"("})", true));
+  site.endpoints.push_back({"GET", "/metrics", serveMetrics});
+  for (const Route& route : apiRoutes()) site.endpoints.push_back(endpointOf(service_, route));
+  site.onResponse = [this](std::string_view path, int status) {
+    metrics_->countResponse(path, status);
+    logDebug("{} for {}", status, path.empty() ? "an unknown path" : path);
+  };
+  transport_.start(std::move(site));
+}
+
+Server::~Server() { transport_.drain(); }
+
+}  // namespace reprise::server

@@ -1,0 +1,18 @@
+if(NOT TARGET reprise_server)
+  return()
+endif()
+
+find_package(nlohmann_json REQUIRED)
+reprise_add_tests(server reprise_server nlohmann_json::nlohmann_json)
+
+if(NOT TARGET reprise_command OR NOT REPRISE_TEST_PYTHON OR CMAKE_CROSSCOMPILING)
+  return()
+endif()
+file(GLOB files CONFIGURE_DEPENDS test_*.py)
+foreach(file IN LISTS files)
+  cmake_path(GET file STEM stem)
+  string(REPLACE "test_" "Server." name ${stem})
+  string(REPLACE "Server.real" "RealServer.real" name ${name})
+  add_test(NAME ${name} COMMAND ${REPRISE_TEST_PYTHON} -B -m pytest -q -rs -p no:cacheprovider ${file})
+  set_tests_properties(${name} PROPERTIES LABELS server ENVIRONMENT REPRISE_BIN=$<TARGET_FILE:reprise_command>)
+endforeach()
