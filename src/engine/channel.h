@@ -51,6 +51,7 @@ class Channel {
   void addScore(const TokenScore& score) { scores_.push(score); }
   void append(int32_t token, std::string_view text);
   void finish(const Ending& ending, std::string_view lastText);
+  void setReused(int tokens) { reused_ = tokens; }
   void setPrefilled(int tokens) { prefilled_ = tokens; }
   bool cancelled() const { return cancelled_; }
 
@@ -59,6 +60,8 @@ class Channel {
   // Cancels, and once it returns `wake` is never called again.
   void abandon();
   int prefilled() const { return prefilled_; }
+  // Of the prompt's tokens. It is final before the first token comes.
+  int reused() const { return reused_; }
   Status status() const;
   // Returns once there are more than `tokens`, the request has ended, or the time is up.
   Status waitPast(size_t tokens, std::optional<std::chrono::milliseconds> timeout = {}) const;
@@ -79,6 +82,7 @@ class Channel {
   ScoreLog promptScores_;
   std::atomic<bool> cancelled_ = false;
   std::atomic<int> prefilled_ = 0;
+  std::atomic<int> reused_ = 0;
 
   mutable std::mutex mutex_;
   mutable std::condition_variable grew_;

@@ -1,6 +1,7 @@
 #include "engine/engine.h"
 
 #include <algorithm>
+#include <chrono>
 #include <exception>
 #include <utility>
 
@@ -10,36 +11,37 @@
 namespace reprise {
 namespace {
 
-class ExecutableStorage : public BlockStorage {
- public:
-  explicit ExecutableStorage(Executable& executable) : executable_(executable) {}
+// A command that has its answer exits within this time, and so takes no memory for a request that never comes.
+constexpr std::chrono::milliseconds kIdleBeforeWarming{2};
 
-  void copy(int pool, int from, int to) override { executable_.copyState(pool, from, to); }
-  void read(int pool, int block, std::span<std::byte> bytes) override { executable_.readState(pool, block, bytes); }
-  void write(int pool, int block, std::span<const std::byte> bytes) override {
-    executable_.writeState(pool, block, bytes);
-  }
+std::optional<Drafter::Head> headOf(const Drafter* drafter) { return drafter ? drafter->head() : std::nullopt; }
 
- private:
-  Executable& executable_;
-};
+CacheLayout layoutOf(const Program& program, const MemoryPlan& plan, const std::optional<Drafter::Head>& head) {
+  CacheLayout layout = cacheLayoutOf(program, plan);
+  if (head) layout.draft = head->layout;
+  return layout;
+}
 
 }  // namespace
 
 Engine::Engine(std::unique_ptr<Executable> executable, const Program& program, const MemoryPlan& plan,
-               const BlockReuseConfig& reuse, std::unique_ptr<DiskStore> disk)
+               const BlockReuseConfig& reuse, std::unique_ptr<DiskStore> disk, std::unique_ptr<Drafter> drafter)
     : limits_(plan.limits),
       vocabularySize_(program.vocabularySize()),
-      layout_(cacheLayoutOf(program, plan)),
+      layout_(layoutOf(program, plan, headOf(drafter.get()))),
       executable_(std::move(executable)),
-      storage_(std::make_unique<ExecutableStorage>(*executable_)),
       disk_(std::move(disk)),
-      cache_(layout_, reuse, *storage_, disk_.get()),
+      drafter_(std::move(drafter)),
+      storage_(*executable_, headOf(drafter_.get()).value_or(Drafter::Head()).executable, layout_.draftPool()),
+      cache_(layout_, reuse, storage_, disk_.get()),
       saved_(cache_, layout_),
       scheduler_(cache_, limits_, plan.prefillChunk),
       inputs_(program, limits_),
-      sampler_(vocabularySize_),
-      thread_([this] { run(); }) {}
+      sampler_(vocabularySize_) {
+  if (reuse.enableReuse) warmer_.emplace(cache_, layout_, storage_);
+  if (drafter_) speculator_.emplace(*drafter_, plan);
+  thread_ = std::thread([this] { run(); });
+}
 
 Engine::~Engine() {
   {
@@ -52,7 +54,11 @@ Engine::~Engine() {
 
 std::shared_ptr<Channel> Engine::add(Arrivals& arrivals, Job job) const {
   checkJob(job, vocabularySize_, limits_.context);
-  return arrivals.sequences_.emplace_back(std::move(job), limits_, vocabularySize_).channel();
+  const bool speculates = drafter_ && job.speculates;
+  job.cache.drafts = speculates && drafter_->head();
+  Sequence& sequence = arrivals.sequences_.emplace_back(std::move(job), limits_, vocabularySize_);
+  if (speculates) sequence.draft().state = drafter_->makeState(sequence.request());
+  return sequence.channel();
 }
 
 void Engine::submit(Arrivals& arrivals) {
@@ -132,7 +138,8 @@ void Engine::run() {
 bool Engine::receive() {
   std::list<std::packaged_task<void()>> tasks;
   std::unique_lock lock(mutex_);
-  wake_.wait(lock, [&] { return stopping_ || !queue_.empty() || !arrivals_.empty() || !tasks_.empty(); });
+  if (warmer_ && !hasWork()) warmPools(lock);
+  wake_.wait(lock, [&] { return hasWork(); });
   queue_.splice(queue_.end(), arrivals_);
   tasks.swap(tasks_);
   const bool stopping = stopping_;
@@ -141,12 +148,28 @@ bool Engine::receive() {
   return !stopping;
 }
 
+bool Engine::hasWork() const { return stopping_ || !queue_.empty() || !arrivals_.empty() || !tasks_.empty(); }
+
+void Engine::warmPools(std::unique_lock<std::mutex>& lock) {
+  if (tokensSinceIdle_ > 0) warmer_->expect(std::exchange(tokensSinceIdle_, 0));
+  if (warmer_->done()) return;
+  wake_.wait_for(lock, kIdleBeforeWarming, [&] { return hasWork(); });
+  while (!warmer_->done() && !hasWork()) {
+    lock.unlock();
+    warmer_->touchNext();
+    lock.lock();
+  }
+}
+
 void Engine::retire() {
   queue_.remove_if([&](Sequence& sequence) {
     if (sequence.channel()->cancelled()) sequence.end(FinishReason::kCancelled);
     if (sequence.saveAs() && !sequence.started() && !sequence.ended()) saved_.screen(sequence);
     if (!sequence.ended()) return false;
     if (sequence.generated() > 0) ++counted_.generation.totalRuns;
+    counted_.generation.draftSteps += sequence.speculation().steps;
+    counted_.generation.draftedTokens += sequence.speculation().drafted;
+    counted_.generation.acceptedTokens += sequence.speculation().accepted;
     publishMetrics();
     sequence.close();
     return true;
@@ -155,40 +178,50 @@ void Engine::retire() {
 
 void Engine::step(std::span<const Grant> batch) {
   const Stopwatch stopwatch;
-  const int64_t decodes = std::ranges::count_if(batch, &Sequence::decoding, &Grant::sequence);
+  if (speculator_) speculator_->propose(batch);
+  int64_t prefilled = 0;
   inputs_.clear();
-  for (const auto [sequence, count] : batch) sequence->addTo(inputs_, count);
-  deliver(batch, executable_->step(inputs_));
+  for (const auto [sequence, count] : batch) {
+    if (!sequence->decoding()) prefilled += count;
+    sequence->addTo(inputs_, count);
+  }
+  const Stopwatch computing;
+  const Logits logits = executable_->step(inputs_);
+  const double stepSeconds = computing.seconds();
+  deliver(batch, logits);
+  if (speculator_) speculator_->observe(batch, *executable_, stepSeconds);
+  advance(batch);
 
-  const int64_t prefilled = inputs_.rows() - decodes;
   const double secondsPerRow = stopwatch.seconds() / inputs_.rows();
   counted_.prefill.computedTokens += prefilled;
   counted_.prefill.seconds += secondsPerRow * static_cast<double>(prefilled);
-  counted_.generation.seconds += secondsPerRow * static_cast<double>(decodes);
+  counted_.generation.seconds += secondsPerRow * static_cast<double>(inputs_.rows() - prefilled);
 }
 
 void Engine::deliver(std::span<const Grant> batch, const Logits& logits) {
   int output = 0;
-  for (const Grant& grant : batch) {
-    Sequence& sequence = *grant.sequence;
-    const int firstOutput = output;
-    output += sequence.outputsFor(grant.count);
-    const bool caughtUp = sequence.advance();
+  for (const auto [sequence, count] : batch) {
+    const int firstOutput = std::exchange(output, output + sequence->outputsFor(count));
+    const int before = sequence->generated();
     try {
-      const int scores = sequence.scoring() ? grant.count - (caughtUp ? 1 : 0) : 0;
-      for (int i = 0; i < scores; ++i) {
-        sequence.scorePrompt(sequence.computed() - grant.count + 1 + i, logits[firstOutput + i], sampler_);
-      }
-      if (!caughtUp) continue;
-      if (sequence.saveAs()) {
-        saved_.save(sequence);
-        continue;
-      }
-      if (sequence.generated() == 0) ++counted_.prefill.totalRuns;
-      sequence.extend(logits[output - 1], sampler_);
-      ++counted_.generation.generatedTokens;
+      sequence->deliver(count, logits, firstOutput, sampler_);
     } catch (const Error& error) {
-      sequence.abort(error);
+      sequence->abort(error);
+    }
+    if (before == 0 && sequence->generated() > 0) ++counted_.prefill.totalRuns;
+    counted_.generation.generatedTokens += sequence->generated() - before;
+  }
+}
+
+void Engine::advance(std::span<const Grant> batch) {
+  for (const auto [sequence, count] : batch) {
+    if (!sequence->running()) continue;
+    tokensSinceIdle_ += count + sequence->keptGuesses();
+    sequence->advance();
+    try {
+      if (sequence->saveAs() && sequence->pending() == 0) saved_.save(*sequence);
+    } catch (const Error& error) {
+      sequence->abort(error);
     }
   }
 }

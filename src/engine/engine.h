@@ -5,6 +5,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <thread>
@@ -14,12 +15,15 @@
 #include "cache/disk_store.h"
 #include "engine/channel.h"
 #include "engine/engine_metrics.h"
+#include "engine/executable_storage.h"
 #include "engine/job.h"
 #include "engine/memory_plan.h"
+#include "engine/pool_warmer.h"
 #include "engine/sampler.h"
 #include "engine/saved_prompts.h"
 #include "engine/scheduler.h"
 #include "engine/sequence.h"
+#include "engine/speculation/speculator.h"
 #include "program/backend.h"
 
 namespace reprise {
@@ -35,9 +39,10 @@ class Arrivals {
 class Engine {
  public:
   // The executable is `program`, bound for the plan's limits. The pools must hold a whole context, and a step must have
-  // a row and an output for each sequence. `disk` may be null.
+  // a row and an output for each sequence. `disk` may be null, and `drafter` too, unless the plan has a head.
   Engine(std::unique_ptr<Executable> executable, const Program& program, const MemoryPlan& plan,
-         const BlockReuseConfig& reuse = {}, std::unique_ptr<DiskStore> disk = {});
+         const BlockReuseConfig& reuse = {}, std::unique_ptr<DiskStore> disk = {},
+         std::unique_ptr<Drafter> drafter = {});
   // Cancels the jobs that have not ended, and finishes the writes to disk.
   ~Engine();
   Engine(const Engine&) = delete;
@@ -58,9 +63,12 @@ class Engine {
   void callBetweenSteps(std::packaged_task<void()> task);
   void run();
   bool receive();
+  bool hasWork() const;
+  void warmPools(std::unique_lock<std::mutex>& lock);
   void retire();
   void step(std::span<const Grant> batch);
   void deliver(std::span<const Grant> batch, const Logits& logits);
+  void advance(std::span<const Grant> batch);
   void publishMetrics();
 
   const StepLimits limits_;
@@ -69,15 +77,19 @@ class Engine {
 
   // The engine's thread alone uses these.
   std::unique_ptr<Executable> executable_;
-  std::unique_ptr<BlockStorage> storage_;
   std::unique_ptr<DiskStore> disk_;
+  std::unique_ptr<Drafter> drafter_;  // but for makeState
+  ExecutableStorage storage_;
   ContextCacheManager cache_;
+  std::optional<PoolWarmer> warmer_;
+  std::optional<Speculator> speculator_;
   SavedPrompts saved_;
   Scheduler scheduler_;
   StepInputs inputs_;
   Sampler sampler_;
   std::list<Sequence> queue_;  // in order of arrival
   EngineMetrics counted_;
+  int64_t tokensSinceIdle_ = 0;
 
   mutable std::mutex mutex_;
   std::condition_variable wake_;

@@ -8,6 +8,7 @@
 #include "base/numbers.h"
 #include "engine/pool_sizes.h"
 #include "engine/sampler.h"
+#include "engine/speculation/guess_picker.h"
 #include "models/model.h"
 
 namespace reprise {
@@ -24,6 +25,15 @@ constexpr int kLeastChunk = 32;
 // The chunk and the batch shrink to make room for the first; with less than the second, the model is refused.
 constexpr int kUsefulContext = 4096;
 constexpr int kLeastContext = 256;
+
+// Rows of logits for guesses and for scoring prompts. They may take a sixteenth of the memory for state.
+constexpr int kUsefulOutputs = 32;
+constexpr int kMaxOutputs = 256;
+constexpr int kShareForOutputs = 16;
+// Where the length adapts. A drafter with weights gets the least even where memory is short, or they would be wasted.
+constexpr int kMostGuesses = 15;
+constexpr int kLeastGuesses = 3;
+constexpr int kOutputsPerGuessSlot = 8;
 
 constexpr int kMaxBatch = 1024;
 constexpr int kMaxChunk = 1 << 16;
@@ -47,6 +57,7 @@ void checkSizes(const RuntimeConfig& config, const ModelFacts& facts) {
   checkSize("--max-batch", config.maxBatch, kMaxBatch);
   checkSize("--prefill-chunk", config.prefillChunk, kMaxChunk);
   checkSize("--cache-pages", config.cachePages, kMaxPages);
+  checkSize("--draft-tokens", config.draftTokens, kMaxDraftTokens);
   const int pageSize = config.pageSize;
   if (pageSize != 0 && (pageSize < 4 || pageSize > 256 || !std::has_single_bit(static_cast<unsigned>(pageSize)))) {
     fail(ErrorKind::kInvalidInput, "--page-size is {}, but must be a power of two from 4 to 256.", pageSize);
@@ -85,6 +96,7 @@ int64_t lastThatHolds(int64_t low, int64_t high, const Holds& holds) {
 struct StepSize {
   int chunk = 0;
   int batch = 0;
+  int outputs = 1;  // where that is more than the batch
   bool operator==(const StepSize&) const = default;
 };
 
@@ -94,6 +106,8 @@ struct Planner {
   const RuntimeConfig& config;
   Outputs outputs;
   const MemoryState& memory;
+  const DraftSpec& draft;
+  bool drafts = draft.kind != DraftSpec::Kind::kNone;
   int pageSize = config.pageSize > 0 ? config.pageSize : kDefaultPageSize;
   bool reuse = config.blockReuseConfig.enableReuse && outputs == Outputs::kLastToken;
 
@@ -101,11 +115,17 @@ struct Planner {
     return {model.program, pageSize, context, std::min(step.chunk, context), step.batch, reuse};
   }
 
-  bool pagesAreGiven(int pool) const { return config.cachePages > 0 && pool != model.program.recurrentPool(); }
+  PoolSizer sizerFor(const Program& program, const StatePlan& plan) const {
+    return {program, pageSize, plan.limits.context, plan.prefillChunk, plan.limits.maxSequences, reuse};
+  }
+
+  bool pagesAreGiven(const PoolSizer& sizer, int pool) const {
+    return config.cachePages > 0 && !sizer.isSlotPool(pool);
+  }
 
   bool givenPagesHold(StepSize step, int context) const {
     for (int group = 0; group < std::ssize(model.program.pageGroups); ++group) {
-      if (pagesAreGiven(group) && sizerFor(step, context).perSequence(group) > config.cachePages) return false;
+      if (config.cachePages > 0 && sizerFor(step, context).perSequence(group) > config.cachePages) return false;
     }
     return true;
   }
@@ -116,6 +136,7 @@ struct Planner {
     const int batch = outputs == Outputs::kEveryToken ? 1 : kDefaultBatch;
     StepSize step{config.prefillChunk > 0 ? config.prefillChunk : kDefaultChunk,
                   config.maxBatch > 0 ? config.maxBatch : batch};
+    if (drafts) step.outputs += draft.tokens > 0 ? draft.tokens : (draft.hasProgram() ? kLeastGuesses : 0);
     // A window needs pages only for itself and a chunk, so a small pool can still run a long context.
     if (config.prefillChunk == 0 && givenPagesHold({1, step.batch}, fullContext())) {
       while (!givenPagesHold(step, fullContext())) step.chunk /= 2;
@@ -143,75 +164,121 @@ struct Planner {
          withCommas(config.context), withCommas(config.cachePages), pageSize, withCommas(pooled));
   }
 
-  // With the smallest pools that work.
-  MemoryPlan planFor(StepSize step, int context) const {
-    const PoolSizer sizer = sizerFor(step, context);
-    const int groups = model.program.recurrentPool();
-    MemoryPlan plan{.prefillChunk = sizer.prefillChunk};
-    const int rows = std::max(plan.prefillChunk, step.batch);
-    plan.limits = {.maxRows = rows,
-                   .maxOutputs = outputs == Outputs::kEveryToken ? rows : step.batch,
-                   .maxSequences = step.batch,
-                   .context = context,
-                   .pageSize = pageSize,
-                   .pages = std::vector<int>(groups),
-                   .kv = kvTypeOf(config.kv)};
-    const MemoryNeed need = backend.measure(model.program, plan.limits);
+  DraftSizes guessesFor(StepSize step, int maxOutputs) const {
+    if (!drafts) return {};
+    if (draft.tokens > 0) return {.most = draft.tokens, .fixed = true, .slots = draft.tokens};
+    const int slots = std::min(step.outputs, kUsefulOutputs) / kOutputsPerGuessSlot;
+    return {.most = std::min(kMostGuesses, maxOutputs - 1),
+            .slots = std::max(slots, draft.hasProgram() ? kLeastGuesses : 0)};
+  }
+
+  // Gives `state` the smallest pools that work, and adds all else that its program takes to `plan`.
+  void addProgram(MemoryPlan& plan, StatePlan& state, const Program& program) const {
+    const int groups = program.recurrentPool();
+    const int context = state.limits.context;
+    state.limits.pages.assign(groups, 0);
+    state.limits.slots = 0;
+    const PoolSizer sizer = sizerFor(program, state);
+    const MemoryNeed need = backend.measure(program, state.limits);
     const int reserved = reuse && config.context == 0 ? std::min(context / 4, kReservedTokens) : 0;
     for (int pool = 0; pool < std::ssize(need.perBlock); ++pool) {
       const size_t tables = sizer.isSlotPool(pool) ? bookkeepingBytesPerSlot(pageSize, groups, context)
                                                    : bookkeepingBytesPerPage(pageSize, groups);
-      plan.pools.push_back({need.perBlock[pool], tables, sizer.perSequence(pool)});
+      state.pools.push_back({need.perBlock[pool], tables, sizer.perSequence(pool)});
       const int derived = std::max(sizer.least(pool), static_cast<int>(sizer.share(pool, reserved)));
-      plan.blocks(pool) = pagesAreGiven(pool) ? config.cachePages : derived;
+      // Given pages hold the model's context, but a drafter may have no window.
+      state.blocks(pool) = pagesAreGiven(sizer, pool) ? std::max(config.cachePages, sizer.perSequence(pool)) : derived;
+      if (sizer.isSlotPool(pool)) state.limits.slots += state.guesses.slots;
       if (!config.cacheDir.empty())
         plan.diskQueue = std::max(plan.diskQueue, kLeastDiskQueue + 4 * need.perBlock[pool]);
     }
     // Each sequence's page tables stand in its lease and in the step's inputs.
-    const uint64_t tableEntries = uint64_t{2} * groups * step.batch * ceilDiv(context, pageSize);
-    plan.process = memory.resident + config.reservedBytes + kProcessAllowance +
-                   Sampler::scratchBytes(model.facts.vocabularySize) + tableEntries * sizeof(PageId);
+    plan.process += uint64_t{2} * groups * state.limits.maxSequences * ceilDiv(context, pageSize) * sizeof(PageId);
     // A block from the disk is checked before it enters its pool.
     if (!config.cacheDir.empty() && !need.perBlock.empty()) plan.process += std::ranges::max(need.perBlock);
-    plan.weights = need.weights;
-    plan.work = need.work;
+    plan.weights += need.weights;
+    plan.work += need.work;
+  }
+
+  void addDrafter(MemoryPlan& plan) const {
+    const int batch = plan.limits.maxSequences;
+    // In one step, a sequence of a drafter may have one row more than in the model.
+    plan.draft = {.limits = plan.limits, .prefillChunk = plan.prefillChunk + 1, .guesses = plan.guesses};
+    plan.draft.limits.maxRows += batch;
+    plan.draft.limits.maxOutputs = batch;
+    if (draft.context > 0) plan.draft.limits.context = std::min(plan.limits.context, draft.context);
+    addProgram(plan, plan.draft, draft.program);
+    plan.process += GuessPicker::scratchBytes(model.facts.vocabularySize);
+    if (draft.kind != DraftSpec::Kind::kHead || model.program.recurrent.empty()) return;
+    plan.pools.back().tableBytes += draftBytesPerSlot(draftLayoutOf(draft.program, plan.draft));
+  }
+
+  MemoryPlan planFor(StepSize step, int context) const {
+    MemoryPlan plan;
+    plan.prefillChunk = std::min(step.chunk, context);
+    const int rows = std::max({plan.prefillChunk, step.batch, drafts ? step.outputs : 0});
+    plan.limits = {.maxRows = rows,
+                   .maxOutputs = outputs == Outputs::kEveryToken ? rows : std::clamp(step.outputs, step.batch, rows),
+                   .maxSequences = step.batch,
+                   .context = context,
+                   .pageSize = pageSize,
+                   .kv = kvTypeOf(config.kv)};
+    plan.guesses = guessesFor(step, plan.limits.maxOutputs);
+    plan.process =
+        memory.resident + config.reservedBytes + kProcessAllowance + Sampler::scratchBytes(model.facts.vocabularySize);
+    addProgram(plan, plan, model.program);
+    if (draft.hasProgram()) addDrafter(plan);
     plan.limit = config.memoryBytes > 0 ? config.memoryBytes : defaultLimit(memory);
     return plan;
   }
 
+  // The blocks that a pool should have beside `tokens` of full attention.
+  int wantedBlocks(const Program& program, const StatePlan& least, int pool, int64_t tokens) const {
+    const PoolSizer sizer = sizerFor(program, least);
+    if (pagesAreGiven(sizer, pool)) return 0;
+    // Short requests take more snapshots than ordinary conversations, so small ones get up to a fifth of the bytes.
+    const auto share = [&](int64_t count) {
+      if (!reuse || !sizer.isSlotPool(pool) || pool == 0) return sizer.share(pool, count);
+      const uint64_t affordable = least.bytesOf(0, 1) * sizer.share(0, count) / 4 / least.bytesOf(pool, 1);
+      return std::max(sizer.share(pool, count), std::min<int64_t>(affordable, count / kLeastTokensPerSnapshot));
+    };
+    // A request shorter than a window keeps as many window pages as global ones.
+    const int64_t retained = sizer.isSlotPool(pool) ? share(kMaxRetainedTokens) : kMaxRetainedTokens / pageSize;
+    const int64_t useful = int64_t{sizer.batch} * sizer.perSequence(pool) + (reuse ? retained : 0);
+    const int forGuesses = sizer.isSlotPool(pool) ? least.guesses.slots : 0;
+    return forGuesses + static_cast<int>(std::min<int64_t>({share(tokens), useful, kMaxPages}));
+  }
+
   // Grows all pools together, into the memory that is left.
   MemoryPlan withSpareMemory(const MemoryPlan& least) const {
-    const PoolSizer sizer = sizerFor({least.prefillChunk, least.limits.maxSequences}, least.limits.context);
-    // Short requests take more snapshots than ordinary conversations, so small ones get up to a fifth of the bytes.
-    const auto share = [&](int pool, int64_t tokens) {
-      if (!reuse || !sizer.isSlotPool(pool) || pool == 0) return sizer.share(pool, tokens);
-      const uint64_t affordable = least.bytesOf(0, 1) * sizer.share(0, tokens) / 4 / least.bytesOf(pool, 1);
-      return std::max(sizer.share(pool, tokens), std::min<int64_t>(affordable, tokens / kLeastTokensPerSnapshot));
-    };
-    const auto wanted = [&](int pool, int64_t tokens) {
-      // A request shorter than a window keeps as many window pages as global ones.
-      const int64_t retained = sizer.isSlotPool(pool) ? share(pool, kMaxRetainedTokens) : kMaxRetainedTokens / pageSize;
-      const int64_t useful = int64_t{sizer.batch} * sizer.perSequence(pool) + (reuse ? retained : 0);
-      return pagesAreGiven(pool) ? 0 : static_cast<int>(std::min<int64_t>({share(pool, tokens), useful, kMaxPages}));
-    };
     MemoryPlan plan = least;
-    const auto growTo = [&](int64_t tokens) {
+    const auto forEachPool = [&](int64_t tokens, const auto& visit) {
       for (int pool = 0; pool < plan.poolCount(); ++pool) {
-        plan.blocks(pool) = std::max(least.blocks(pool), wanted(pool, tokens));
+        visit(plan, pool, least.blocks(pool), wantedBlocks(model.program, least, pool, tokens));
       }
+      for (int pool = 0; pool < plan.draft.poolCount(); ++pool) {
+        visit(plan.draft, pool, least.draft.blocks(pool), wantedBlocks(draft.program, least.draft, pool, tokens));
+      }
+    };
+    const auto growTo = [&](int64_t tokens) {
+      forEachPool(tokens, [](StatePlan& state, int pool, int fewest, int wanted) {
+        state.blocks(pool) = std::max(fewest, wanted);
+      });
       return plan.fits();
     };
     int64_t most = int64_t{kMaxContext} * kMaxBatch;
     if (reuse && config.memoryBytes == 0) {
       most = lastThatHolds(0, most, [&](int64_t tokens) {
         uint64_t retained = 0;
-        for (int pool = 0; pool < plan.poolCount(); ++pool) retained += plan.bytesOf(pool, wanted(pool, tokens));
+        forEachPool(tokens,
+                    [&](StatePlan& state, int pool, int, int wanted) { retained += state.bytesOf(pool, wanted); });
         return retained <= defaultRetention(memory);
       });
       // Full attention has pages for a whole context, but only a request that long is to use them all.
-      if (model.program.recurrentPool() > 0 && model.program.pageGroups[0].window == 0) {
-        plan.pools[0].keep = wanted(0, most);
-      }
+      forEachPool(most, [&](StatePlan& state, int pool, int, int wanted) {
+        const Program& program = &state == &plan ? model.program : draft.program;
+        if (pool < program.recurrentPool() && program.pageGroups[pool].window == 0) state.pools[pool].keep = wanted;
+      });
     }
     growTo(lastThatHolds(0, most, growTo));
     return plan;
@@ -234,6 +301,21 @@ struct Planner {
     return step;
   }
 
+  // More rows of logits come last, so that a small limit gives up nothing else for them.
+  MemoryPlan withSpareOutputs(StepSize step, int least, int most) const {
+    MemoryPlan base = longestContext(step, least, most);
+    if (!base.fits()) return base;
+    const uint64_t affordable = (base.limit - base.total() + base.poolBytes()) / kShareForOutputs;
+    const int perSequence = drafts ? 1 + std::max(draft.tokens, 1) : 1;
+    const int leastOutputs = step.outputs;
+    step.outputs = std::clamp(step.batch * perSequence, kUsefulOutputs, kMaxOutputs);
+    for (; step.outputs > leastOutputs; step.outputs /= 2) {
+      if (planFor(step, base.limits.context).total() > base.total() + affordable) continue;
+      if (MemoryPlan wider = longestContext(step, least, most); wider.fits()) return wider;
+    }
+    return base;
+  }
+
   MemoryPlan plan() const {
     StepSize step = wantedStep();
     const int most = wantedContext(step);
@@ -247,25 +329,25 @@ struct Planner {
     while (step != smallest && !planFor(step, std::clamp(enough, least, atMost(kUsefulContext))).fits()) {
       step = halved(step);
     }
-    return withSpareMemory(longestContext(step, least, most));
+    return withSpareMemory(withSpareOutputs(step, least, most));
   }
 };
 
 }  // namespace
 
-uint64_t MemoryPlan::cache() const {
-  uint64_t bytes = diskQueue;
+uint64_t StatePlan::poolBytes() const {
+  uint64_t bytes = 0;
   for (int pool = 0; pool < poolCount(); ++pool) bytes += bytesOf(pool, blocks(pool));
   return bytes;
 }
 
 MemoryPlan planMemory(const Model& model, const Backend& backend, const RuntimeConfig& config, Outputs outputs,
-                      const MemoryState& memory) {
+                      const MemoryState& memory, const DraftSpec& draft) {
   checkSizes(config, model.facts);
-  return Planner{model, backend, config, outputs, memory}.plan();
+  return Planner{model, backend, config, outputs, memory, draft}.plan();
 }
 
-CacheLayout cacheLayoutOf(const Program& program, const MemoryPlan& plan) {
+CacheLayout cacheLayoutOf(const Program& program, const StatePlan& plan) {
   const StepLimits& limits = plan.limits;
   CacheLayout layout{.pageSize = limits.pageSize, .context = limits.context, .maxRun = plan.prefillChunk};
   for (size_t group = 0; group < program.pageGroups.size(); ++group) {
@@ -277,8 +359,17 @@ CacheLayout cacheLayoutOf(const Program& program, const MemoryPlan& plan) {
   if (!program.recurrent.empty()) {
     layout.slots = limits.slots;
     layout.slotBytes = plan.pools.back().blockBytes;
+    layout.guessSlots = plan.guesses.slots;
   }
+  layout.maxGuesses = plan.guesses.most;
   return layout;
+}
+
+CacheLayout::Draft draftLayoutOf(const Program& head, const StatePlan& plan) {
+  return {.pages = plan.blocks(0),
+          .pageBytes = plan.pools[0].blockBytes,
+          .keep = plan.pools[0].keep,
+          .hiddenRowBytes = head.inputWidths.front() * sizeof(float)};
 }
 
 void requireFit(const MemoryPlan& plan) {

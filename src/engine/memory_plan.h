@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cache/cache_layout.h"
+#include "engine/speculation/draft_spec.h"
 #include "program/backend.h"
 #include "reprise/config.h"
 
@@ -20,8 +21,14 @@ struct MemoryState {
   uint64_t available = 0;
 };
 
-// The sizes to run with, and the most memory that the process then takes.
-struct MemoryPlan {
+struct DraftSizes {
+  int most = 0;        // guesses of one sequence in one step
+  bool fixed = false;  // always that many, where there is room
+  int slots = 0;       // of the recurrent ones, those that are there to rewind guesses
+};
+
+// The sizes that one Program runs with.
+struct StatePlan {
   // A page group, or the recurrent slots. A block takes memory only once it is used.
   struct Pool {
     uint64_t blockBytes = 0;
@@ -33,6 +40,18 @@ struct MemoryPlan {
   StepLimits limits;
   int prefillChunk = 0;
   std::vector<Pool> pools;
+  DraftSizes guesses;
+
+  int poolCount() const { return static_cast<int>(pools.size()); }
+  int& blocks(int pool) { return pool < std::ssize(limits.pages) ? limits.pages[pool] : limits.slots; }
+  int blocks(int pool) const { return pool < std::ssize(limits.pages) ? limits.pages[pool] : limits.slots; }
+  uint64_t bytesOf(int pool, int64_t count) const { return (pools[pool].blockBytes + pools[pool].tableBytes) * count; }
+  uint64_t poolBytes() const;
+};
+
+// The model's sizes, and the most memory that the process then takes. The sums count the drafter too.
+struct MemoryPlan : StatePlan {
+  StatePlan draft;  // of a draft model or head
 
   uint64_t process = 0;  // the program, the tokenizer, the sampler and the requests
   uint64_t weights = 0;
@@ -40,12 +59,7 @@ struct MemoryPlan {
   uint64_t diskQueue = 0;  // state on its way to the disk
   uint64_t limit = 0;
 
-  int poolCount() const { return static_cast<int>(pools.size()); }
-  int& blocks(int pool) { return pool < std::ssize(limits.pages) ? limits.pages[pool] : limits.slots; }
-  int blocks(int pool) const { return pool < std::ssize(limits.pages) ? limits.pages[pool] : limits.slots; }
-  uint64_t bytesOf(int pool, int64_t count) const { return (pools[pool].blockBytes + pools[pool].tableBytes) * count; }
-
-  uint64_t cache() const;
+  uint64_t cache() const { return diskQueue + poolBytes() + draft.poolBytes(); }
   uint64_t total() const { return process + weights + work + cache(); }
   bool fits() const { return total() <= limit; }
 };
@@ -53,9 +67,11 @@ struct MemoryPlan {
 // Keeps the sizes that `config` gives, and derives the others. Where nothing fits, this is the smallest plan. It reads
 // no weights. Sizes that are out of range, or contradict each other, throw.
 MemoryPlan planMemory(const Model& model, const Backend& backend, const RuntimeConfig& config, Outputs outputs,
-                      const MemoryState& memory);
+                      const MemoryState& memory, const DraftSpec& draft = {});
 
-CacheLayout cacheLayoutOf(const Program& program, const MemoryPlan& plan);
+CacheLayout cacheLayoutOf(const Program& program, const StatePlan& plan);
+// But for the digest.
+CacheLayout::Draft draftLayoutOf(const Program& head, const StatePlan& plan);
 
 // Throws the sum that the plan needs, unless it fits.
 void requireFit(const MemoryPlan& plan);

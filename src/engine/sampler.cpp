@@ -27,18 +27,16 @@ uint64_t splitMix(uint64_t state, uint64_t index) {
 }
 
 void forbidOthers(std::span<float> logits, std::span<const uint32_t> allowed) {
-  // It weighs exactly nothing, and stays finite at any temperature.
-  constexpr float kForbidden = -1e30F;
   constexpr size_t kBits = 32;
   for (size_t first = 0; first < logits.size(); first += kBits) {
     const std::span<float> run = logits.subspan(first, std::min(kBits, logits.size() - first));
     const uint32_t word = allowed[first / kBits];
     if (word == 0) {
-      std::ranges::fill(run, kForbidden);
+      std::ranges::fill(run, kForbiddenLogit);
       continue;
     }
     for (uint32_t rest = ~word; rest != 0 && std::cmp_less(std::countr_zero(rest), run.size()); rest &= rest - 1) {
-      run[std::countr_zero(rest)] = kForbidden;
+      run[std::countr_zero(rest)] = kForbiddenLogit;
     }
   }
 }
@@ -100,19 +98,19 @@ uint64_t Sampler::scratchBytes(int vocabularySize) {
 }
 
 int32_t Sampler::sample(std::span<const float> logits, const SamplingParams& params, std::span<const int32_t> history,
-                        size_t promptLength, std::span<const uint32_t> allowed) {
+                        size_t promptLength, std::span<const uint32_t> allowed, std::span<const int32_t> guesses) {
   const bool penalizes = params.repetitionPenalty != 1 || params.presencePenalty != 0 || params.frequencyPenalty != 0;
   if (penalizes || !params.logitBias.empty() || !allowed.empty()) {
     adjusted_.truncate(0);
     adjusted_.append(logits);
     for (const auto& [id, bias] : params.logitBias) adjusted_.items()[id] += bias;
-    if (penalizes) penalize(params, history, promptLength);
+    if (penalizes) penalize(params, history, promptLength, guesses);
     if (!allowed.empty()) forbidOthers(adjusted_.items(), allowed);
     logits = adjusted_.items();
   }
   blocks_.scan(logits);
   if (params.temperature < kLeastTemperature) return blocks_.argmax();
-  return draw(params, uniformRandom(params.seed, params.choice, history.size()));
+  return draw(params, uniformRandom(params.seed, params.choice, history.size() + guesses.size()));
 }
 
 TokenScore Sampler::score(std::span<const float> logits, int32_t token, int count) {
@@ -129,18 +127,23 @@ TokenScore Sampler::score(std::span<const float> logits, int32_t token, int coun
   return {static_cast<float>(logits[token] - logTotal), logprobs_.items()};
 }
 
-void Sampler::penalize(const SamplingParams& params, std::span<const int32_t> history, size_t promptLength) {
+void Sampler::penalize(const SamplingParams& params, std::span<const int32_t> history, size_t promptLength,
+                       std::span<const int32_t> guesses) {
   // 1 for a token of the history, and 1 more for each time that it was generated.
   auto* uses = uses_.as<int32_t>();
-  for (const int32_t token : history) uses[token] = 1;
-  for (const int32_t token : history.subspan(promptLength)) ++uses[token];
-  for (const int32_t token : history) {
-    if (uses[token] == 0) continue;
+  const auto forEachFrom = [&](size_t first, const auto& visit) {
+    std::ranges::for_each(history.subspan(first), visit);
+    std::ranges::for_each(guesses, visit);
+  };
+  forEachFrom(0, [&](int32_t token) { uses[token] = 1; });
+  forEachFrom(promptLength, [&](int32_t token) { ++uses[token]; });
+  forEachFrom(0, [&](int32_t token) {
+    if (uses[token] == 0) return;
     const auto generated = static_cast<float>(std::exchange(uses[token], 0) - 1);
     float& logit = adjusted_.items()[token];
     logit = logit < 0 ? logit * params.repetitionPenalty : logit / params.repetitionPenalty;
     if (generated > 0) logit -= params.presencePenalty + params.frequencyPenalty * generated;
-  }
+  });
 }
 
 int32_t Sampler::draw(const SamplingParams& params, double share) {

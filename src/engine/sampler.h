@@ -29,6 +29,8 @@ struct SamplingParams {
 };
 
 inline constexpr int kMaxLogprobs = 1024;
+// It weighs exactly nothing, and stays finite at any temperature.
+inline constexpr float kForbiddenLogit = -1e30F;
 
 // Throws an error that names the setting. The ids of the bias are left to whoever knows the vocabulary.
 void checkSampling(const SamplingParams& params);
@@ -54,15 +56,16 @@ class Sampler {
   static uint64_t scratchBytes(int vocabularySize);
 
   // Picks the token after `history`, which starts with a prompt of `promptLength`. Throws if a logit is not finite.
-  // `allowed` is as TokenConstraint gives it.
+  // `allowed` is as TokenConstraint gives it. `guesses` count as the end of the history.
   int32_t sample(std::span<const float> logits, const SamplingParams& params, std::span<const int32_t> history,
-                 size_t promptLength, std::span<const uint32_t> allowed = {});
+                 size_t promptLength, std::span<const uint32_t> allowed = {}, std::span<const int32_t> guesses = {});
 
   // With the `count` likeliest tokens, which are valid until the next call.
   TokenScore score(std::span<const float> logits, int32_t token, int count);
 
  private:
-  void penalize(const SamplingParams& params, std::span<const int32_t> history, size_t promptLength);
+  void penalize(const SamplingParams& params, std::span<const int32_t> history, size_t promptLength,
+                std::span<const int32_t> guesses);
   int32_t draw(const SamplingParams& params, double share);
 
   int vocabularySize_;

@@ -27,10 +27,7 @@ void SavedPrompts::screen(Sequence& sequence) {
 // Counts a page that prompts share once for each.
 bool SavedPrompts::hasRoomFor(int length) const {
   for (int pool = 0; pool < layout_.poolCount(); ++pool) {
-    const auto blocksOf = [&](size_t tokens) {
-      if (pool == layout_.slotPool()) return 1;
-      return peakPages(layout_.groups[pool].window, static_cast<int>(tokens), 1, layout_.pageSize);
-    };
+    const auto blocksOf = [&](size_t tokens) { return layout_.peakBlocks(pool, static_cast<int>(tokens), 1); };
     int64_t pinned = blocksOf(length);
     for (const Entry& entry : entries_) pinned += blocksOf(entry.pins[0].tokens.size()) + std::ssize(entry.pins) - 1;
     if (pinned > layout_.blocksOf(pool) / 2) return false;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "engine/speculation/draft_spec.h"
 
 namespace reprise {
 namespace {
@@ -31,6 +32,8 @@ Sequence::Sequence(Job job, const StepLimits& limits, int vocabularySize)
   channel_ = std::make_shared<Channel>(Channel::Mark{room, job_.text ? room * job_.text->maxBytesPerToken() : 0},
                                        std::min(job_.sampling.numLogprobs, vocabularySize),
                                        job_.scorePrompt ? request_.promptLength() : 0, std::move(job_.wake));
+  run_.reserve(1 + kMaxDraftTokens);
+  run_.resize(1);
   queuedAt_ = age_.seconds();
 }
 
@@ -40,13 +43,23 @@ bool Sequence::start(ContextCacheManager& cache, int sparePages) {
   lease_ = cache.acquire(request_, sparePages);
   if (!lease_) return false;
   if (!startedAt_) startedAt_ = now;
+  channel_->setReused(request_.explanation().reusedTokens);
   if (generated() == 0) channel_->setPrefilled(lease_->computed());
+  return true;
+}
+
+bool Sequence::addGuess(int32_t token) {
+  const int count = static_cast<int>(guesses().size()) + 1;
+  // Nothing is picked after an end token, so its row would be wasted.
+  if (isEndToken(token) || lease_->guess(count) < count) return false;
+  run_.front() = request_.tokens().back();
+  run_.push_back(token);
   return true;
 }
 
 int Sequence::outputsFor(int count) const {
   if (scoring()) return count;
-  return count == pending() && !saveAs() ? 1 : 0;
+  return count == pending() && !saveAs() ? static_cast<int>(run_.size()) : 0;
 }
 
 void Sequence::addTo(StepInputs& inputs, int count) {
@@ -54,17 +67,41 @@ void Sequence::addTo(StepInputs& inputs, int count) {
     pageTables_[group] = lease_->pages(static_cast<int>(group));
   }
   const int first = lease_->computed();
-  inputs.add(request_.tokens().subspan(first, count), first, {pageTables_, SlotId{lease_->slot()}, job_.adapter},
-             outputsFor(count));
+  const std::span<const int32_t> tokens = guesses().empty() ? request_.tokens().subspan(first, count) : run_;
+  inputs.add(tokens, first, {pageTables_, SlotId{lease_->slot()}, job_.adapter}, outputsFor(count));
   for (const SnapshotOrder& order : lease_->snapshots()) inputs.snapshot(order.length, SlotId{order.slot});
 }
 
-bool Sequence::advance() {
-  lease_->advance();
-  if (generated() == 0) channel_->setPrefilled(lease_->computed());
-  return pending() == 0;
+void Sequence::deliver(int count, const Logits& logits, int firstOutput, Sampler& sampler) {
+  const int end = computed() + count;
+  if (generated() == 0) channel_->setPrefilled(end);
+  if (scoring()) {
+    for (int position = computed() + 1; position <= std::min(end, request_.length() - 1); ++position) {
+      scorePrompt(position, logits[firstOutput++], sampler);
+    }
+  }
+  if (end == request_.length() && !saveAs()) verify(logits, firstOutput, sampler);
 }
 
+// Each token is picked just as without speculation. A guess only decides whether the next row's logits are of use.
+void Sequence::verify(const Logits& logits, int firstOutput, Sampler& sampler) {
+  speculation_.steps += guesses().empty() ? 0 : 1;
+  speculation_.drafted += std::ssize(guesses());
+  extend(logits[firstOutput], sampler);
+  for (const int32_t guess : guesses()) {
+    if (guess != request_.tokens().back()) return;
+    ++speculation_.accepted;
+    if (ended()) return;
+    extend(logits[firstOutput + ++keptGuesses_], sampler);
+  }
+}
+
+void Sequence::advance() {
+  run_.resize(1);
+  lease_->advance(std::exchange(keptGuesses_, 0));
+}
+
+// A pre-emption may bring a position again.
 void Sequence::scorePrompt(int position, std::span<const float> logits, Sampler& sampler) {
   if (position <= scored_) return;
   channel_->addPromptScore(sampler.score(logits, request_.tokens()[position], job_.sampling.numLogprobs));
@@ -85,7 +122,7 @@ void Sequence::extend(std::span<const float> logits, Sampler& sampler) {
   if (!firstTokenAt_) firstTokenAt_ = age_.seconds();
   request_.append(token);
 
-  const bool isEnd = std::ranges::find(job_.endTokens, token) != job_.endTokens.end();
+  const bool isEnd = isEndToken(token);
   channel_->append(token, job_.text && !isEnd ? job_.text->push(token) : "");
   if (isEnd) end(FinishReason::kEndId);
   if (job_.text && job_.text->stop()) end(FinishReason::kStopWords);
@@ -93,13 +130,18 @@ void Sequence::extend(std::span<const float> logits, Sampler& sampler) {
   if (request_.length() == request_.maxLength()) end(FinishReason::kLength);
 }
 
+bool Sequence::isEndToken(int32_t token) const { return std::ranges::count(job_.endTokens, token) > 0; }
+
 SavedPrompt Sequence::save(ContextCacheManager& cache) {
   SavedPrompt saved = cache.save(*std::exchange(lease_, std::nullopt), *saveAs());
   end(FinishReason::kLength);
   return saved;
 }
 
-void Sequence::preempt() { std::exchange(lease_, std::nullopt)->interrupt(); }
+void Sequence::preempt() {
+  std::exchange(lease_, std::nullopt)->interrupt();
+  if (draft_.state) draft_.state->pause();
+}
 
 void Sequence::end(FinishReason reason) {
   if (ended()) return;
@@ -117,6 +159,7 @@ void Sequence::end(FinishReason reason) {
 
 void Sequence::abort(const Error& error) {
   lease_.reset();
+  draft_.state.reset();
   if (ended()) return;
   end(FinishReason::kError);
   ending_.error = error;
@@ -126,10 +169,12 @@ void Sequence::close() {
   if (std::optional<CacheLease> lease = std::exchange(lease_, std::nullopt)) {
     try {
       ending_.reason == FinishReason::kCancelled ? lease->interrupt() : lease->finish();
+      if (draft_.state) draft_.state->pause();
     } catch (const std::exception& error) {
       logWarning("a request's state could not be cached: {}", error.what());
     }
   }
+  ending_.speculation = speculation_;
   channel_->finish(ending_, job_.text ? job_.text->finish() : "");
 }
 

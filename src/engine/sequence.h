@@ -12,6 +12,8 @@
 #include "engine/channel.h"
 #include "engine/job.h"
 #include "engine/sampler.h"
+#include "engine/speculation/draft.h"
+#include "program/backend.h"
 #include "program/step.h"
 
 namespace reprise {
@@ -28,15 +30,20 @@ class Sequence {
   const std::shared_ptr<Channel>& channel() const { return channel_; }
   const CacheRequest& request() const { return request_; }
   const std::optional<std::string>& saveAs() const { return job_.saveAs; }
+  const SamplingParams& sampling() const { return job_.sampling; }
+  Draft& draft() { return draft_; }
+  const SpeculationReport& speculation() const { return speculation_; }
   bool started() const { return startedAt_.has_value(); }
   bool running() const { return lease_.has_value(); }
   int generated() const { return request_.length() - request_.promptLength(); }
   bool ended() const { return ending_.reason != FinishReason::kNotFinished; }
+  bool answering() const { return generated() > 0 && !ended(); }
 
   // Takes a lease, with all the state that the cache has of its tokens. False where it does not fit yet.
   bool start(ContextCacheManager& cache, int sparePages);
 
   // The rest is for a running sequence.
+  CacheLease& lease() { return *lease_; }
   int computed() const { return lease_->computed(); }
   int pending() const { return request_.length() - lease_->computed(); }
   bool decoding() const { return generated() > 0 && pending() == 1; }
@@ -44,15 +51,19 @@ class Sequence {
   bool scoring() const { return job_.scorePrompt && generated() == 0; }
   // Finds room for the next `count` tokens. False where another sequence must first give some up.
   [[nodiscard]] bool prepare(int count) { return lease_->prepare(count); }
-  // The rows of logits that those tokens need.
+  // Has a prepared decode also run a guess at the token after those so far. False where that has no room or no use.
+  [[nodiscard]] bool addGuess(int32_t token);
+  std::span<const int32_t> guesses() const { return std::span(run_).subspan(1); }
+  // The rows of logits that those tokens and guesses need.
   int outputsFor(int count) const;
   void addTo(StepInputs& inputs, int count);
-  // After that step. True once every token is computed: the time for `extend`, or else for `save`.
-  bool advance();
-  // Records how likely the prompt's token at `position` was. A pre-emption may bring a position again.
-  void scorePrompt(int position, std::span<const float> logits, Sampler& sampler);
-  // Picks the next token and sends it.
-  void extend(std::span<const float> logits, Sampler& sampler);
+  // After that step, whose logits for it start at `firstOutput`. Once every token is computed, it picks the next and
+  // sends it, and goes on for as long as it picks what was guessed.
+  void deliver(int count, const Logits& logits, int firstOutput, Sampler& sampler);
+  // Those whose state is to stay.
+  int keptGuesses() const { return keptGuesses_; }
+  // Ends the step.
+  void advance();
   SavedPrompt save(ContextCacheManager& cache);
 
   // Leaves its state to the cache. Whatever is evicted before it starts again is computed again, to the same bits.
@@ -65,7 +76,11 @@ class Sequence {
   void close();
 
  private:
+  void scorePrompt(int position, std::span<const float> logits, Sampler& sampler);
+  void verify(const Logits& logits, int firstOutput, Sampler& sampler);
   int32_t pick(std::span<const float> logits, Sampler& sampler);
+  void extend(std::span<const float> logits, Sampler& sampler);
+  bool isEndToken(int32_t token) const;
 
   Stopwatch age_;
   Job job_;
@@ -75,6 +90,11 @@ class Sequence {
   std::shared_ptr<Channel> channel_;
   Channel::Ending ending_;
   int scored_ = 0;
+
+  Draft draft_;
+  std::vector<int32_t> run_;  // of a step with guesses: the last token, then those
+  int keptGuesses_ = 0;
+  SpeculationReport speculation_;
 
   double queuedAt_ = 0;
   std::optional<double> startedAt_;

@@ -3,153 +3,19 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
-#include <climits>
 #include <cmath>
-#include <condition_variable>
-#include <mutex>
+#include <numeric>
+#include <thread>
 #include <vector>
 
+#include "engine/toy_engine.h"
 #include "support/expect_error.h"
 
-namespace reprise {
+namespace reprise::testing {
 namespace {
 
 using ::testing::ElementsAre;
-using testing::failsWith;
-using Tokens = std::vector<int32_t>;
-using Steps = std::vector<std::vector<int>>;
-
-constexpr int kVocabulary = 104;
-constexpr int32_t kGivesNan = 101;
-constexpr int32_t kBreaksTheStep = 102;
-
-// Depends on every token and its place, so that a wrong page changes the answer.
-int32_t toyNext(const Tokens& history) {
-  int64_t hash = 0;
-  for (const int32_t token : history) hash = (hash * 31 + token + 1) % 1'000'003;
-  return static_cast<int32_t>(hash % 97);
-}
-
-Tokens toyAnswer(Tokens history, int count) {
-  for (int i = 0; i < count; ++i) history.push_back(toyNext(history));
-  return {history.end() - count, history.end()};
-}
-
-// Holds the engine inside a step, so that a test decides what arrives between which steps.
-class Gate {
- public:
-  void pass(const StepInputs& inputs) {
-    std::unique_lock lock(mutex_);
-    steps_.emplace_back();
-    for (const auto& sequence : inputs.sequences()) steps_.back().push_back(sequence.rowCount);
-    changed_.notify_all();
-    changed_.wait(lock, [&] { return std::ssize(steps_) <= allowed_; });
-  }
-  void allow(int steps) {
-    const std::lock_guard lock(mutex_);
-    allowed_ = steps;
-    changed_.notify_all();
-  }
-  void open() { allow(INT_MAX); }
-  // Returns with the engine held inside this step, counted from 1.
-  void runInto(int step) {
-    allow(step - 1);
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return std::ssize(steps_) == step; });
-  }
-  std::vector<std::vector<int>> steps() {
-    const std::lock_guard lock(mutex_);
-    return steps_;
-  }
-
- private:
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  int allowed_ = 0;
-  std::vector<std::vector<int>> steps_;  // the rows of each sequence
-};
-
-// Keeps tokens in the pages, where a real model keeps keys and values.
-class ToyModel : public Executable {
- public:
-  ToyModel(const StepLimits& limits, Gate& gate)
-      : gate_(gate), pages_(limits.pages[0], Tokens(limits.pageSize)), pageSize_(limits.pageSize) {}
-
-  Logits step(const StepInputs& inputs, std::span<double> /*opSeconds*/) override {
-    gate_.pass(inputs);
-    const auto slot = [&](int row, int position) -> int32_t& {
-      return pages_.at(static_cast<size_t>(inputs.pagesOfRow(row, 0)[position / pageSize_]))[position % pageSize_];
-    };
-    if (std::ranges::count(inputs.tokens(), kBreaksTheStep) > 0) throw std::runtime_error("the device is lost");
-    for (int row = 0; row < inputs.rows(); ++row) slot(row, inputs.positions()[row]) = inputs.tokens()[row];
-    logits_.clear();
-    for (const int row : inputs.outputRows()) {
-      Tokens history;
-      for (int position = 0; position <= inputs.positions()[row]; ++position) history.push_back(slot(row, position));
-      logits_.resize(logits_.size() + kVocabulary);
-      logits_.end()[toyNext(history) - kVocabulary] = std::ranges::count(history, kGivesNan) > 0 ? NAN : 1;
-    }
-    return {logits_.data(), kVocabulary, kVocabulary};
-  }
-  void copyState(int /*pool*/, int32_t from, int32_t to) override { pages_.at(to) = pages_.at(from); }
-  void readState(int /*pool*/, int32_t /*block*/, std::span<std::byte> /*bytes*/) override { FAIL() << "no disk"; }
-  void writeState(int /*pool*/, int32_t /*block*/, std::span<const std::byte> /*bytes*/) override {
-    FAIL() << "no disk";
-  }
-
- private:
-  Gate& gate_;
-  std::vector<Tokens> pages_;
-  int pageSize_;
-  std::vector<float> logits_;
-};
-
-class EngineTest : public ::testing::Test {
- protected:
-  std::unique_ptr<Engine> makeEngine(int prefillChunk) {
-    // The pool holds just one context.
-    const MemoryPlan plan{
-        .limits = {.maxRows = 8, .maxOutputs = 3, .maxSequences = 3, .context = 64, .pageSize = 4, .pages = {16}},
-        .prefillChunk = prefillChunk,
-        .pools = {{.blockBytes = 4 * sizeof(int32_t)}}};
-    const Program program{.values = {{.width = kVocabulary}}, .pageGroups = {Reach{}}};
-    return std::make_unique<Engine>(std::make_unique<ToyModel>(plan.limits, gate), program, plan);
-  }
-
-  void TearDown() override { gate.open(); }
-
-  static Job greedy(const Tokens& prompt, int64_t maxTokens) {
-    return {.prompt = prompt, .sampling = {.temperature = 0}, .maxTokens = maxTokens};
-  }
-  std::shared_ptr<Channel> submit(const Tokens& prompt, int64_t maxTokens) { return submit(greedy(prompt, maxTokens)); }
-  std::shared_ptr<Channel> submit(Job job) {
-    Arrivals arrivals;
-    std::shared_ptr<Channel> channel = engine->add(arrivals, std::move(job));
-    engine->submit(arrivals);
-    return channel;
-  }
-  // The rows of each sequence in each step, for prompts of these lengths that share nothing and arrive together.
-  Steps stepsFor(const std::vector<int>& lengths, int64_t maxTokens) {
-    Arrivals arrivals;
-    std::vector<std::shared_ptr<Channel>> channels;
-    int32_t token = 0;
-    for (const int length : lengths)
-      channels.push_back(engine->add(arrivals, greedy(Tokens(length, ++token), maxTokens)));
-    engine->submit(arrivals);
-    for (const auto& channel : channels) answerOf(channel);
-    return gate.steps();
-  }
-  Tokens answerOf(const std::shared_ptr<Channel>& channel, FinishReason reason = FinishReason::kLength) {
-    gate.open();
-    const Channel::Status status = channel->waitForEnd();
-    EXPECT_EQ(status.ending.reason, reason);
-    const std::span<const int32_t> tokens = channel->tokens({}, status.written);
-    return {tokens.begin(), tokens.end()};
-  }
-
-  Gate gate;
-  std::unique_ptr<Engine> engine = makeEngine(8);
-};
+using std::chrono_literals::operator""ms;
 
 TEST_F(EngineTest, MixesALatePromptIntoTheDecodes) {
   const auto early = submit({1, 2, 3}, 5);
@@ -169,8 +35,85 @@ TEST_F(EngineTest, MixesALatePromptIntoTheDecodes) {
 TEST_F(EngineTest, SharesAChunkBetweenPrompts) { EXPECT_EQ(stepsFor({10, 3, 9}, 1), (Steps{{8}, {2, 3, 3}, {6}})); }
 
 TEST_F(EngineTest, DoesNotCountDecodesAgainstTheChunk) {
-  engine = makeEngine(2);
+  engine = makeEngine(toyPlan(2));
   EXPECT_EQ(stepsFor({2, 4}, 3), (Steps{{2}, {1, 2}, {1, 2}, {1}, {1}}));
+}
+
+TEST_F(EngineTest, PausesADecodeForOneChunkAtMostWhileLongPromptsArrive) {
+  MemoryPlan plan = toyPlan(512);
+  plan.limits = {.maxRows = 512, .maxOutputs = 4, .maxSequences = 4, .context = 4200, .pageSize = 32, .pages = {300}};
+  engine = makeEngine(plan);
+  const auto first = submit({1}, 40);
+  gate.runInto(1);
+  const auto second = submit({2}, 40);
+  gate.runInto(3);
+  const std::vector arrivals = {submit(Tokens(4096, 3), 1), submit(Tokens(4096, 4), 1)};
+  for (int step = 4; step < 4 + 17; ++step) {
+    gate.runInto(step);
+    EXPECT_EQ(first->status().written.tokens, step - 1);
+    EXPECT_EQ(second->status().written.tokens, step - 2);
+    const std::vector<int> rows = gate.steps().back();
+    EXPECT_GT(rows.size(), 2);
+    EXPECT_LE(std::accumulate(rows.begin(), rows.end(), 0), 512);
+  }
+  EXPECT_EQ(answerOf(arrivals[1]), toyAnswer(Tokens(4096, 4), 1));
+}
+
+TEST_F(EngineTest, ScoresEveryPromptTokenButTheFirstEvenWhereThePromptIsCached) {
+  // The toy gives its own choice a logit of 1, and all others 0.
+  const double logTotal = std::log(std::exp(1.0) + kVocabulary - 1);
+  Tokens prompt = {5};
+  for (int i = 1; i < 14; ++i) prompt.push_back(i % 3 == 0 ? 100 : toyNext(prompt));
+  answerOf(submit(prompt, 1));
+  Job job = greedy(prompt, 2);
+  job.scorePrompt = true;
+  job.sampling.numLogprobs = 1;
+  const auto channel = submit(std::move(job));
+  EXPECT_EQ(answerOf(channel), toyAnswer(prompt, 2));
+  for (int i = 1; i < 14; ++i) {
+    const TokenScore score = channel->promptScore(i);
+    EXPECT_NEAR(score.logprob, (i % 3 == 0 ? 0 : 1) - logTotal, 1e-5) << i;
+    EXPECT_EQ(score.likeliest[0].id, toyNext({prompt.begin(), prompt.begin() + i})) << i;
+  }
+  EXPECT_EQ(channel->reused(), 0);
+  EXPECT_EQ(gate.steps(), (Steps{{8}, {6}, {3}, {3}, {3}, {3}, {2}, {1}}));
+}
+
+TEST_F(EngineTest, ScoresAPromptBesideDecodesAndAcrossAPreemption) {
+  const auto older = submit(Tokens(20, 1), 40);
+  Job job = greedy(Tokens(30, 2), 20);
+  job.scorePrompt = true;
+  job.sampling.numLogprobs = 1;
+  const auto channel = submit(std::move(job));
+  EXPECT_EQ(answerOf(older), toyAnswer(Tokens(20, 1), 40));
+  EXPECT_EQ(answerOf(channel), toyAnswer(Tokens(30, 2), 20));
+  EXPECT_GT(engine->metrics().generation.preemptions, 0);
+  for (int i = 1; i < 30; ++i) EXPECT_EQ(channel->promptScore(i).likeliest[0].id, toyNext(Tokens(i, 2))) << i;
+}
+
+TEST_F(EngineTest, SaysWhatWasReusedBeforeTheFirstToken) {
+  answerOf(submit(Tokens(10, 1), 1));
+  gate.allow(2);
+  const auto channel = submit(Tokens(13, 1), 1);
+  gate.runInto(3);
+  EXPECT_EQ(channel->reused(), 10);
+}
+
+TEST_F(EngineTest, WarmsFreshPagesOnlyOnceItHasServedARequestAndKeepsItsState) {
+  // Three pages stay cached. As many again are warmed, and two more.
+  constexpr uint32_t kExpected = 0b11111000;
+  const auto channel = submit(Tokens(12, 1), 1);
+  gate.runInto(2);
+  EXPECT_EQ(gate.touchedPages, 0);
+  answerOf(channel);
+  for (int waits = 0; gate.touchedPages < kExpected && waits < 10'000; ++waits) std::this_thread::sleep_for(1ms);
+  std::this_thread::sleep_for(20ms);
+  EXPECT_EQ(gate.touchedPages.exchange(0), kExpected);
+
+  engine = makeEngine(toyPlan(8), {}, {.enableReuse = false});
+  answerOf(submit(Tokens(12, 1), 1));
+  std::this_thread::sleep_for(20ms);
+  EXPECT_EQ(gate.touchedPages, 0);
 }
 
 TEST_F(EngineTest, RunsNoMoreSequencesThanTheBatchHolds) {
@@ -304,4 +247,4 @@ TEST_F(EngineTest, ForcesNothingAfterTheModelHasClosedItsThought) {
 }
 
 }  // namespace
-}  // namespace reprise
+}  // namespace reprise::testing

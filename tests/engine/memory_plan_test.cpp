@@ -16,13 +16,17 @@ constexpr uint64_t kMiB = 1 << 20;
 // 500 MiB of weights, 128 KiB for each row of a step, 32 KiB for each token of each group, and 10 MiB for a slot
 // unless it is given rows, each of which is 1 KiB.
 class SizedBackend : public Backend {
+  static uint64_t outputBytes(const Program& program) {
+    return program.values.empty() ? 0 : program.vocabularySize() * sizeof(float);
+  }
+
   std::string description() const override { return "sized"; }
   std::string numerics() const override { return "none"; }
   MemoryNeed measure(const Program& program, const StepLimits& limits) const override {
     std::vector<uint64_t> perBlock(program.pageGroups.size(), limits.pageSize * kMiB / 32);
     for (const RecurrentState& state : program.recurrent)
       perBlock.push_back(state.rows > 0 ? state.rows * 1024 : 10 * kMiB);
-    return {500 * kMiB, limits.maxRows * kMiB / 8, perBlock};
+    return {500 * kMiB, limits.maxRows * kMiB / 8 + limits.maxOutputs * outputBytes(program), perBlock};
   }
   std::unique_ptr<Executable> bind(const Program&, const StepLimits&, const LoadProgress&) const override {
     ADD_FAILURE() << "planning must load nothing";
@@ -35,10 +39,14 @@ const Program kWindowed{.pageGroups = {Reach{}, Reach{.window = 128}}};
 const Program kHybrid{.pageGroups = {Reach{}}, .recurrent = {RecurrentState{}}};
 const BlockReuseConfig kNoReuse{.enableReuse = false};
 
-MemoryPlan planFor(const RuntimeConfig& config, const Program& program = kDense,
-                   Outputs outputs = Outputs::kLastToken) {
+MemoryPlan planFor(const RuntimeConfig& config, const Program& program = kDense, Outputs outputs = Outputs::kLastToken,
+                   const DraftSpec& draft = {}) {
   const Model model{{.vocabularySize = 1000, .context = 8192, .contextIsHardLimit = true}, program};
-  return planMemory(model, SizedBackend(), config, outputs, {.resident = 40 * kMiB, .available = 2000 * kMiB});
+  return planMemory(model, SizedBackend(), config, outputs, {.resident = 40 * kMiB, .available = 2000 * kMiB}, draft);
+}
+
+MemoryPlan planWith(const DraftSpec& draft, const RuntimeConfig& config, const Program& program = kDense) {
+  return planFor(config, program, Outputs::kLastToken, draft);
 }
 
 TEST(MemoryPlan, LeavesTheMachineRoomByDefault) {
@@ -108,6 +116,49 @@ TEST(MemoryPlan, HasLogitsForEveryRowWhenScoring) {
   EXPECT_EQ(planFor({}, kDense, Outputs::kEveryToken).limits.maxOutputs, 512);
 }
 
+TEST(MemoryPlan, HasRowsOfLogitsForScoringAndGuessesWhereMemoryAllows) {
+  EXPECT_EQ(planFor({.maxBatch = 1}).limits.maxOutputs, 32);
+  const MemoryPlan adaptive = planWith({DraftSpec::Kind::kNgram}, {.maxBatch = 1, .prefillChunk = 1}, kHybrid);
+  EXPECT_GE(adaptive.guesses.most, 8);
+  EXPECT_GT(std::min(adaptive.limits.maxRows, adaptive.limits.maxOutputs), adaptive.guesses.most);
+  EXPECT_EQ(planWith({DraftSpec::Kind::kNgram, 5}, {.maxBatch = 8}).limits.maxOutputs, 8 * (1 + 5));
+}
+
+TEST(MemoryPlan, GivesUpLittleContextAndNoChunkForGuessesThatNobodyAskedFor) {
+  for (Program program : {kDense, kHybrid}) {
+    program.values = {{.width = 250'000}};
+    for (uint64_t limit = 560 * kMiB; limit < 1200 * kMiB; limit += 9 * kMiB) {
+      const RuntimeConfig config{.memoryBytes = limit, .maxBatch = 1};
+      const MemoryPlan plain = planFor(config, program);
+      const MemoryPlan plan = planWith({DraftSpec::Kind::kNgram}, config, program);
+      ASSERT_EQ(plan.fits(), plain.fits()) << limit;
+      EXPECT_EQ(plan.prefillChunk, plain.prefillChunk);
+      EXPECT_GE(plan.limits.context, plain.limits.context * 0.8) << limit;
+    }
+  }
+}
+
+TEST(MemoryPlan, AlwaysHasRoomForAFixedDraft) {
+  const RuntimeConfig config{.memoryBytes = 1, .maxBatch = 1, .prefillChunk = 1, .blockReuseConfig = kNoReuse};
+  const MemoryPlan plan = planWith({DraftSpec::Kind::kNgram, 6}, config, kHybrid);
+  EXPECT_EQ(plan.limits.maxRows, 7);
+  EXPECT_EQ(plan.limits.maxOutputs, 7);
+  EXPECT_EQ(plan.limits.slots, 7);
+}
+
+TEST(MemoryPlan, CountsADraftersWeightsAndPools) {
+  const Program head{.pageGroups = {Reach{}}, .inputWidths = {8}};
+  for (const DraftSpec& draft : {DraftSpec{DraftSpec::Kind::kModel, 0, kHybrid}, {DraftSpec::Kind::kHead, 0, head}}) {
+    const MemoryPlan plan = planWith(draft, {.memoryBytes = 3000 * kMiB});
+    EXPECT_EQ(plan.weights, 1000 * kMiB);
+    EXPECT_EQ(plan.draft.limits.pages, plan.limits.pages);
+    const uint64_t state = (2 * plan.limits.pages[0] + 10 * plan.draft.limits.slots) * kMiB;
+    EXPECT_LE(state + 1000 * kMiB + 2 * 64 * kMiB, 3000 * kMiB);
+    EXPECT_NEAR(plan.total(), plan.limit, 14 * kMiB);
+    EXPECT_FALSE(planWith(draft, {.memoryBytes = 1000 * kMiB}).fits());
+  }
+}
+
 TEST(MemoryPlan, LowersTheContextToWhatTheGivenPagesHold) {
   EXPECT_EQ(planFor({.pageSize = 4, .cachePages = 10}).limits.context, 40);
 }
@@ -164,11 +215,11 @@ TEST(MemoryPlan, NeverShrinksWhatIsGiven) {
 
 TEST(MemoryPlan, NamesTheSizeThatIsWrong) {
   const std::vector<std::pair<RuntimeConfig, std::string>> cases = {
-      {{.context = -1}, "--context"},           {{.context = 8193}, "8,192"},
-      {{.maxBatch = 1025}, "--max-batch"},      {{.prefillChunk = -5}, "--prefill-chunk"},
-      {{.pageSize = 2}, "--page-size"},         {{.pageSize = 24}, "--page-size"},
-      {{.pageSize = 512}, "--page-size"},       {{.cachePages = -1}, "--cache-pages"},
-      {{.context = 65, .cachePages = 2}, "64"},
+      {{.context = -1}, "--context"},          {{.context = 8193}, "8,192"},
+      {{.maxBatch = 1025}, "--max-batch"},     {{.prefillChunk = -5}, "--prefill-chunk"},
+      {{.pageSize = 2}, "--page-size"},        {{.pageSize = 24}, "--page-size"},
+      {{.pageSize = 512}, "--page-size"},      {{.cachePages = -1}, "--cache-pages"},
+      {{.draftTokens = 33}, "--draft-tokens"}, {{.context = 65, .cachePages = 2}, "64"},
   };
   for (const auto& one : cases) {
     EXPECT_THAT([&] { planFor(one.first); }, failsWith(ErrorKind::kInvalidInput, one.second));
