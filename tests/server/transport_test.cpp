@@ -5,7 +5,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
+#include <deque>
+#include <optional>
 #include <thread>
 #include <vector>
 

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <openssl/crypto.h>
 
+#include <algorithm>
 #include <array>
 
 #include "base/hash.h"
