@@ -33,6 +33,9 @@ class Answer {
 
   virtual bool streams() const = 0;
 
+  // How many places of the engine's queue it takes.
+  virtual size_t places() const { return 1; }
+
   // Appends the server-sent events that are ready, if it streams. True once the answer is over.
   virtual bool advance(std::string& events) = 0;
 

@@ -183,6 +183,7 @@ void Session::conclude(Outcome outcome) {
   if (closed()) return;
   if (auto* response = std::get_if<HttpResponse>(&outcome)) return respond(std::move(*response));
   answer_ = std::move(std::get<std::unique_ptr<Answer>>(outcome));
+  place_.set(answer_->places());
   enter(State::kAnswering);
   flags_->woken = true;
   if (!answer_->streams()) return;
