@@ -76,6 +76,7 @@ Checkpoint openSafetensors(fs::path weights) {
   Safetensors stored = weights.extension() == ".json" ? readSafetensorsIndex(weights) : readSafetensors(weights);
   checkpoint.tensors = std::move(stored.tensors);
   checkpoint.unreadable = std::move(stored.unreadable);
+  checkpoint.integerLists = std::move(stored.integerLists);
   return checkpoint;
 }
 

@@ -23,6 +23,7 @@ struct Checkpoint {
   std::shared_ptr<const Json> config;                          // config.json, an object; null for a GGUF
   std::shared_ptr<const Json> generationConfig;                // generation_config.json, an object; may be null
   std::map<std::string, std::string, std::less<>> unreadable;  // as in Safetensors
+  IntegerLists integerLists;                                   // likewise
 
   // Throws an error that tells a missing tensor from one of an unreadable type.
   const Tensor& tensor(std::string_view name) const;

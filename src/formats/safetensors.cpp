@@ -72,6 +72,9 @@ void addTensor(const std::shared_ptr<const MappedFile>& file, uint64_t dataStart
     return;
   }
   result.unreadable.emplace(name, typeName);
+  if (shape->size() != 1 || (typeName != "I64" && typeName != "I32")) return;
+  const IntegerList list{typeName == "I64" ? sizeof(int64_t) : sizeof(int32_t), bytes, file};
+  if (size % list.width == 0 && std::ssize(list) == shape->front()) result.integerLists.emplace(name, list);
 }
 
 // Judged by the name alone, since the files of a hub snapshot are links that do lead elsewhere.
@@ -123,6 +126,7 @@ Safetensors readSafetensorsIndex(const fs::path& path) {
   for (auto& [name, shard] : shards) {
     result.tensors.merge(shard.tensors);
     result.unreadable.merge(shard.unreadable);
+    result.integerLists.merge(shard.integerLists);
   }
   return result;
 }

@@ -13,6 +13,7 @@ struct Safetensors {
   TensorMap tensors;
   // The names and types of tensors that are not F32, F16 or BF16. Most are masks and counters that no model reads.
   std::map<std::string, std::string, std::less<>> unreadable;
+  IntegerLists integerLists;  // those of them that have one axis, of I32 or I64
 };
 
 Safetensors readSafetensors(const std::filesystem::path& path);

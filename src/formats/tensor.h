@@ -25,4 +25,16 @@ struct Tensor {
 
 using TensorMap = std::map<std::string, Tensor, std::less<>>;
 
+// A stored list of signed integers, viewed in place.
+struct IntegerList {
+  size_t width = 0;  // 4 or 8 bytes
+  std::span<const std::byte> bytes;
+  std::shared_ptr<const MappedFile> file;
+
+  size_t size() const { return bytes.size() / width; }
+  int64_t operator[](size_t index) const;
+};
+
+using IntegerLists = std::map<std::string, IntegerList, std::less<>>;
+
 }  // namespace reprise

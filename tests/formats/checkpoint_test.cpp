@@ -81,6 +81,18 @@ TEST_F(CheckpointTest, ReadsFloatTensorsAmongUnusedOnes) {
   EXPECT_THAT([&] { checkpoint.tensor("absent"); }, failsWith(ErrorKind::kInvalidInput, "no tensor absent"));
 }
 
+TEST_F(CheckpointTest, ReadsListsOfIntegersWhoseBytesFit) {
+  folder_.write(kWeights, sized(R"({"wide": {"dtype": "I64", "shape": [1], "data_offsets": [0, 8]},
+      "narrow": {"dtype": "I32", "shape": [2], "data_offsets": [8, 16]},
+      "short": {"dtype": "I64", "shape": [2], "data_offsets": [16, 24]}})") +
+                              bytesOf(int64_t{1} << 40) + bytesOf(7) + bytesOf(-3) + bytesOf<int64_t>(0));
+  const IntegerLists lists = open().integerLists;
+  EXPECT_EQ(lists.at("wide")[0], int64_t{1} << 40);
+  EXPECT_EQ(lists.at("narrow").size(), 2);
+  EXPECT_EQ(lists.at("narrow")[1], -3);
+  EXPECT_FALSE(lists.contains("short"));
+}
+
 TEST_F(CheckpointTest, ReadsBothConfigFiles) {
   folder_.write(kWeights, safetensorsWith("a", 1));
   EXPECT_EQ(open().generationConfig, nullptr);
