@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "formats/checkpoint.h"
+#include "models/draft_head.h"
 #include "models/family.h"
 #include "models/gguf_config.h"
 
@@ -56,6 +57,8 @@ Config readJsonConfig(const Checkpoint& checkpoint) {
   return config;
 }
 
+}  // namespace
+
 void checkProportions(const Config& config, const Checkpoint& checkpoint) {
   const auto require = [&](bool fits, const std::string& cause) {
     if (fits) return;
@@ -73,9 +76,12 @@ void checkProportions(const Config& config, const Checkpoint& checkpoint) {
           fmt::format("rope turns pairs of channels, but a head has {}", config.headDim));
 }
 
-}  // namespace
-
 Config readConfig(const Checkpoint& checkpoint) {
+  if (isEagleHead(checkpoint)) {
+    fail(ErrorKind::kInvalidInput,
+         "{} is a draft head, which cannot run on its own. Give it as the draft of the model that it was trained for.",
+         checkpoint.path.string());
+  }
   Config config = checkpoint.gguf ? readGgufConfig(checkpoint) : readJsonConfig(checkpoint);
   checkProportions(config, checkpoint);
   return config;

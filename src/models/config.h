@@ -58,6 +58,8 @@ struct Config {
 
 // Finds the checkpoint's family, and reads its settings.
 Config readConfig(const Checkpoint& checkpoint);
+// The part of that which refuses sizes that contradict each other.
+void checkProportions(const Config& config, const Checkpoint& checkpoint);
 
 // The rest is for the families, which differ in their keys and in transformers' defaults for them.
 

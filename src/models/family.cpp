@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 #include <vector>
 
 namespace reprise {
@@ -38,11 +39,13 @@ const Family& familyOfArchitecture(std::string_view architecture, std::string_vi
   return findFamily(architecture, what, [](const Family& family) { return std::array{family.architecture}; });
 }
 
-Assembly assemble(const Checkpoint& checkpoint, Precision precision) {
+Assembly assemble(const Checkpoint& checkpoint, Precision precision, Taps taps) {
   Assembly assembly{.config = readConfig(checkpoint)};
-  ModelBuilder builder(assembly.config, precision);
+  ModelBuilder builder(assembly.config, precision, std::move(taps));
   const Weights model(checkpoint, assembly.config, assembly.tensors);
   assembly.program = builder.finish(assembly.config.family->write(builder, model));
+  assembly.embeddings = builder.embeddings();
+  assembly.outputProjection = builder.outputProjection();
   return assembly;
 }
 

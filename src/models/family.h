@@ -1,11 +1,13 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
 
 #include "models/config.h"
 #include "models/gguf_config.h"
+#include "models/model.h"
 #include "models/model_builder.h"
 #include "models/weights.h"
 
@@ -39,6 +41,8 @@ struct Family {
   std::string_view tensorPrefix;            // in safetensors, beside the usual ones, such as "model.language_model."
   // For the export of such a family: sets its own keys, refuses what they cannot carry, and gives the rope's divisors.
   std::vector<float> (*writeGgufKeys)(const Config& config, GgufMetadata& metadata) = nullptr;
+  // The family's own draft head, as DraftHead describes it. Gives the logits, or nothing where the files lack the head.
+  std::optional<Value> (*writeMtp)(ModelBuilder& b, const Weights& model) = nullptr;
 };
 
 #define REPRISE_FAMILY(constant) extern const Family constant;
@@ -54,11 +58,15 @@ struct Assembly {
   Config config;
   std::vector<UsedTensor> tensors;  // in the order of use
   Program program;
+  Matrix embeddings;
+  Matrix outputProjection;
 };
-Assembly assemble(const Checkpoint& checkpoint, Precision precision);
+Assembly assemble(const Checkpoint& checkpoint, Precision precision, Taps taps = {});
+Model modelOf(Assembly assembly, const Checkpoint& checkpoint);
 
 // Parts that later families inherit.
 Value writeLlama(ModelBuilder& b, const Weights& model);
+Value llamaAttention(ModelBuilder& b, const LayerConfig& config, const Weights& attention, Value x);
 void readQwenWindows(const Settings& settings, Config& config);
 Value qwen3Attention(ModelBuilder& b, const LayerConfig& config, const Weights& attention, Value x);
 

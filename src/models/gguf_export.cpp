@@ -141,7 +141,9 @@ uint64_t writeFile(const std::filesystem::path& path, const GgufMetadata& metada
 
 uint64_t exportGguf(const Checkpoint& checkpoint, Precision precision, const std::filesystem::path& path,
                     const ExportProgress& progress) {
-  auto [config, tensors, program] = assemble(checkpoint, precision);
+  Assembly assembly = assemble(checkpoint, precision);
+  const Config& config = assembly.config;
+  std::vector<UsedTensor>& tensors = assembly.tensors;
   if (!config.family->gguf.exports) {
     fail(ErrorKind::kUnsupported,
          "a model of the {} family cannot be written as a GGUF. Run it as it is with --weights, or convert it with "

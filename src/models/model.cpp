@@ -24,8 +24,7 @@ std::vector<StoredType> countStoredTypes(const std::vector<UsedTensor>& tensors)
 
 }  // namespace
 
-Model buildModel(const Checkpoint& checkpoint, Precision precision) {
-  Assembly assembly = assemble(checkpoint, precision);
+Model modelOf(Assembly assembly, const Checkpoint& checkpoint) {
   const Config& config = assembly.config;
   ModelFacts facts{.family = std::string(config.family->name),
                    .layers = static_cast<int>(config.layers.size()),
@@ -37,6 +36,10 @@ Model buildModel(const Checkpoint& checkpoint, Precision precision) {
                    .sampling = readSamplingDefaults(checkpoint)};
   for (const StoredType& stored : facts.storedTypes) facts.parameters += stored.parameters;
   return {std::move(facts), std::move(assembly.program)};
+}
+
+Model buildModel(const Checkpoint& checkpoint, Precision precision) {
+  return modelOf(assemble(checkpoint, precision), checkpoint);
 }
 
 }  // namespace reprise

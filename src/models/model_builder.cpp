@@ -6,8 +6,11 @@
 
 namespace reprise {
 
-ModelBuilder::ModelBuilder(const Config& config, Precision precision)
-    : config_(config), builder_(precision), rope_(config.rope ? makeRope(*config.rope, config.headDim) : Rope{}) {}
+ModelBuilder::ModelBuilder(const Config& config, Precision precision, Taps taps)
+    : config_(config),
+      builder_(precision),
+      rope_(config.rope ? makeRope(*config.rope, config.headDim) : Rope{}),
+      taps_(std::move(taps)) {}
 
 Value ModelBuilder::embedTokens(const Weights& table) {
   embeddings_ = table.embeddings();
@@ -19,15 +22,19 @@ Value ModelBuilder::embedPositions(const Weights& table) {
 }
 
 Value ModelBuilder::layers(Value x, const Weights& stack, const Layer& layer) {
-  for (int index = 0; index < std::ssize(config_.layers); ++index) {
+  const int count = static_cast<int>(config_.layers.size());
+  for (int index = 0; index < count; ++index) {
+    if (taps_.onLayer) taps_.onLayer(builder_, index, x);
     x = layer(*this, config_.layers[index], stack[index], x);
   }
+  if (taps_.onLayer) taps_.onLayer(builder_, count, x);
   return x;
 }
 
 Value ModelBuilder::logits(Value x, const Weights& head) {
-  return builder_.linear(
-      x, {head.outputProjection(embeddings_), head.bias(config_.vocabulary, false), WeightRole::kVocabulary});
+  if (taps_.exposeLastNorm) builder_.expose(x, Rows::kTokens);
+  outputProjection_ = head.outputProjection(embeddings_);
+  return builder_.linear(x, {outputProjection_, head.bias(config_.vocabulary, false), WeightRole::kVocabulary});
 }
 
 Value ModelBuilder::decoder(const Weights& model, const Layer& layer) {

@@ -9,6 +9,13 @@
 
 namespace reprise {
 
+// What a draft head reads of its target. Families need not know of it.
+struct Taps {
+  // Is shown the input of each layer, and then the last one's output, as the input of one layer more.
+  std::function<void(Builder& ops, int layer, Value x)> onLayer;
+  bool exposeLastNorm = false;  // the rows that the logits are computed from, for every token
+};
+
 // The blocks that families are written in. Each takes its tensors from `Weights`, and from the config the sizes that it
 // is not given.
 class ModelBuilder {
@@ -26,11 +33,15 @@ class ModelBuilder {
   using Layer = std::function<Value(ModelBuilder& b, const LayerConfig& config, const Weights& layer, Value x)>;
 
   // `config` is borrowed.
-  ModelBuilder(const Config& config, Precision precision);
+  ModelBuilder(const Config& config, Precision precision, Taps taps = {});
 
   const Config& config() const { return config_; }
   // For the ops that no block covers.
   Builder& ops() { return builder_; }
+
+  // What embedTokens and logits have read.
+  const Matrix& embeddings() const { return embeddings_; }
+  const Matrix& outputProjection() const { return outputProjection_; }
 
   Value embedTokens(const Weights& table);
   Value embedPositions(const Weights& table);
@@ -65,7 +76,9 @@ class ModelBuilder {
   const Config& config_;
   Builder builder_;
   Rope rope_;
+  Taps taps_;
   Matrix embeddings_;
+  Matrix outputProjection_;
 };
 
 }  // namespace reprise

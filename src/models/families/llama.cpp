@@ -20,10 +20,7 @@ Config configureMistral(const Settings& settings) {
 }
 
 Value llamaLayer(ModelBuilder& b, const LayerConfig& config, const Weights& layer, Value x) {
-  auto [q, k, v] = b.qkv(b.rmsNorm(x, layer["input_layernorm"]), layer["self_attn"]);
-  q = b.rope(q);
-  k = b.rope(k);
-  x = x + b.attentionOutput(b.attention(q, k, v, config), layer["self_attn.o_proj"]);
+  x = x + llamaAttention(b, config, layer["self_attn"], b.rmsNorm(x, layer["input_layernorm"]));
   return x + b.gatedMlp(b.rmsNorm(x, layer["post_attention_layernorm"]), layer["mlp"]);
 }
 
@@ -31,6 +28,13 @@ constexpr GgufConventions kConventions = {
     .exports = true, .adjacentPairs = true, .outputBias = true, .ropeDivisors = true};
 
 }  // namespace
+
+Value llamaAttention(ModelBuilder& b, const LayerConfig& config, const Weights& attention, Value x) {
+  auto [q, k, v] = b.qkv(x, attention);
+  q = b.rope(q);
+  k = b.rope(k);
+  return b.attentionOutput(b.attention(q, k, v, config), attention["o_proj"]);
+}
 
 Value writeLlama(ModelBuilder& b, const Weights& model) { return b.decoder(model, llamaLayer); }
 

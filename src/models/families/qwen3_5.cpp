@@ -30,6 +30,12 @@ constexpr auto kTensorNames = std::to_array<TensorName>({
     {"layers.#.mlp.shared_expert.up_proj", "blk.#.ffn_up_shexp"},
     {"layers.#.mlp.shared_expert.down_proj", "blk.#.ffn_down_shexp"},
     {"layers.#.mlp.shared_expert_gate", "blk.#.ffn_gate_inp_shexp"},
+    {"layers.#.pre_fc_norm_embedding", "blk.#.nextn.enorm"},
+    {"layers.#.pre_fc_norm_hidden", "blk.#.nextn.hnorm"},
+    {"layers.#.fc", "blk.#.nextn.eh_proj"},
+    {"layers.#.embed_tokens", "blk.#.nextn.embed_tokens"},
+    {"layers.#.norm", "blk.#.nextn.shared_head_norm"},
+    {"layers.#.lm_head", "blk.#.nextn.shared_head_head"},
 });
 
 struct Output {
@@ -100,15 +106,33 @@ Value expertsWithShared(ModelBuilder& b, const Weights& mlp, Value x) {
   return shared + b.experts(x, mlp);
 }
 
-Value qwen35Layer(ModelBuilder& b, const LayerConfig& config, const Weights& layer, Value x) {
-  const bool recurrent = b.config().ownAs<Qwen35Config>().recurrent[layer.layer()];
+Value block(ModelBuilder& b, const LayerConfig& config, const Weights& layer, bool recurrent, Value x) {
   Value h = b.rmsNorm(x, layer["input_layernorm"]);
   x = x + (recurrent ? gatedDeltaNet(b, layer["linear_attn"], h) : gatedAttention(b, config, layer["self_attn"], h));
   h = b.rmsNorm(x, layer["post_attention_layernorm"]);
   return x + (config.sparse ? expertsWithShared(b, layer["mlp"], h) : b.gatedMlp(h, layer["mlp"]));
 }
 
+Value qwen35Layer(ModelBuilder& b, const LayerConfig& config, const Weights& layer, Value x) {
+  return block(b, config, layer, b.config().ownAs<Qwen35Config>().recurrent[layer.layer()], x);
+}
+
 Value writeQwen35(ModelBuilder& b, const Weights& model) { return b.decoder(model, qwen35Layer); }
+
+// One more layer of attention, over a mix of the next token and the last hidden state. A GGUF keeps all of it in the
+// block after the last.
+std::optional<Value> writeMtp(ModelBuilder& b, const Weights& model) {
+  const Weights mtp = model.inGguf() ? model["layers"][static_cast<int>(b.config().layers.size())] : model["mtp"];
+  if (!mtp["fc"].has(".weight")) return std::nullopt;
+  const auto ownOrShared = [&](std::string_view name) { return mtp[name].has(".weight") ? mtp[name] : model[name]; };
+  const Value token = b.rmsNorm(b.embedTokens(ownOrShared("embed_tokens")), mtp["pre_fc_norm_embedding"]);
+  const Value hidden = b.rmsNorm(b.ops().input(token.width), mtp["pre_fc_norm_hidden"]);
+  Value x = b.linear(b.ops().concat(token, hidden), mtp["fc"], token.width);
+  x = block(b, b.config().layers.back(), model.inGguf() ? mtp : mtp["layers"][0], false, x);
+  x = b.rmsNorm(x, model.inGguf() ? ownOrShared("norm") : mtp["norm"]);
+  b.ops().expose(x, Rows::kOutputs);
+  return b.logits(x, ownOrShared("lm_head"));
+}
 
 }  // namespace
 
@@ -118,7 +142,8 @@ const Family kQwen35 = {.name = "Qwen3.5",
                         .configure = configureQwen35,
                         .write = writeQwen35,
                         .configureGguf = configureQwen35Gguf,
-                        .tensorNames = kTensorNames};
+                        .tensorNames = kTensorNames,
+                        .writeMtp = writeMtp};
 
 const Family kQwen35Moe = {.name = "Qwen3.5-MoE",
                            .modelTypes = {"qwen3_5_moe", "qwen3_5_moe_text"},
@@ -126,6 +151,7 @@ const Family kQwen35Moe = {.name = "Qwen3.5-MoE",
                            .configure = configureQwen35Moe,
                            .write = writeQwen35,
                            .configureGguf = configureQwen35MoeGguf,
-                           .tensorNames = kTensorNames};
+                           .tensorNames = kTensorNames,
+                           .writeMtp = writeMtp};
 
 }  // namespace reprise
