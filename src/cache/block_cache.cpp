@@ -58,7 +58,7 @@ void BlockCache::release(BlockRef ref) {
     pool.free(ref.id);
   } else if (block.orphaned) {
     discard(ref, Loss::kNotKept);
-  } else if (!layout_.isGlobal(ref.pool) || block.node->children.empty()) {
+  } else if (!layout_.isGlobal(ref.pool) || block.node->isLeaf()) {
     pool.offer(ref.id);
   }
 }
@@ -113,6 +113,7 @@ void BlockCache::tidy() {
   for (int pool = 0; pool < layout_.poolCount(); ++pool) {
     while (tree_.overfull() && evictOne(pool)) continue;
   }
+  tree_.tidy();
   for (int group = 0; group < layout_.groupCount(); ++group) {
     index_.reserve(group, indexRoom(index_.size(group), layout_.blocksOf(group)));
   }
@@ -142,12 +143,12 @@ void BlockCache::detach(PrefixNode& node, int pool) {
 
 void BlockCache::prune(PrefixNode* node, Loss loss) {
   const auto bare = [&] { return std::ranges::count(node->blocks, kNoBlock) == layout_.poolCount(); };
-  while (node != nullptr && node->children.empty() && node->holds == 0 && bare()) {
+  while (node != nullptr && node->isLeaf() && node->holds == 0 && bare()) {
     if (node->length == layout_.pageSize) draftPaths_.erase(node->hash);
     tree_.remember(node->hash, loss);
     tree_.remove(*std::exchange(node, node->parent));
   }
-  if (node == nullptr || !node->children.empty()) return;
+  if (node == nullptr || !node->isLeaf()) return;
   for (int pool = 0; pool < layout_.groupCount(); ++pool) {
     const int id = node->blocks[pool];
     if (id != kNoBlock && pools_[pool][id].holds == 0) pools_[pool].offer(id);

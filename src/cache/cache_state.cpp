@@ -54,7 +54,7 @@ int checkNodes(const CacheState& state, std::span<PrefixNode* const> nodes, int 
     ++count;
     require(blocks[id].node == node, "a block and its prefix disagree");
     require(isIndexed(state, pool, node->hash, id), "the index lacks a block");
-    const bool evictable = blocks[id].holds == 0 && (!state.layout.isGlobal(pool) || node->children.empty());
+    const bool evictable = blocks[id].holds == 0 && (!state.layout.isGlobal(pool) || node->isLeaf());
     require(evictable == (blocks[id].heapPlace >= 0), "the wrong blocks await eviction");
     for (int group = 0; blocks[id].holds > 0 && group < state.layout.groupCount(); ++group) {
       for (const PrefixNode* needed : {node, static_cast<const PrefixNode*>(node->parent)}) {
@@ -124,7 +124,7 @@ void CacheState::checkInvariants() const {
     if (layout.hasDraft() && node->length == layout.pageSize)
       draftPaths += blocks.draftPaths().longestPath({&node->hash, 1});
     const bool bare = std::ranges::count(node->blocks, kNoBlock) == layout.poolCount();
-    require(!bare || !node->children.empty() || node->holds > 0, "a prefix leads to no state");
+    require(!bare || !node->isLeaf() || node->holds > 0, "a prefix leads to no state");
   }
   require(draftPaths == blocks.draftPaths().size(), "the index names a draft record that has gone");
   for (int pool = 0; pool < layout.poolCount(); ++pool) checkPool(*this, nodes, held, pool);

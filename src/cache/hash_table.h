@@ -12,6 +12,12 @@
 
 namespace reprise {
 
+// An odd multiplier. Anyone can compute a prompt's hash, and could otherwise search for prompts that crowd one place.
+inline uint64_t drawHashSecret() {
+  std::random_device device;
+  return uint64_t{device()} << 32 | device() | 1;
+}
+
 // A map from BlockHash that allocates only when it outgrows its capacity, since pages are published during decode.
 // Inserting or erasing moves the values.
 template <class Value>
@@ -73,15 +79,9 @@ class HashTable {
     return place;
   }
 
-  static uint64_t drawSecret() {
-    std::random_device device;
-    return uint64_t{device()} << 32 | device() | 1;
-  }
-
   std::vector<Slot> slots_;
   size_t size_ = 0;
-  // Anyone can compute a prompt's hash, and could otherwise search for prompts that crowd one place.
-  uint64_t secret_ = drawSecret();
+  uint64_t secret_ = drawHashSecret();
 };
 
 }  // namespace reprise

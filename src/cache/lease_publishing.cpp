@@ -37,7 +37,7 @@ void LeaseState::forEachBlockOf(const KeepPoint& point, auto visit) const {
       for (int page = range.begin; page < end; ++page) visitIn(*path_[page + 1], group, page);
     }
   }
-  const PrefixNode* tail = path_[last]->child(tailOf(point.length));
+  const PrefixNode* tail = cache_.tree().child(*path_[last], tailOf(point.length));
   if (tail == nullptr) return;
   const bool partial = point.length % layout_.pageSize != 0;
   for (int group = 0; partial && group < layout_.groupCount(); ++group) visitIn(*tail, group, last);
@@ -182,7 +182,7 @@ void LeaseState::publishTail(const KeepPoint& point, int& slot, std::optional<En
 // Adds to `sources_` a page of each group that starts with the point's last tokens, or adds nothing and returns false.
 bool LeaseState::gatherPartialPages(const KeepPoint& point, bool ending) {
   const int page = point.length / layout_.pageSize;
-  const PrefixNode* existing = path_[page]->child(tailOf(point.length));
+  const PrefixNode* existing = cache_.tree().child(*path_[page], tailOf(point.length));
   for (int group = 0; group < layout_.groupCount(); ++group) {
     if (existing == nullptr || existing->blocks[group] == kNoBlock) continue;
     sources_.push_back({group, existing->blocks[group]});
@@ -214,23 +214,23 @@ bool LeaseState::gatherPartialPages(const KeepPoint& point, bool ending) {
 bool LeaseState::coveredByLongerPage(int length) const {
   if (!layout_.plain()) return false;
   const TokenSpan tail = tailOf(length);
-  const auto& siblings = path_[length / layout_.pageSize]->children;
-  const auto next = siblings.upper_bound(tail);
-  return next != siblings.end() && commonLength((*next)->tokens, tail) == std::ssize(tail);
+  bool covered = false;
+  cache_.tree().visitNearestChildren(*path_[length / layout_.pageSize], tail, [&](const PrefixNode& child) {
+    if (commonLength(child.tokens, tail) < std::ssize(tail)) return false;
+    covered = child.tokens.size() > tail.size();
+    return !covered;
+  });
+  return covered;
 }
 
 // With full attention alone, a page does all that the start of it did.
 void LeaseState::dropCoveredPage(const PrefixNode& node) {
   if (!layout_.plain()) return;
-  const auto& siblings = node.parent->children;
-  const auto place = siblings.find(TokenSpan(node.tokens));
-  if (place == siblings.begin()) return;
-  const PrefixNode& before = **std::prev(place);
-  const BlockRef page{0, before.blocks[0]};
-  if (commonLength(before.tokens, node.tokens) == std::ssize(before.tokens) && cache_[page].holds == 0) {
-    // It can be missed only once the longer page has been evicted.
-    cache_.discard(page, Loss::kEvicted);
-  }
+  const PrefixNode* shorter = cache_.tree().shorterSibling(node);
+  if (shorter == nullptr) return;
+  const BlockRef page{0, shorter->blocks[0]};
+  // It can be missed only once the longer page has been evicted.
+  if (cache_[page].holds == 0) cache_.discard(page, Loss::kEvicted);
 }
 
 void LeaseState::completePrefill() {

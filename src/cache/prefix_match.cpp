@@ -10,6 +10,8 @@ namespace {
 
 // The record of losses is lossy, but any later page vouches for the next.
 constexpr int kGhostsToTry = 8;
+// More than one, since the nearest may have lost a window page.
+constexpr int kSiblingsToTry = 16;
 
 Reuse reuseOf(ReusePlan plan) {
   return {.length = plan.reuseTokenLength,
@@ -111,11 +113,12 @@ void PrefixMatch::compareTokens() {
 
   const TokenSpan rest = tokens.subspan(path_.back()->length);
   int shared = 0;
-  for (const PrefixNode* child : nearestChildren(*path_.back(), rest)) {
-    if (commonLength(child->tokens, rest) < shared) break;
-    shared = commonLength(child->tokens, rest);
-    diverges_ = diverges_ || shared < std::ssize(child->tokens);
-  }
+  cache_.tree().visitNearestChildren(*path_.back(), rest, [&](const PrefixNode& child) {
+    if (commonLength(child.tokens, rest) < shared) return false;
+    shared = commonLength(child.tokens, rest);
+    diverges_ = shared < std::ssize(child.tokens);
+    return !diverges_;
+  });
   common_ = path_.back()->length + shared;
 }
 
@@ -207,9 +210,12 @@ std::optional<Reuse> PrefixMatch::partialCopy(int page) const {
   };
 
   if (page < std::ssize(path_)) {
-    for (const PrefixNode* child : nearestChildren(*path_[page], wanted)) {
-      consider(child->hash, commonLength(child->tokens, wanted));
-    }
+    int tried = 0;
+    cache_.tree().visitNearestChildren(*path_[page], wanted, [&](const PrefixNode& child) {
+      const int shared = commonLength(child.tokens, wanted);
+      consider(child.hash, shared);
+      return best.length == 0 && shared > 0 && ++tried < kSiblingsToTry;
+    });
   }
   // The disk can only be asked for a prefix by name.
   for (int shared = static_cast<int>(wanted.size()); cache_.index().lowerTier() != nullptr && shared > 0; --shared) {

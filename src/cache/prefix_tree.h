@@ -1,43 +1,28 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <memory_resource>
-#include <set>
 #include <span>
 #include <unordered_map>
 #include <vector>
 
 #include "base/buffer.h"
 #include "cache/block_hash.h"
+#include "cache/token_tries.h"
 
 namespace reprise {
 
-using TokenSpan = std::span<const int32_t>;
-
-int commonLength(TokenSpan a, TokenSpan b);
-
 // A published prefix that goes on from its parent by a page, or by the start of one. A root is the empty prefix.
-struct PrefixNode {
-  struct ByTokens {
-    using is_transparent = void;
-    static TokenSpan key(TokenSpan tokens) { return tokens; }
-    static TokenSpan key(const PrefixNode* node) { return node->tokens; }
-    bool operator()(const auto& a, const auto& b) const { return std::ranges::lexicographical_compare(key(a), key(b)); }
-  };
-
-  explicit PrefixNode(std::pmr::memory_resource* memory) : tokens(memory), blocks(memory), children(memory) {}
-
-  PrefixNode* child(TokenSpan childTokens) const;
+// Its tokens and blocks lie right behind it.
+struct PrefixNode : TrieLeaf {
+  bool isLeaf() const { return children == nullptr; }
 
   PrefixNode* parent = nullptr;
+  TrieNode* children = nullptr;
+  std::span<int> blocks;  // by pool: its pages, the snapshot at its end, the draft page before it; or kNoBlock
   BlockHash hash;
-  int length = 0;  // of the whole prefix
-  int holds = 0;   // which keep it in the tree while it has no block or child
-  std::pmr::vector<int32_t> tokens;
-  std::pmr::vector<int> blocks;  // by pool: its pages, the snapshot at its end, the draft page before it; or kNoBlock
-  std::pmr::set<PrefixNode*, ByTokens> children;
-
+  int length = 0;                   // of the whole prefix
+  int holds = 0;                    // which keep it in the tree while it has no block or child
   bool hasDraftCheckpoint = false;  // beside its snapshot
 
   // The end of the latest prompt's last message, if that lies less than a page past this node.
@@ -64,6 +49,17 @@ class PrefixTree {
   PrefixNode& root(const BlockHash& hash);
   PrefixNode& extend(PrefixNode& parent, TokenSpan tokens, const BlockHash& hash);
   void remove(PrefixNode& leaf);
+  // May allocate.
+  void tidy() { siblings_.tidy(); }
+
+  PrefixNode* child(const PrefixNode& parent, TokenSpan tokens) const;
+  // Calls `visit` with the children, those that share most with the start of `tokens` first, until it returns false.
+  void visitNearestChildren(const PrefixNode& parent, TokenSpan tokens, auto visit) const {
+    siblings_.visitNearest(parent.children, tokens,
+                           [&](TrieLeaf& leaf) { return visit(static_cast<PrefixNode&>(leaf)); });
+  }
+  // The longest sibling with which a node starts, or null.
+  PrefixNode* shorterSibling(const PrefixNode& node) const { return static_cast<PrefixNode*>(siblings_.startOf(node)); }
 
   // The root and the nodes of the leading full pages of `tokens`, as far as they are there.
   std::vector<PrefixNode*> walk(const BlockHash& root, TokenSpan tokens) const;
@@ -74,7 +70,7 @@ class PrefixTree {
 
  private:
   static uint64_t markOf(const BlockHash& hash, Loss loss) { return hash.words[1] + static_cast<uint64_t>(loss); }
-  PrefixNode& create(const BlockHash& hash);
+  PrefixNode& create(const BlockHash& hash, TokenSpan tokens);
   uint64_t& ghostOf(const BlockHash& hash) const;
 
   int pageSize_;
@@ -84,11 +80,9 @@ class PrefixTree {
   Buffer ghosts_;
   Buffer arena_;
   std::pmr::monotonic_buffer_resource arenaMemory_;
-  std::pmr::unsynchronized_pool_resource memory_;  // all that the nodes own goes with it
+  Recycler nodes_;
+  TokenTries siblings_;
   std::unordered_map<BlockHash, PrefixNode*> roots_;
 };
-
-// The children of `parent` that share most with the start of `tokens`: a few, the best first.
-std::vector<PrefixNode*> nearestChildren(const PrefixNode& parent, TokenSpan tokens);
 
 }  // namespace reprise
