@@ -1,0 +1,2 @@
+add_executable(cache_lookup_bench EXCLUDE_FROM_ALL cache_lookup.cpp)
+target_link_libraries(cache_lookup_bench PRIVATE reprise_cache)
