@@ -39,7 +39,8 @@ class Feeder {
         blockBytes_(backend.measure(program, limits_).perBlock),
         executable_(backend.bind(program, limits_)),
         inputs_(program, limits_),
-        pagesEach_(ceilDiv(feeding.tokens, feeding.pageSize)) {
+        pagesEach_(ceilDiv(feeding.tokens, feeding.pageSize)),
+        adapter_(feeding.adapter) {
     for (int page = 0; page < pagesEach_ * limits_.maxSequences; ++page) pages_.push_back(static_cast<PageId>(page));
     std::shuffle(pages_.begin(), pages_.end(), std::mt19937(feeding.chunk));
     forEachBlock([&](int pool, int block, std::span<std::byte> bytes) {
@@ -88,7 +89,9 @@ class Feeder {
       for (int page = ceilDiv(reach.sinks, limits_.pageSize); page < endOfStale; ++page) table[page] = kNoPage;
     }
     const std::vector<std::span<const PageId>> views(tables.begin(), tables.end());
-    inputs_.add(tokens, position, {views, static_cast<SlotId>(sequence)}, static_cast<int>(tokens.size()));
+    const auto inTurn = static_cast<AdapterId>(sequence % (std::ssize(program_.adapters) + 1) - 1);
+    inputs_.add(tokens, position, {views, static_cast<SlotId>(sequence), sequence == 0 ? adapter_ : inTurn},
+                static_cast<int>(tokens.size()));
   }
 
   const Program& program_;
@@ -97,6 +100,7 @@ class Feeder {
   std::unique_ptr<Executable> executable_;
   StepInputs inputs_;
   int pagesEach_;
+  AdapterId adapter_;
   std::vector<PageId> pages_;
   int steps_ = 0;
 };

@@ -25,6 +25,7 @@ struct Feeding {
   // If above 0, the sequence stops after the chunk that holds this length, and goes on from that length in a new
   // Executable, with the bytes of its pages and of a snapshot.
   int moveAt = 0;
+  AdapterId adapter = kNoAdapter;  // the mates take none and the Program's in turn
 };
 
 // The logits of every position, one after another.

@@ -1,9 +1,10 @@
 #include "backends/cpu/cpu_backend.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
-#include "backends/cpu/worker.h"
+#include "backends/cpu/linear.h"
 #include "base/error.h"
 #include "base/stopwatch.h"
 #include "base/system.h"
@@ -50,20 +51,25 @@ class CpuExecutable : public HostExecutable {
         kernels_(kernels),
         pool_(options.threads),
         weights_(program_, pool_, options.weightCache, progress),
+        adapters_(program_),
         states_(program_, limits, pools()),
         phases_(phasesOf(program_)),
         plan_(planArena(program_, limits, phases_)),
         work_(workBytes(program_, limits, pool_.size(), plan_), Buffer::Pages::kHuge),
         scratch_(program_, limits, pool_.size(), work_.data() + plan_.floats * sizeof(float)) {
-    for (const Op& op : program_.ops) rows_.push_back(program_.rowsOf(op));
+    linears_.resize(program_.ops.size());
+    for (size_t index = 0; index < program_.ops.size(); ++index) {
+      rows_.push_back(program_.rowsOf(program_.ops[index]));
+      if (const auto* op = std::get_if<LinearOp>(&program_.ops[index])) {
+        linears_[index].emplace(*op, weights_, adapters_.ofOp(index), arena());
+      }
+    }
   }
 
   Logits step(const StepInputs& inputs, std::span<double> opSeconds) override {
     if (inputs.rows() > 0) {
       pool_.run([&](int thread) {
-        runOps(
-            {program_, limits_, kernels_, weights_, states_, plan_, work_.as<float>(), scratch_, inputs, pool_, thread},
-            opSeconds);
+        runOps({program_, limits_, kernels_, weights_, states_, arena(), scratch_, inputs, pool_, thread}, opSeconds);
       });
     }
     const ValueRows logits = rowsOf(program_.logits);
@@ -73,9 +79,8 @@ class CpuExecutable : public HostExecutable {
   ValueRows exposed(ExposedId id) const override { return rowsOf(program_[id].value); }
 
  private:
-  ValueRows rowsOf(ValueId id) const {
-    return {work_.as<float>() + plan_[id].offset, program_[id].width, plan_[id].stride};
-  }
+  Arena arena() const { return {plan_, work_.as<float>()}; }
+  ValueRows rowsOf(ValueId id) const { return {arena()[id].data, program_[id].width, plan_[id].stride}; }
 
   void runOps(const Worker& worker, std::span<double> opSeconds) {
     // The last thread is the one whose share is never empty.
@@ -86,6 +91,8 @@ class CpuExecutable : public HostExecutable {
           [&]<class Kind>(const Kind& op) {
             if constexpr (RowOp<Kind>) {
               worker.forOwnShare(worker.inputs.rowsOf(rows_[index]), [&](int row) { runOnRow(worker, op, row); });
+            } else if constexpr (std::is_same_v<Kind, LinearOp>) {
+              linears_[index]->run(worker);
             } else {
               runTogether(worker, op);
             }
@@ -101,12 +108,14 @@ class CpuExecutable : public HostExecutable {
   const Kernels& kernels_;
   ThreadPool pool_;
   PackedWeights weights_;
+  PackedAdapters adapters_;
   States states_;
   std::vector<int> phases_;
   std::vector<Rows> rows_;
   ArenaPlan plan_;
   Buffer work_;
   Scratch scratch_;
+  std::vector<std::optional<BoundLinear>> linears_;  // by op
 };
 
 class CpuBackend : public Backend {
@@ -126,7 +135,7 @@ class CpuBackend : public Backend {
   MemoryNeed measure(const Program& program, const StepLimits& limits) const override {
     const size_t work = workBytes(program, limits, options_.threads, planArena(program, limits, phasesOf(program)));
     // Packing is over before the first step touches the arena.
-    return {.weights = PackedWeights::bytes(program),
+    return {.weights = PackedWeights::bytes(program) + PackedAdapters::bytes(program),
             .work = std::max(work, PackedWeights::packingBytes(program)) + kThreadBytes * options_.threads,
             .perBlock = States::layoutOf(program, limits).blockBytes};
   }

@@ -72,17 +72,14 @@ void runLayer(const Worker& worker, const ExpertsOp& op, RowsView in, RowsView o
 
   int used = 0;
   for (int expert = 0; expert < experts; ++expert) used += inputOf(expert).rows > 0 ? 1 : 0;
-  const int panels = layerOf(op.experts.front()).map->panels();
-  // The panels of the experts in use are numbered through.
-  forPanelTasks(worker, used * panels, worker.rowsOf(op.in), [&](Range range) {
-    for (int expert = 0; range.end > 0; ++expert) {
+  const int panels = layerOf(op.experts.front()).panels();
+  forPanelTasks(worker, used * panels, worker.rowsOf(op.in), [&](RangeWalk task) {
+    for (int expert = 0; !task.done(); ++expert) {
       if (scratch.firstSlots[expert] == scratch.firstSlots[expert + 1]) continue;
-      if (range.begin < panels) {
-        BoundProjection layer = layerOf(op.experts[expert]);
-        layer.out = {out[scratch.firstSlots[expert]], out.stride};
-        project(worker, layer, inputOf(expert), {std::max(range.begin, 0), std::min(range.end, panels)});
-      }
-      range = {range.begin - panels, range.end - panels};
+      BoundProjection layer = layerOf(op.experts[expert]);
+      layer.out = {out[scratch.firstSlots[expert]], out.stride};
+      const ProjectionInput input = inputOf(expert);
+      project(worker, layer, input, task.next(panels), {0, input.rows});
     }
   });
   worker.pool.barrier();
@@ -107,11 +104,11 @@ void runTogether(const Worker& worker, const ExpertsOp& op) {
       worker, op, wide, hidden,
       [&](int slot) { std::copy_n(worker[op.in][scratch.slotChoices[slot] / op.chosen], width, wide[slot]); },
       [&](const Expert& expert) {
-        return BoundProjection{&weights[expert.up], expert.gate ? &weights[*expert.gate] : nullptr, op.activation};
+        return BoundProjection{{&weights[expert.up]}, {expert.gate ? &weights[*expert.gate] : nullptr}, op.activation};
       });
   runLayer(
       worker, op, hidden, wide, [](int /*slot*/) {},
-      [&](const Expert& expert) { return BoundProjection{&weights[expert.down]}; });
+      [&](const Expert& expert) { return BoundProjection{{&weights[expert.down]}}; });
 
   // In the order of choice, which no other row affects.
   worker.forOwnShare(rows, [&](int row) {

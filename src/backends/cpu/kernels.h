@@ -24,6 +24,7 @@ struct InputBlock {
 // Up to Kernels::tileRows rows of activations, as [block][row] for quantised weights and as floats for the others.
 struct InputTile {
   const InputBlock* blocks = nullptr;
+  int blockStride = 0;
   const float* floats = nullptr;
   size_t floatStride = 0;
   int rows = 0;
@@ -36,6 +37,17 @@ struct MultiplyArgs {
   int columns;
   InputTile input;
   float* out;
+};
+
+// Adds an adapter's share to the products of up to Kernels::tileRows rows, which lie as in MultiplyArgs::out.
+struct AddUpArgs {
+  UpMatrix up;
+  int firstPanel;
+  int panelCount;
+  const float* reduced;
+  size_t stride;  // of the reduced rows
+  int rows;
+  float* products;
 };
 
 // A Projection's work after its products, on `count` channels of one row. Absent terms are null.
@@ -114,6 +126,7 @@ struct ScanArgs {
 struct Kernels {
   int tileRows;
   std::array<void (*)(const MultiplyArgs&), kDTypes.size()> multiply;
+  void (*addUp)(const AddUpArgs&);
   void (*quantize)(const float* row, int width, InputBlock* blocks, int blockStride);
   void (*finish)(const FinishArgs&);
   void (*normalize)(const Norm&, const float* in, float* out, int width);

@@ -1,6 +1,8 @@
 #include "backends/cpu/panels.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 
 #include "base/unaligned.h"
 #include "formats/codec.h"
@@ -70,7 +72,33 @@ void interleave(const std::byte* row, int64_t columns, int lane, std::byte* pack
   }
 }
 
+void packUpBytes(std::span<const float> row, int lane, std::byte* packed) {
+  float largest = 1e-20F;  // so that the scale is never subnormal, which is slow
+  for (const float value : row) largest = std::max(largest, std::abs(value));
+  // Rounded up to a bfloat16, so that no code passes 127.
+  const uint32_t bits = (std::bit_cast<uint32_t>(largest / 127) >> 16) + 1;
+  const auto scale = std::bit_cast<float>(bits << 16);
+  storeUnaligned(packed + 2 * lane, static_cast<uint16_t>(bits));
+  for (size_t i = 0; i < row.size(); ++i) {
+    storeUnaligned(packed + UpMatrix::kScaleBytes + i * kPanelChannels + lane,
+                   static_cast<int8_t>(std::lrint(row[i] / scale)));
+  }
+}
+
 }  // namespace
+
+void packUp(const Matrix& source, const UpMatrix& shape, std::byte* packed) {
+  std::vector<float> values(source.cols());
+  for (int row = 0; row < source.rows(); ++row) {
+    std::byte* panel = packed + row / kPanelChannels * shape.panelBytes();
+    if (shape.type == DType::kQ80) {
+      source.readRow(row, values);
+      packUpBytes(values, row % kPanelChannels, panel);
+    } else if (row % kPanelChannels == 0) {
+      packPanel(source, shape.type, row / kPanelChannels, panel);
+    }
+  }
+}
 
 void packPanel(const Matrix& source, DType type, int panel, std::byte* packed) {
   const DTypeInfo& info = infoOf(type);

@@ -75,6 +75,26 @@ struct PackedMatrix {
   size_t bytes() const { return panels() * panelBytes(type, columns); }
 };
 
+// A LowRank's `up`, as panels of [rank][channel]. At kQ80 the elements are signed bytes, after a bfloat16 scale for
+// each of the panel's channels.
+struct UpMatrix {
+  static constexpr int kScaleBytes = 2 * kPanelChannels;
+
+  const std::byte* data = nullptr;
+  DType type = DType::kF32;
+  int rank = 0;
+  int firstReduced = 0;  // where its input lies in a reduced row
+  float scale = 1;
+
+  [[gnu::always_inline]] size_t panelBytes() const {
+    const size_t elements = static_cast<size_t>(rank) * kPanelChannels;
+    return type == DType::kQ80 ? kScaleBytes + elements : elements * (type == DType::kF32 ? 4 : 2);
+  }
+};
+
+// Fills all panels, which must be zeroed.
+void packUp(const Matrix& source, const UpMatrix& shape, std::byte* packed);
+
 // Fills one panel, which must be zeroed.
 void packPanel(const Matrix& source, DType type, int panel, std::byte* packed);
 

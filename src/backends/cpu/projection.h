@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "backends/cpu/worker.h"
 
 namespace reprise::cpu {
@@ -10,30 +12,67 @@ struct ProjectionInput {
   InputBlock* blocks = nullptr;
   int rows = 0;
   int columns = 0;
+  Rows kind = Rows::kTokens;
+  RowsView reduced;  // each row after its adapter's downs; none where no row has any
 
   void quantizeRow(const Kernels& kernels, int row) const;
-  InputTile tileAt(const Kernels& kernels, int firstRow) const;
-};
+  // For rows within one tile.
+  InputTile tileAt(const Kernels& kernels, Range part) const;
 
-// A Projection with its operands found. Absent ones are null.
-struct BoundProjection {
-  const PackedMatrix* map = nullptr;
-  const PackedMatrix* gate = nullptr;
-  Activation activation = Activation::kNone;
-  RowsView out;
-  RowsView residual;
-  const float* bias = nullptr;
-  const float* gateBias = nullptr;
-
-  bool quantized() const {
-    return infoOf(map->type).quantized() || (gate != nullptr && infoOf(gate->type).quantized());
+  // Calls body(index of the adapter, rows) for each run of rows that share an adapter and a tile.
+  template <class Body>
+  void forEachAdapterRun(const Worker& worker, Range within, Body body) const {
+    const StepInputs& inputs = worker.inputs;
+    const auto adapterOf = [&](int row) {
+      return inputs.adapterOfRow(kind == Rows::kTokens ? row : inputs.outputRows()[row]);
+    };
+    for (int first = within.begin, end = 0; first < within.end; first = end) {
+      const AdapterId adapter = adapterOf(first);
+      const int limit = std::min(within.end, roundUp(first + 1, worker.kernels.tileRows));
+      for (end = first + 1; end < limit && adapterOf(end) == adapter;) ++end;
+      if (adapter != kNoAdapter) body(static_cast<size_t>(adapter), Range{first, end});
+    }
   }
 };
 
-// Computes the channels of some panels, for all rows, on this thread.
-void project(const Worker& worker, const BoundProjection& projection, const ProjectionInput& input, Range panels);
+// An Affine and a Projection with their operands found. Absent ones are null.
+struct BoundAffine {
+  const PackedMatrix* matrix = nullptr;
+  const float* bias = nullptr;
+  const UpMatrix* ups = nullptr;  // one for each adapter
 
-// Shares out `panels` panels, which `rows` rows will each go through, and calls body(Range) for this thread's.
+  bool quantized() const { return matrix != nullptr && infoOf(matrix->type).quantized(); }
+};
+
+struct BoundProjection {
+  BoundAffine map;
+  BoundAffine gate;
+  Activation activation = Activation::kNone;
+  RowsView out;
+  RowsView residual;
+
+  int panels() const { return map.matrix->panels(); }
+  bool quantized() const { return map.quantized() || gate.quantized(); }
+};
+
+// Computes the channels of some panels on this thread, for all rows or for some within one tile.
+void project(const Worker& worker, const BoundProjection& projection, const ProjectionInput& input, Range panels,
+             Range rows);
+
+// A range over the panels of several matrices, which are numbered through.
+struct RangeWalk {
+  Range rest;
+
+  bool done() const { return rest.end <= 0; }
+  // The range's part, perhaps empty, of the next matrix.
+  Range next(int panels) {
+    const Range part{std::max(rest.begin, 0), std::min(rest.end, panels)};
+    rest = {rest.begin - panels, rest.end - panels};
+    return part;
+  }
+};
+
+// Shares out `panels` panels, which `rows` rows will each go through, and calls body(RangeWalk) for this thread's.
 template <class Body>
 void forPanelTasks(const Worker& worker, int panels, int rows, Body body) {
   // With few rows the weights stream from memory, which wants long runs. With many, small tasks even out the threads.
@@ -44,7 +83,7 @@ void forPanelTasks(const Worker& worker, int panels, int rows, Body body) {
   const int tasks = rows <= kPrivateRows ? threads : roundUp(ceilDiv(grains, kGrainsPerTask), threads);
   worker.forTasks(tasks, [&](int task) {
     const Range part = partOf(grains, task, tasks);
-    body(Range{part.begin * kGrain, part.end * kGrain < panels ? part.end * kGrain : panels});
+    body(RangeWalk{{part.begin * kGrain, std::min(part.end * kGrain, panels)}});
   });
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backends/cpu/packed_adapters.h"
+
 namespace reprise::cpu {
 namespace {
 
@@ -49,7 +51,7 @@ Extents extentsOf(const Program& program, KvType kv) {
 }  // namespace
 
 Scratch::Scratch(const Program& program, const StepLimits& limits, int threadCount, std::byte* memory)
-    : threads(threadCount) {
+    : reducedWidth(PackedAdapters::reducedWidth(program)), threads(threadCount) {
   const Extents most = extentsOf(program, limits.kv);
   const auto take = [&]<class T>(T*& pointer, size_t count) {
     if (memory != nullptr) pointer = reinterpret_cast<T*>(memory + bytes);
@@ -70,6 +72,7 @@ Scratch::Scratch(const Program& program, const StepLimits& limits, int threadCou
     take(thread.gatheredTiles, limits.pageSize < kTileTokens ? most.tileBytes * 2 * kSplitTiles : 0);
   }
   takeInput(input, limits.maxRows);
+  take(reduced, limits.maxRows * reducedWidth);
 
   const size_t slots = limits.maxRows * most.chosen;
   take(experts.shares, 2 * most.experts);

@@ -53,6 +53,8 @@ struct Scratch {
   Scratch(const Program& program, const StepLimits& limits, int threadCount, std::byte* memory);
 
   InputScratch input;
+  float* reduced = nullptr;  // the same rows, after their adapters' downs
+  size_t reducedWidth = 0;
   ExpertScratch experts;
   Partial* spreadPartials = nullptr;
   std::vector<ThreadScratch> threads;

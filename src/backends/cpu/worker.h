@@ -17,6 +17,14 @@ struct RowsView {
   float* operator[](int row) const { return data + row * stride; }
 };
 
+// A Program's activations.
+struct Arena {
+  const ArenaPlan& plan;
+  float* floats;
+
+  RowsView operator[](ValueId id) const { return {floats + plan[id].offset, static_cast<size_t>(plan[id].stride)}; }
+};
+
 struct Range {
   int begin;
   int end;
@@ -34,14 +42,13 @@ struct Worker {
   const Kernels& kernels;
   const PackedWeights& weights;
   const States& states;
-  const ArenaPlan& plan;
-  float* arena;
+  Arena arena;
   const Scratch& scratch;
   const StepInputs& inputs;
   ThreadPool& pool;
   int thread;
 
-  RowsView operator[](ValueId id) const { return {arena + plan[id].offset, static_cast<size_t>(plan[id].stride)}; }
+  RowsView operator[](ValueId id) const { return arena[id]; }
   int widthOf(ValueId id) const { return program[id].width; }
   int rowsOf(ValueId id) const { return inputs.rowsOf(program[id].rows); }
   const ThreadScratch& own() const { return scratch.threads[thread]; }
@@ -74,9 +81,8 @@ void runOnRow(const Worker& worker, const AnglesOp& op, int row);
 void runOnRow(const Worker& worker, const RopeOp& op, int row);
 void runOnRow(const Worker& worker, const StoreKvOp& op, int row);
 
-// Ops in which any thread may read or write any row.
+// Ops in which any thread may read or write any row. So may a BoundLinear.
 void runTogether(const Worker& worker, const SelectRowsOp& op);
-void runTogether(const Worker& worker, const LinearOp& op);
 void runTogether(const Worker& worker, const AttentionOp& op);
 void runTogether(const Worker& worker, const ConvOp& op);
 void runTogether(const Worker& worker, const ScanOp& op);

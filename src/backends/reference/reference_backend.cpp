@@ -117,16 +117,27 @@ class ReferenceExecutable : public HostExecutable {
     return ConstRow(weights_[static_cast<size_t>(id)]).subspan(row * cols, cols);
   }
 
-  std::vector<float> apply(const Affine& map, ConstRow x) const {
-    std::vector<float> y(program_[map.weight].source.rows());
-    for (size_t i = 0; i < y.size(); ++i)
-      y[i] = dot(weightRow(map.weight, i), x) + (map.bias.empty() ? 0 : map.bias[i]);
+  static std::vector<float> multiply(const Matrix& matrix, ConstRow x) {
+    const std::vector<float> elements = matrix.readAll();
+    std::vector<float> y(matrix.rows());
+    for (size_t i = 0; i < y.size(); ++i) y[i] = dot(ConstRow(elements).subspan(i * x.size(), x.size()), x);
     return y;
   }
 
-  std::vector<float> project(const Projection& projection, ConstRow x) const {
-    std::vector<float> y = apply(projection.map, x);
-    const std::vector<float> gate = projection.gate ? apply(*projection.gate, x) : y;
+  std::vector<float> apply(const Affine& map, ConstRow x, AdapterId adapter = kNoAdapter) const {
+    std::vector<float> y(program_[map.weight].source.rows());
+    for (size_t i = 0; i < y.size(); ++i)
+      y[i] = dot(weightRow(map.weight, i), x) + (map.bias.empty() ? 0 : map.bias[i]);
+    if (adapter == kNoAdapter || !program_[adapter].contains(map.weight)) return y;
+    const LowRank& update = program_[adapter].at(map.weight);
+    const std::vector<float> added = multiply(update.up, multiply(update.down, x));
+    for (size_t i = 0; i < y.size(); ++i) y[i] += update.scale * added[i];
+    return y;
+  }
+
+  std::vector<float> project(const Projection& projection, ConstRow x, AdapterId adapter = kNoAdapter) const {
+    std::vector<float> y = apply(projection.map, x, adapter);
+    const std::vector<float> gate = projection.gate ? apply(*projection.gate, x, adapter) : y;
     for (size_t i = 0; i < y.size(); ++i)
       y[i] = activate(projection.activation, gate[i]) * (projection.gate ? y[i] : 1);
     return y;
@@ -170,8 +181,9 @@ class ReferenceExecutable : public HostExecutable {
   void run(const LinearOp& op, int row) {
     std::vector<float> x(at(op.in, row).begin(), at(op.in, row).end());
     if (op.norm) normalize(*op.norm, x);
+    const int token = program_[op.in].rows == Rows::kTokens ? row : inputs_->outputRows()[row];
     for (const Projection& projection : op.projections) {
-      const std::vector<float> y = project(projection, x);
+      const std::vector<float> y = project(projection, x, inputs_->adapterOfRow(token));
       const Row out = at(projection.out, row);
       for (size_t i = 0; i < y.size(); ++i)
         out[i] = y[i] + (projection.residual ? at(*projection.residual, row)[i] : 0);
@@ -344,6 +356,12 @@ class ReferenceBackend : public Backend {
     MemoryNeed need{.perBlock = layoutOf(program, limits).blockBytes};
     for (const Weight& weight : program.weights) {
       need.weights += sizeof(float) * weight.source.rows() * weight.source.cols();
+    }
+    // Adapters are read where they are stored.
+    for (const Adapter& adapter : program.adapters) {
+      for (const auto& [weight, update] : adapter) {
+        need.weights += update.down.tensor().bytes.size() + update.up.tensor().bytes.size();
+      }
     }
     for (const ValueInfo& value : program.values) need.work += sizeof(float) * value.width * limits.rowsOf(value.rows);
     return need;

@@ -118,7 +118,7 @@ struct Quantized {
     constexpr int kBytesPerSlice = kLayout.bytes / kSlices;
     const InputBlock* inputs = args.input.blocks;
     for (int column = 0; column < args.columns; column += kInfo.blockSize, block.advance(kLayout.bytes)) {
-      for (int slice = 0; slice < kSlices; ++slice, inputs += Rows) {
+      for (int slice = 0; slice < kSlices; ++slice, inputs += args.input.blockStride) {
         block.prefetch(slice * kBytesPerSlice, kBytesPerSlice);
         REPRISE_UNROLL
         for (int part = 0; part < kGroupsPerSlice; ++part) addGroup(block, slice, part, inputs, sums);

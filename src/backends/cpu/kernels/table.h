@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/low_rank.h"
 #include "backends/cpu/kernels/matmul.h"
 #include "backends/cpu/kernels/peaks.h"
 #include "backends/cpu/kernels/recurrent.h"
@@ -16,6 +17,7 @@ constexpr auto multiplyByType(std::index_sequence<Types...> /*all*/) {
 constexpr Kernels kernelTable() {
   return {.tileRows = kTileRows,
           .multiply = multiplyByType(std::make_index_sequence<kDTypes.size()>{}),
+          .addUp = addUp,
           .quantize = quantize,
           .finish = finish,
           .normalize = normalize,
