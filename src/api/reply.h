@@ -40,8 +40,8 @@ class Reply {
   bool finished() const { return channel_->status().finished(); }
   PrefillProgress prefillProgress() const;
 
-  // What the result's `cache.reusedTokens` will be, once the answer has ended.
-  int reusedTokens() const { return channel_->status().ending.cache.reusedTokens; }
+  // What the result's `cache.reusedTokens` will be, once the answer has a token.
+  int reusedTokens() const { return channel_->reused(); }
 
   const Question& question() const { return *question_; }
 

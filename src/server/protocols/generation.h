@@ -19,6 +19,7 @@ enum class Ending { kEndToken, kStopString, kLength, kToolCalls };
 class Generation : public Answer {
  public:
   bool streams() const final { return streams_; }
+  size_t places() const final { return choices_.size(); }
   bool advance(std::string& events) final;
   std::string_view keepAlive() const override { return ": keep-alive\n\n"; }
   HttpResponse response() final { return std::move(response_); }
