@@ -54,7 +54,7 @@ class LLMInferenceRuntime {
  public:
   // Both constructors download the model if need be, and throw Error on failure.
   explicit LLMInferenceRuntime(const RuntimeConfig& config);
-  // Encoders and adapters are not supported, so `multimodalDir` and `loraWeightsMap` must be empty.
+  // Encoders are not supported, so `multimodalDir` must be empty.
   explicit LLMInferenceRuntime(const std::string& modelDir, const std::string& multimodalDir = {},
                                const std::unordered_map<std::string, std::string>& loraWeightsMap = {},
                                Stream stream = nullptr);
@@ -70,7 +70,7 @@ class LLMInferenceRuntime {
   [[nodiscard]] RequestHandle submit(const LLMGenerationRequest::Request& request);
 
   // Computes a system prompt, which is already templated, and pins its state in the context cache. Saving it again does
-  // nothing. On failure it logs the cause and returns false. `loraWeightsName` must be empty.
+  // nothing. On failure it logs the cause and returns false. The state serves requests with that adapter.
   bool genAndSaveSystemPromptKVCache(const std::string& prompt, const std::string& loraWeightsName = {},
                                      Stream stream = nullptr);
   // Those that this runtime has saved, the oldest first.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <ranges>
 #include <string>
 #include <utility>
 #include <vector>
@@ -115,9 +116,8 @@ std::vector<std::unique_ptr<Reply>> Generator::add(Arrivals& arrivals, const Req
   if (settings.thinkingBudget || !serving.thinkAsTemplateSays) settings = withThinkingDecided(std::move(settings));
   Job common = startJob(settings, model_.facts.sampling);
   const Prompt prompt = makePrompt(model_, request, settings);
-  const std::string salt = settings.cacheSalt.value_or("");
   common.prompt = prompt.tokens;
-  common.cache.root = rootHash(stateDescription_, salt);
+  chooseState(settings, common);
   common.scorePrompt = serving.scorePrompt;
   common.wake = serving.wake;
   checkJob(common, model_.facts.vocabularySize, plan_.limits.context);
@@ -129,7 +129,7 @@ std::vector<std::unique_ptr<Reply>> Generator::add(Arrivals& arrivals, const Req
     }
     if (settings.saveSystemPromptKVCache.value_or(false)) {
       // The answer does not depend on the saving, so nobody follows that.
-      if (const auto system = systemPromptOf(model_, request, settings, prompt)) addSaving(arrivals, *system, salt);
+      if (const auto system = systemPromptOf(model_, request, settings, prompt)) addSaving(arrivals, *system, common);
     }
   }
 
@@ -147,14 +147,21 @@ std::vector<std::unique_ptr<Reply>> Generator::add(Arrivals& arrivals, const Req
   return replies;
 }
 
+// State is keyed by an adapter's content, so a new adapter under an old name misses, and a renamed one hits.
+void Generator::chooseState(const GenerationSettings& settings, Job& job) const {
+  const AddedAdapter adapter = model_.adapter(settings.loraWeightsName.value_or(""));
+  job.adapter = adapter.id;
+  job.cache.root = rootHash(stateDescription_ + adapter.digest, settings.cacheSalt.value_or(""));
+}
+
 // Returns the channel of the last job, which saves the whole prompt.
-std::shared_ptr<Channel> Generator::addSaving(Arrivals& arrivals, const SystemPrompt& prompt,
-                                              const std::string& salt) const {
+std::shared_ptr<Channel> Generator::addSaving(Arrivals& arrivals, const SystemPrompt& prompt, const Job& owner) const {
   const auto addJob = [&](size_t length) {
     const std::span<const int32_t> tokens = std::span(prompt.tokens).first(length);
     return engine_->add(arrivals, {.prompt = {tokens.begin(), tokens.end()},
-                                   .cache = {.root = rootHash(stateDescription_, salt), .warmUp = true},
-                                   .saveAs = prompt.text});
+                                   .cache = {.root = owner.cache.root, .warmUp = true},
+                                   .saveAs = prompt.text,
+                                   .adapter = owner.adapter});
   };
   if (needsSnapshots(model_.program) && prompt.firmTokens > 0 && prompt.firmTokens < prompt.tokens.size()) {
     addJob(prompt.firmTokens);
@@ -162,11 +169,13 @@ std::shared_ptr<Channel> Generator::addSaving(Arrivals& arrivals, const SystemPr
   return addJob(prompt.tokens.size());
 }
 
-RequestHandle Generator::save(const SystemPrompt& prompt, const std::string& salt) {
+RequestHandle Generator::save(const SystemPrompt& prompt, const GenerationSettings& settings) {
   if (!reuse_.enableReuse) fail(ErrorKind::kInvalidInput, "reuse is off, so nothing would use it. Drop --no-reuse.");
+  Job owner;
+  chooseState(settings, owner);
   Arrivals arrivals;
   auto reply = std::make_unique<Reply>(model_.tokenizer, std::make_shared<const Question>(Question{prompt.tokens}),
-                                       addSaving(arrivals, prompt, salt));
+                                       addSaving(arrivals, prompt, owner));
   engine_->submit(arrivals);
   return handleOf(std::move(reply));
 }
@@ -177,7 +186,10 @@ bool Generator::release(const SystemPromptKVCache& saved) {
   return engine_->releaseSavedPrompt(saved.kvCacheContent.id);
 }
 
-std::vector<std::string> Generator::adapterNames() const { return {}; }
+std::vector<std::string> Generator::adapterNames() const {
+  const auto names = std::views::keys(model_.adapters);
+  return {names.begin(), names.end()};
+}
 
 EngineMetrics Generator::metrics() const { return engine_->metrics(); }
 

@@ -18,6 +18,7 @@ class Arrivals;
 class Channel;
 class Engine;
 class Reply;
+struct Job;
 
 // What a server asks beyond the public request.
 struct Serving {
@@ -50,7 +51,8 @@ class Generator {
                                                           const Serving& serving);
 
   // The handle ends, with no tokens, once the prompt's state is pinned. Throws where it cannot even be queued.
-  [[nodiscard]] RequestHandle save(const SystemPrompt& prompt, const std::string& salt = {});
+  // Of the settings, only the salt and the adapter count.
+  [[nodiscard]] RequestHandle save(const SystemPrompt& prompt, const GenerationSettings& settings);
   std::vector<SystemPromptKVCache> savedPrompts() const;
   bool release(const SystemPromptKVCache& saved);
 
@@ -66,7 +68,8 @@ class Generator {
   static RequestHandle handleOf(std::unique_ptr<Reply> reply);
   std::vector<std::unique_ptr<Reply>> add(Arrivals& arrivals, const Request& request, const GenerationSettings& batch,
                                           const Serving& serving) const;
-  std::shared_ptr<Channel> addSaving(Arrivals& arrivals, const SystemPrompt& prompt, const std::string& salt) const;
+  std::shared_ptr<Channel> addSaving(Arrivals& arrivals, const SystemPrompt& prompt, const Job& owner) const;
+  void chooseState(const GenerationSettings& settings, Job& job) const;
 
   OpenedModel model_;
   MemoryPlan plan_;

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/system.h"
+#include "base/utf8.h"
 #include "cache/reuse_config.h"
 #include "formats/checkpoint.h"
 #include "program/passes.h"
@@ -29,7 +30,30 @@ std::vector<int32_t> endTokensOf(const ModelFacts& facts, const SpecialTokens& s
   return tokens;
 }
 
+std::map<std::string, AddedAdapter> addAdapters(Model& model, const Checkpoint& checkpoint, const RuntimeConfig& config,
+                                                const DownloadCallback& progress) {
+  std::map<std::string, AddedAdapter> adapters;
+  for (const auto& [name, path] : std::map(config.loraWeightsMap.begin(), config.loraWeightsMap.end())) {
+    try {
+      adapters[name] = addAdapter(model, checkpoint, resolveModel(path, progress));
+    } catch (const Error& error) {
+      fail(error.kind(), "the adapter \"{}\": {}", printable(name), error.what());
+    }
+  }
+  return adapters;
+}
+
 }  // namespace
+
+AddedAdapter OpenedModel::adapter(const std::string& name) const {
+  if (name.empty()) return {kNoAdapter};
+  if (const auto found = adapters.find(name); found != adapters.end()) return found->second;
+  std::string known;
+  for (const auto& [other, added] : adapters)
+    known += fmt::format("{}\"{}\"", known.empty() ? "" : ", ", printable(other));
+  fail(ErrorKind::kNotFound, "lora_name is \"{}\", but {}. Load it with --lora NAME=PATH.", printable(name),
+       known.empty() ? "no adapter is loaded" : "the adapters are " + known);
+}
 
 void checkConfig(const RuntimeConfig& config) {
   constexpr int kMaxWindow = 1 << 24;
@@ -39,6 +63,9 @@ void checkConfig(const RuntimeConfig& config) {
   }
   if (config.sinkTokens > 0 && config.window == 0) {
     fail(ErrorKind::kInvalidInput, "--sink-tokens means nothing without a window. Give --window too.");
+  }
+  if (config.loraWeightsMap.contains("")) {
+    fail(ErrorKind::kInvalidInput, "an adapter's name is empty, which means the base model. Give it a name.");
   }
   validate(config.blockReuseConfig);
   if (config.cacheDiskBytes > 0 && config.cacheDir.empty()) {
@@ -52,11 +79,17 @@ OpenedModel openModel(const RuntimeConfig& config, const DownloadCallback& progr
   const Precision precision = precisionFor(config.weights, checkpoint);
   Model model = buildModel(checkpoint, precision);
   if (config.window > 0) imposeWindow(model.program, {config.window, config.sinkTokens});
+  auto adapters = addAdapters(model, checkpoint, config, progress);
   const Tokenizer tokenizer = Tokenizer::load(checkpoint);
   std::vector<int32_t> endTokens = endTokensOf(model.facts, tokenizer.special());
-  return {
-      std::move(model),     checkpoint.path,         precision, tokenizer, ChatTemplate::load(checkpoint, tokenizer),
-      std::move(endTokens), ModelContent(checkpoint)};
+  return {std::move(model),
+          checkpoint.path,
+          precision,
+          tokenizer,
+          ChatTemplate::load(checkpoint, tokenizer),
+          std::move(endTokens),
+          ModelContent(checkpoint),
+          std::move(adapters)};
 }
 
 std::unique_ptr<Backend> makeBackend(const RuntimeConfig& config) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -9,6 +10,7 @@
 #include "api/model_digest.h"
 #include "engine/memory_plan.h"
 #include "formats/hub.h"
+#include "models/adapter.h"
 #include "models/model.h"
 #include "program/backend.h"
 #include "reprise/config.h"
@@ -32,6 +34,10 @@ struct OpenedModel : Model {
   std::optional<ChatTemplate> chatTemplate;
   std::vector<int32_t> endTokens;  // those of the config files and of the tokenizer
   ModelContent content;
+  std::map<std::string, AddedAdapter> adapters;
+
+  // An empty name gives kNoAdapter and an empty digest. An unknown one throws.
+  AddedAdapter adapter(const std::string& name) const;
 };
 
 // Throws for settings of the window or the cache that are wrong for any model.

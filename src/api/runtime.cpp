@@ -12,12 +12,12 @@
 namespace reprise {
 namespace {
 
-RuntimeConfig folderConfig(const std::string& modelDir, const std::string& multimodalDir, bool hasAdapters) {
+RuntimeConfig folderConfig(const std::string& modelDir, const std::string& multimodalDir,
+                           const std::unordered_map<std::string, std::string>& adapters) {
   if (!multimodalDir.empty()) {
     fail(ErrorKind::kUnsupported, "image and audio encoders are not supported. Leave multimodalDir empty.");
   }
-  if (hasAdapters) fail(ErrorKind::kUnsupported, "LoRA adapters are not supported. Leave loraWeightsMap empty.");
-  return {.model = modelDir};
+  return {.model = modelDir, .loraWeightsMap = adapters};
 }
 
 void append(LLMGenerationResponse& response, GenerationResult result) {
@@ -47,7 +47,7 @@ LLMInferenceRuntime::LLMInferenceRuntime(const RuntimeConfig& config) {
 LLMInferenceRuntime::LLMInferenceRuntime(const std::string& modelDir, const std::string& multimodalDir,
                                          const std::unordered_map<std::string, std::string>& loraWeightsMap,
                                          Stream /*stream*/)
-    : LLMInferenceRuntime(folderConfig(modelDir, multimodalDir, !loraWeightsMap.empty())) {}
+    : LLMInferenceRuntime(folderConfig(modelDir, multimodalDir, loraWeightsMap)) {}
 
 LLMInferenceRuntime::LLMInferenceRuntime(LLMInferenceRuntime&& other) noexcept = default;
 LLMInferenceRuntime& LLMInferenceRuntime::operator=(LLMInferenceRuntime&& other) noexcept = default;
@@ -84,10 +84,9 @@ RequestHandle LLMInferenceRuntime::submit(const LLMGenerationRequest::Request& r
 bool LLMInferenceRuntime::genAndSaveSystemPromptKVCache(const std::string& prompt, const std::string& loraWeightsName,
                                                         Stream /*stream*/) {
   try {
-    if (!loraWeightsName.empty()) {
-      fail(ErrorKind::kUnsupported, "LoRA adapters are not supported. Leave loraWeightsName empty.");
-    }
-    const GenerationResult result = generator_->save(templatedSystemPrompt(generator_->model(), prompt)).result();
+    const GenerationResult result =
+        generator_->save(templatedSystemPrompt(generator_->model(), prompt), {.loraWeightsName = loraWeightsName})
+            .result();
     if (result.error) throw Error(*result.error);
     return true;
   } catch (const Error& error) {

@@ -36,6 +36,7 @@ std::string fingerprintModel(const OpenedModel& model, const RuntimeConfig& conf
                            std::filesystem::file_size(file),
                            std::filesystem::last_write_time(file).time_since_epoch().count()));
   }
+  for (const auto& [name, adapter] : model.adapters) hasher.add(name).add(adapter.digest);
   return hasher
       .add(fmt::format("{} {} {} {}", nameOf(model.precision), static_cast<int>(config.kv), config.window,
                        config.sinkTokens))

@@ -76,8 +76,7 @@ void cacheWarmCommand(const Options& options) {
   auto generator = loadGenerator(std::move(model), options.config, 1);
 
   const DeferInterrupts defer;
-  const GenerationResult result =
-      streamAnswer(generator->save(prompt, options.settings.cacheSalt.value_or("")), Echo::kNothing);
+  const GenerationResult result = streamAnswer(generator->save(prompt, options.settings), Echo::kNothing);
   if (result.error) throw Error(*result.error);
   throwIfInterrupted();
   const SystemPromptKVCache saved = generator->savedPrompts().at(0);

@@ -47,7 +47,9 @@ class ColdAnswers {
                                .maxBatch = 1,
                                .window = config.window,
                                .sinkTokens = config.sinkTokens,
-                               .blockReuseConfig = {.enableReuse = false}}) {}
+                               .blockReuseConfig = {.enableReuse = false},
+                               .loraWeightsMap = config.loraWeightsMap,
+                               .draft = "none"}) {}
 
   void expectEqual(const Request& request, const GenerationResult& result) {
     const GenerationResult cold = runtime_.submit(request).result();

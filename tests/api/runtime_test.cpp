@@ -254,7 +254,11 @@ TEST(Runtime, RefusesWhatItCannotLoad) {
   EXPECT_THAT([&] { LLMInferenceRuntime{tooSmall}; }, failsWith(ErrorKind::kCapacity, "needs", "Raise --memory to"));
   EXPECT_THAT([&] { LLMInferenceRuntime(model + "/missing"); }, failsWith(ErrorKind::kNotFound, "missing"));
   EXPECT_THAT([&] { LLMInferenceRuntime(model, "encoders"); }, failsWith(ErrorKind::kUnsupported, "multimodalDir"));
-  EXPECT_THAT([&] { LLMInferenceRuntime(model, "", {{"a", "b"}}); }, failsWith(ErrorKind::kUnsupported, "LoRA"));
+  EXPECT_THAT(
+      [&] {
+        LLMInferenceRuntime(model, "", {{"a", "./b"}});
+      },
+      failsWith(ErrorKind::kNotFound, "adapter \"a\""));
 }
 
 TEST(Example, IsTheOneInTheDocs) {

@@ -10,7 +10,7 @@ EXAMPLE = FIXTURES / "cli/batch.json"
 GOOD = {"messages": user("hi")}
 KEYS = {
     *("request_idx", "batch_idx", "output_text", "finish_reason", "messages", "formatted_system_prompt"),
-    *("formatted_complete_request", "prompt_tokens", "output_token_ids", "logprobs", "cache"),
+    *("formatted_complete_request", "prompt_tokens", "output_token_ids", "logprobs", "cache", "speculation"),
 }
 
 
@@ -129,7 +129,10 @@ def test_a_control_token_in_a_message_stays_text():
         ({**GOOD, "stop": [1]}, "stop[0]"),
         ({**GOOD, "logit_bias": {"the": 1}}, "logit_bias"),
         ({**GOOD, "lora_name": "french"}, "lora_name"),
-        ({**GOOD, "guided_decoding": {"regex": "a+"}}, "guided_decoding"),
+        ({**GOOD, "guided_decoding": {"regexp": "a+"}}, "guided_decoding.regexp is not supported"),
+        ({**GOOD, "guided_decoding": {"regex": "a+", "json_object": True}}, "several guides"),
+        ({**GOOD, "tools": [{"type": "function", "function": {}}]}, "tools[0].function.name"),
+        ({**GOOD, "tool_choice": "always"}, "tool_choice must be"),
     ],
 )
 def test_a_bad_request_fails_alone(bad, cause):
