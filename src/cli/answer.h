@@ -18,7 +18,7 @@ GenerationResult streamAnswer(RequestHandle request, Echo echo);
 // Says where the context cut an answer short, and gives the closing line with the speed and the reused tokens.
 void reportAnswer(const GenerationResult& result, int context);
 
-// One entry of a batch's output, as a line of JSON. Without the timing, it is the same in every run.
+// One entry of a batch's output, as a line of JSON.
 std::string responseToJson(const GenerationResult& result, const Json& messages, size_t requestIndex, size_t batchIndex,
                            bool withTiming);
 

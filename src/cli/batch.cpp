@@ -36,11 +36,19 @@ std::string fingerprintModel(const OpenedModel& model, const RuntimeConfig& conf
                            std::filesystem::file_size(file),
                            std::filesystem::last_write_time(file).time_since_epoch().count()));
   }
-  for (const auto& [name, adapter] : model.adapters) hasher.add(name).add(adapter.digest);
   return hasher
       .add(fmt::format("{} {} {} {}", nameOf(model.precision), static_cast<int>(config.kv), config.window,
                        config.sinkTokens))
       .finishHex();
+}
+
+// A name alone would let another adapter pass for the one that gave the finished answers.
+void fingerprintAdapters(const OpenedModel& model, BatchInput& input) {
+  constexpr size_t kDigits = 16;
+  for (BatchEntry& entry : input.entries) {
+    const auto found = model.adapters.find(input.adapterOf(entry));
+    if (found != model.adapters.end()) entry.fingerprint += found->second.digest.substr(0, kDigits);
+  }
 }
 
 // Feeds the requests to the engine in order, and the responses to the output as they end.
@@ -121,7 +129,7 @@ class BatchRun {
 
 // --lora wins over the file's list.
 RuntimeConfig withAdapters(RuntimeConfig config, const BatchInput& input) {
-  const std::set<std::string> named = adaptersNamedIn(input);
+  const std::set<std::string> named = input.namedAdapters();
   for (const auto& [name, path] : config.loraWeightsMap) {
     if (named.contains(name)) continue;
     logWarning("no request uses the adapter \"{}\". Name it in lora_name, or with --lora-name.", printable(name));
@@ -170,6 +178,7 @@ void batchCommand(const Options& options) {
   if (isFile) checkOutputFile(options.output, model.path);
   noteRawPrompts(input, model);
   const std::string modelFingerprint = fingerprintModel(model, config);
+  fingerprintAdapters(model, input);
   FinishedResponses finished;
   if (options.batch.resume) finished = readFinishedResponses(output.file(), input, modelFingerprint);
   std::deque<size_t> waiting;

@@ -78,7 +78,7 @@ class Reader {
 
   // Only those that are used, so that a list that was written for another machine does no harm.
   void findAdapters(const Json& topLevel) {
-    for (const std::string& name : adaptersNamedIn(input_)) {
+    for (const std::string& name : input_.namedAdapters()) {
       const std::string path = readAdapterPath(topLevel, name);
       if (path.empty()) continue;
       std::error_code ignored;
@@ -149,11 +149,13 @@ class Reader {
 
 }  // namespace
 
-std::set<std::string> adaptersNamedIn(const BatchInput& input) {
+std::string BatchInput::adapterOf(const BatchEntry& entry) const {
+  return entry.request.loraWeightsName.value_or(settings.loraWeightsName.value_or(""));
+}
+
+std::set<std::string> BatchInput::namedAdapters() const {
   std::set<std::string> names;
-  for (const BatchEntry& entry : input.entries) {
-    names.insert(entry.request.loraWeightsName.value_or(input.settings.loraWeightsName.value_or("")));
-  }
+  for (const BatchEntry& entry : entries) names.insert(adapterOf(entry));
   names.erase("");
   return names;
 }

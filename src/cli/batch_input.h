@@ -28,9 +28,10 @@ struct BatchInput {
   GenerationSettings settings;  // for what a request leaves unset
   std::vector<BatchEntry> entries;
   std::unordered_map<std::string, std::string> adapters;  // of available_lora_weights, those that are used
-};
 
-std::set<std::string> adaptersNamedIn(const BatchInput& input);
+  std::string adapterOf(const BatchEntry& entry) const;
+  std::set<std::string> namedAdapters() const;
+};
 
 // Throws where the file as a whole is wrong, and warns of keys that have no effect. `flags` win over its top level.
 BatchInput readBatchInput(const std::filesystem::path& path, const GenerationSettings& flags);

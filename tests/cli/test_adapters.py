@@ -45,10 +45,8 @@ def test_a_batch_warns_of_an_adapter_that_no_request_uses():
 def test_resuming_keeps_no_answer_of_another_adapter_under_the_same_name():
     write_batch([{"messages": user("Hello"), "lora_name": "a"}, {}], num_logprobs=3)
     reprise("batch", "in.json", "-o", "out.json", *EXACT, "--lora", f"a={FIRST}", code=1)
-    assert (
-        "model"
-        in reprise("batch", "in.json", "-o", "out.json", *EXACT, "--lora", f"a={SECOND}", "--resume", code=1).err
-    )
+    refused = reprise("batch", "in.json", "-o", "out.json", *EXACT, "--lora", f"a={SECOND}", "--resume", code=1)
+    assert "request 0 or its settings have changed" in refused.err
 
 
 def test_a_warmed_prompt_serves_only_its_adapter():
