@@ -6,24 +6,20 @@ Exits with 1 where a target is missed.
 import argparse
 import json
 import os
-import resource
 import statistics
 import sys
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from cache_overhead import no_hit_costs
 from cache_runtimes import Answer, Replay, replay_ours, serve_peer
 from cache_traces import TRACES, Request, Writer, message, new_tokens
-from programs import ROOT, common_parser, print_header, print_row, quantized_by_peer, run
+from programs import ROOT, common_parser, marked, print_header, print_row, quantized_by_peer, ratios, run, spread
 
 MOST_OVER_IDEAL, LEAST_FROM_MEMORY, LEAST_FROM_DISK, MOST_OVERHEAD, MOST_LOOKUP_GROWTH = 1.05, 50, 20, 0.02, 1.2
 PREFIX, QUESTION, ENTRIES, PROBES = 4096, 16, 500, 200
-UNRELATED_PROMPTS, UNRELATED_CONTEXT = (60, 700, 200, 400), 768
-# Room for that context alone, so that each request evicts the one before it.
-FULL_CACHE = ["--page-size", "32", "--cache-pages", "24"]
 
 
 @dataclass(frozen=True)
@@ -56,18 +52,6 @@ def warm_model_file(arguments: argparse.Namespace, name: str, miniature: bool = 
     model = model_file(arguments, name, miniature)
     replay_ours(arguments, model, [Request("warm-up", [message("user", "hi")])])
     return model
-
-
-def marked(text: str, met: bool) -> str:
-    return text if met else f"**{text}, missed**"
-
-
-def spread(values: list[float], form: str) -> str:
-    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
-
-
-def ratios(above: list[float], below: list[float]) -> list[float]:
-    return [a / b for a, b in zip(above, below, strict=True)]
 
 
 def times(answers: list[Answer]) -> list[float]:
@@ -157,45 +141,10 @@ def measure_prefix(arguments: argparse.Namespace, name: str) -> bool:
     return all(met)
 
 
-def seconds_on_core(
-    arguments: argparse.Namespace, model: Path, requests: list[Request], core: int, flags: list[str]
-) -> float:
-    """The processor time of a run on one core. It needs a process of its own, which has no other child meanwhile."""
-    os.sched_setaffinity(0, {core})
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    replay_ours(arguments, model, requests, *flags, threads=1, context=UNRELATED_CONTEXT, salted=True)
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
-
-
-def shared_core_overheads(
-    arguments: argparse.Namespace, model: Path, requests: list[Request], *sizes: str
-) -> list[float]:
-    """Runs with and without the cache at once on one core, so that whatever slows the machine slows both alike."""
-    cores, sides = sorted(os.sched_getaffinity(0))[:2], ([*sizes], [*sizes, "--no-reuse"])
-    with ProcessPoolExecutor(len(sides) * len(cores)) as pool:
-        pairs = [
-            [pool.submit(seconds_on_core, arguments, model, requests, core, flags) for flags in sides] for core in cores
-        ]
-        return [on.result() / off.result() - 1 for on, off in pairs]
-
-
 def measure_overhead(arguments: argparse.Namespace, name: str) -> bool:
-    model, writer = warm_model_file(arguments, name), Writer(arguments.seed)
-    requests = [
-        Request("unrelated", [message("system", writer.text(size // 4)), message("user", writer.text(size * 3 // 4))])
-        for size in UNRELATED_PROMPTS
-    ]
-    on, off = [], []
-    for _ in range(arguments.rounds):
-        cached = replay_ours(arguments, model, requests, salted=True)
-        if any(answer.computed != answer.prompt_tokens for answer in cached.answers):
-            sys.exit("error: a request hit the cache in spite of its own salt.")
-        on.append(cached.seconds)
-        off.append(replay_ours(arguments, model, requests, "--no-reuse", salted=True).seconds)
-    paired = [shared_core_overheads(arguments, model, requests, *sizes) for sizes in ([], FULL_CACHE)]
-    met = [statistics.median(costs) < MOST_OVERHEAD for costs in paired]
-    in_turns = spread([ratio - 1 for ratio in ratios(on, off)], "+.1%")
-    print_row(name, in_turns, *map(marked, (spread(costs, "+.1%") for costs in paired), met))
+    costs = no_hit_costs(arguments, warm_model_file(arguments, name))
+    met = [statistics.median(each) < MOST_OVERHEAD for each in costs]
+    print_row(name, *map(marked, (spread(each, "+.1%") for each in costs), met))
     return all(met)
 
 
@@ -246,7 +195,7 @@ def plot(arguments: argparse.Namespace) -> None:
 PIECES: dict[str, tuple[Callable[[argparse.Namespace, str], bool], str]] = {
     "traces": (measure_traces, "Trace|Prompt tokens|Ideal|Reprise|llama-server|Mean first token, ms|Peak MiB"),
     "prefix": (measure_prefix, "Cold, ms|From memory, ms|Times sooner|From disk, ms|Times sooner|Load and exit, ms"),
-    "overhead": (measure_overhead, "Wall time, turn about|Processor time, growing cache|Processor time, full cache"),
+    "overhead": (measure_overhead, "Growing, with pauses|Growing, back to back|Full, back to back"),
     "lookup": (measure_lookup, f"Probe|Wholly cached|µs at {ENTRIES:,} entries|µs at {10 * ENTRIES:,}|Growth"),
 }
 

@@ -1,4 +1,4 @@
-"""Sends the same chat requests, one at a time, to `reprise batch` and to llama-server."""
+"""Sends the same chat requests, one at a time, to Reprise and to llama-server."""
 
 import argparse
 import http.client
@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,7 +57,7 @@ def replay_ours(
             for index, request in enumerate(requests)
         ],
     }
-    shared = ["-m", model, "--threads", threads or arguments.threads, "--kv", "f16"]
+    shared = ["-m", model, "--threads", threads or arguments.threads, "--kv", "f16", "--draft", "none"]
     sizes = ["--context", context, "--memory", f"{arguments.memory}M"]
     with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
         json.dump(batch, file)
@@ -78,7 +78,7 @@ def replay_ours(
 
 
 @dataclass(frozen=True)
-class Peer:
+class Server:
     port: int
     pid: int
 
@@ -90,9 +90,11 @@ class Peer:
                 connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
             response = connection.getresponse()
             if response.status != 200:
-                raise ConnectionError(f"llama-server answered {path} with {response.read()!r}")
+                raise ConnectionError(f"the server answered {path} with {response.read()!r}")
             return json.load(response)
 
+
+class Peer(Server):
     def is_ready(self) -> bool:
         try:
             return bool(self.call("/health"))
@@ -114,6 +116,23 @@ class Peer:
         answers = [self.answer(request) for request in requests]
         status = Path(f"/proc/{self.pid}/status").read_text()
         return Replay(answers, int(status.split("VmHWM:")[1].split()[0]) * 1024, time.perf_counter() - start)
+
+
+@contextmanager
+def serve_ours(arguments: argparse.Namespace, flags: Sequence[object]) -> Iterator[Server]:
+    words = [str(word) for word in (arguments.reprise, "serve", "--port", 0, *flags)]
+    with subprocess.Popen(words, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            said = ""
+            for line in process.stderr or []:
+                said += line
+                if line.startswith("Listening on"):
+                    break
+            else:
+                sys.exit(f"error: {' '.join(words)} failed:\n{said}")
+            yield Server(int(said.rsplit(":", 1)[1]), process.pid)
+        finally:
+            process.kill()
 
 
 @contextmanager

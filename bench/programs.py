@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -62,3 +63,15 @@ def print_row(*cells: object) -> None:
 def print_header(*cells: str) -> None:
     print_row(*cells)
     print("|" + "---|" * len(cells))
+
+
+def marked(text: str, met: bool) -> str:
+    return text if met else f"**{text}, missed**"
+
+
+def spread(values: list[float], form: str) -> str:
+    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def ratios(above: list[float], below: list[float]) -> list[float]:
+    return [a / b for a, b in zip(above, below, strict=True)]
