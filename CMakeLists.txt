@@ -29,6 +29,7 @@ if(TARGET reprise_api)
 endif()
 
 if(REPRISE_BUILD_TESTS)
+  add_subdirectory(bench)
   enable_testing()
   add_subdirectory(tests)
 endif()

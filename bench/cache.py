@@ -4,6 +4,7 @@ Exits with 1 where a target is missed.
 """
 
 import argparse
+import functools
 import json
 import os
 import statistics
@@ -12,6 +13,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from cache_overhead import no_hit_costs
 from cache_runtimes import Answer, Replay, replay_ours, serve_peer
@@ -19,7 +21,7 @@ from cache_traces import TRACES, Request, Writer, message, new_tokens
 from programs import ROOT, common_parser, marked, print_header, print_row, quantized_by_peer, ratios, run, spread
 
 MOST_OVER_IDEAL, LEAST_FROM_MEMORY, LEAST_FROM_DISK, MOST_OVERHEAD, MOST_LOOKUP_GROWTH = 1.05, 50, 20, 0.02, 1.2
-PREFIX, QUESTION, ENTRIES, PROBES = 4096, 16, 500, 200
+PREFIX, QUESTION = 4096, 16
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,8 @@ MODELS = {
 }
 
 
-def model_file(arguments: argparse.Namespace, name: str, miniature: bool = False) -> Path:
-    shape, options = MODELS[name].shape, ["--chat", "--miniature"] if miniature or arguments.miniature else ["--chat"]
+def model_file(arguments: argparse.Namespace, name: str) -> Path:
+    shape, options = MODELS[name].shape, ["--chat", "--miniature"] if arguments.miniature else ["--chat"]
     target = arguments.work / f"{shape}{''.join(option[1:] for option in options)}-Q4_0.gguf"
     if not target.exists():
         with tempfile.NamedTemporaryFile(dir=arguments.work) as source:
@@ -48,8 +50,8 @@ def model_file(arguments: argparse.Namespace, name: str, miniature: bool = False
     return target
 
 
-def warm_model_file(arguments: argparse.Namespace, name: str, miniature: bool = False) -> Path:
-    model = model_file(arguments, name, miniature)
+def warm_model_file(arguments: argparse.Namespace, name: str) -> Path:
+    model = model_file(arguments, name)
     replay_ours(arguments, model, [Request("warm-up", [message("user", "hi")])])
     return model
 
@@ -148,34 +150,21 @@ def measure_overhead(arguments: argparse.Namespace, name: str) -> bool:
     return all(met)
 
 
-def not_evicted(answers: list[Answer]) -> list[Answer]:
-    """Where some requests hit, the others take longer for a reason that is not the lookup."""
-    return [answer for answer in answers if answer.computed == 1] or answers
-
-
-def first_token_over_rest(answers: list[Answer]) -> float:
-    """A request's decode steps look nothing up and follow at once, so they share the machine's speed just then."""
-    return statistics.median(answer.first_token_ms / answer.generation_ms for answer in not_evicted(answers))
+@functools.cache
+def lookup_rows(reprise: Path) -> list[dict[str, Any]]:
+    return list(json.loads(run(reprise.with_name("cache_lookup_bench")).output))
 
 
 def measure_lookup(arguments: argparse.Namespace, name: str) -> bool:
-    model, writer = warm_model_file(arguments, name, miniature=True), Writer(arguments.seed)
-    # All entries branch from one page, which is the worst case for finding the longest partial match.
-    system = message("system", writer.text(40))
-    entries = [Request("entry", [system, message("user", writer.text(40))]) for _ in range(10 * ENTRIES)]
-    requests, ends = [], []
-    for start, stop in ((0, ENTRIES), (ENTRIES, 10 * ENTRIES)):
-        requests += [*entries[start:stop], *writer.sample(entries[:stop], PROBES)]
-        ends.append(len(requests))
-    rounds = [replay_ours(arguments, model, requests, threads=1).answers for _ in range(arguments.rounds)]
+    """Only lookups after a step are held to the target, since the engine makes no others."""
     met = []
-    for kind, back in (("new prompt", 2 * PROBES), ("repeated prompt", PROBES)):
-        probes = [[answers[end - back :][:PROBES] for answers in rounds] for end in ends]
-        few, many = ([first_token_over_rest(answers) for answers in size] for size in probes)
-        met.append(statistics.median(ratios(many, few)) <= MOST_LOOKUP_GROWTH)
-        hits = " / ".join(f"{statistics.mean(answer.computed == 1 for answer in size[0]):.0%}" for size in probes)
-        microseconds = (f"{1000 * statistics.median(times(not_evicted(sum(size, [])))):.0f}" for size in probes)
-        print_row(name, kind, hits, *microseconds, marked(spread(ratios(many, few), ".2f"), met[-1]))
+    for probe in ("new", "repeated"):
+        rows = [row for row in lookup_rows(arguments.reprise) if (row["model"], row["probe"]) == (name, probe)]
+        in_a_row, after_step = sorted(rows, key=lambda row: row["after_step"])
+        met.append(max(after_step["growth"]) <= MOST_LOOKUP_GROWTH)
+        growth = marked(", ".join(f"{ratio:.2f}" for ratio in after_step["growth"]), met[-1])
+        cells = (" / ".join(f"{each:.1f}" for each in row["median_us"]) for row in (in_a_row, after_step))
+        print_row(name, probe, *cells, growth)
     return all(met)
 
 
@@ -196,7 +185,7 @@ PIECES: dict[str, tuple[Callable[[argparse.Namespace, str], bool], str]] = {
     "traces": (measure_traces, "Trace|Prompt tokens|Ideal|Reprise|llama-server|Mean first token, ms|Peak MiB"),
     "prefix": (measure_prefix, "Cold, ms|From memory, ms|Times sooner|From disk, ms|Times sooner|Load and exit, ms"),
     "overhead": (measure_overhead, "Growing, with pauses|Growing, back to back|Full, back to back"),
-    "lookup": (measure_lookup, f"Probe|Wholly cached|µs at {ENTRIES:,} entries|µs at {10 * ENTRIES:,}|Growth"),
+    "lookup": (measure_lookup, "Prompt|µs in a tight loop|µs after a step|Growth after a step"),
 }
 
 

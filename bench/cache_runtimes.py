@@ -26,7 +26,6 @@ class Answer:
     prompt_tokens: int
     computed: int
     first_token_ms: float
-    generation_ms: float
     reason: str = ""
 
 
@@ -37,28 +36,17 @@ class Replay:
     seconds: float
 
 
-def replay_ours(
-    arguments: argparse.Namespace,
-    model: Path,
-    requests: list[Request],
-    *flags: object,
-    threads: int = 0,
-    context: int = CONTEXT,
-    salted: bool = False,
-) -> Replay:
-    """Runs the requests in a new process. Salted requests cannot hit, even on the template's first tokens."""
+def replay_ours(arguments: argparse.Namespace, model: Path, requests: list[Request], *flags: object) -> Replay:
+    """Runs the requests in a new process."""
     batch = {
         "batch_size": 1,
         "temperature": 0,
         "max_generate_length": ANSWER_TOKENS,
         "ignore_eos": True,
-        "requests": [
-            {"messages": request.messages} | ({"cache_salt": str(index)} if salted else {})
-            for index, request in enumerate(requests)
-        ],
+        "requests": [{"messages": request.messages} for request in requests],
     }
-    shared = ["-m", model, "--threads", threads or arguments.threads, "--kv", "f16", "--draft", "none"]
-    sizes = ["--context", context, "--memory", f"{arguments.memory}M"]
+    shared = ["-m", model, "--threads", arguments.threads, "--kv", "f16", "--draft", "none"]
+    sizes = ["--context", CONTEXT, "--memory", f"{arguments.memory}M"]
     with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
         json.dump(batch, file)
         file.flush()
@@ -69,7 +57,6 @@ def replay_ours(
             response["prompt_tokens"],
             response["cache"]["computed_tokens"],
             response["time_to_first_token_ms"],
-            response["generation_ms"],
             response["cache"]["reason"],
         )
         for response in json.loads(done.output)["responses"]
@@ -108,7 +95,7 @@ class Peer(Server):
         body = {"messages": request.messages, "temperature": 0, "max_tokens": ANSWER_TOKENS, "ignore_eos": True}
         response = self.call("/v1/chat/completions", body)
         prompt = self.call("/apply-template", body)["prompt"]
-        timings = (response["timings"][key] for key in ("prompt_n", "prompt_ms", "predicted_ms"))
+        timings = (response["timings"][key] for key in ("prompt_n", "prompt_ms"))
         return Answer(prompt, response["usage"]["prompt_tokens"], *timings)
 
     def replay(self, requests: list[Request]) -> Replay:
