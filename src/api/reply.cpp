@@ -11,6 +11,7 @@ CacheReport reportOf(const CacheExplanation& cache) {
                      .computedTokens = cache.computedTokens,
                      .reason = describeReason(cache)};
   if (cache.mode == ReusePlanMode::kHybrid) report.mode = CacheReport::Mode::kHybrid;
+  if (cache.mode == ReusePlanMode::kSpec) report.mode = CacheReport::Mode::kSpec;
   if (cache.kind == ReusePlanKind::kStandard) report.kind = CacheReport::Kind::kStandard;
   if (cache.kind == ReusePlanKind::kFullInputRewind) report.kind = CacheReport::Kind::kFullInputRewind;
   if (cache.source == ReuseSource::kMemory) report.source = CacheReport::Source::kMemory;
