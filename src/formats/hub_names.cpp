@@ -17,6 +17,7 @@ using Names = std::vector<std::string>;
 
 constexpr std::array kSettingsFiles = {"config.json",         "generation_config.json",  "tokenizer_config.json",
                                        "chat_template.jinja", "special_tokens_map.json", "tokenizer.json"};
+constexpr std::array kAdapterFiles = {"adapter_config.json", "adapter_model.safetensors"};
 constexpr std::array kOlderTokenizerFiles = {"vocab.json", "merges.txt", "added_tokens.json", "tokenizer.model"};
 
 // Four bits suit an edge device. Fewer cost too much quality to be chosen unasked.
@@ -181,6 +182,10 @@ Selection selectFiles(const HubName& name, const std::set<std::string>& files) {
     for (const char* weights : {"model.safetensors", kShardIndex}) {
       if (files.contains(weights)) return selectFolder(weights, files);
     }
+  }
+  if (name.quant.empty() &&
+      std::ranges::all_of(kAdapterFiles, [&](const char* file) { return files.contains(file); })) {
+    return {.files = {kAdapterFiles.begin(), kAdapterFiles.end()}};
   }
   const Names models = ggufModels(files);
   if (models.empty() && name.quant.empty()) refuseRepo(name, files);

@@ -56,6 +56,13 @@ TEST(HubSelection, ChoosesWithoutAQuant) {
   EXPECT_THAT([] { select("", {"a.gguf", "b.gguf"}); }, failsWith(ErrorKind::kInvalidInput, "owner/model:a.gguf"));
 }
 
+TEST(HubSelection, TakesAnAdapterWhereThereIsNoWholeModel) {
+  std::set<std::string> files = {"adapter_config.json", "adapter_model.safetensors", "config.json", "tokenizer.json"};
+  EXPECT_THAT(selectFiles({"a/b"}, files).files, ElementsAre("adapter_config.json", "adapter_model.safetensors"));
+  files.insert("model.safetensors");
+  EXPECT_THAT(selectFiles({"a/b"}, files).files, ElementsAre("config.json", "tokenizer.json", "model.safetensors"));
+}
+
 TEST(HubSelection, RefusesARepositoryWithNothingToLoad) {
   EXPECT_THAT(
       [] {
