@@ -13,7 +13,6 @@
 #include "api/settings.h"
 #include "base/error.h"
 #include "base/stopwatch.h"
-#include "base/system.h"
 #include "engine/current_error.h"
 #include "engine/engine.h"
 
@@ -29,12 +28,7 @@ std::string describeState(const OpenedModel& model, const Backend& backend, cons
   std::string text =
       fmt::format("version {}; {}; kv {}; page {}; window {}+{}; weights", kStateVersion, backend.numerics(),
                   static_cast<int>(limits.kv), limits.pageSize, config.window, config.sinkTokens);
-  for (const Weight& weight : model.program.weights) text += fmt::format(" {}", infoOf(weight.type).name);
-  // State that never leaves this runtime meets no other model, so its files need not be read.
-  if (!config.cacheDir.empty()) {
-    const std::filesystem::path home = userCacheFolder();
-    text += model.content.digest(home.empty() ? home : home / "reprise" / "digests", progress);
-  }
+  text += weightsKey(model.program, model.content, config, progress);
   return toHex(rootHash(text, ""));
 }
 
@@ -70,8 +64,10 @@ Generator::Generator(OpenedModel model, const Backend& backend, const RuntimeCon
   requireFit(plan);
   std::unique_ptr<DiskStore> disk = openDiskStore(config, plan);
   stateDescription_ = describeState(model_, backend, config, plan.limits, progress);
-  engine_ = std::make_unique<Engine>(bindModel(model_, backend, plan, progress), model_.program, plan, reuse_,
-                                     std::move(disk));
+  std::unique_ptr<Executable> executable = bindModel(model_, backend, plan, progress);
+  std::unique_ptr<Drafter> drafter = loadDrafter(model_, backend, config, plan, disk.get(), progress);
+  engine_ = std::make_unique<Engine>(std::move(executable), model_.program, plan, reuse_, std::move(disk),
+                                     std::move(drafter));
 }
 
 Generator::~Generator() = default;

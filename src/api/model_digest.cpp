@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "base/system.h"
 #include "formats/checkpoint.h"
 
 namespace reprise {
@@ -78,6 +79,16 @@ std::string ModelContent::digest(const fs::path& memoFolder, const LoadProgress&
   Hasher hasher;
   for (const auto& file : files_) hasher.add(digestOf(*file, memoFolder, progress));
   return hasher.add(settings_).finishHex();
+}
+
+std::string weightsKey(const Program& program, const ModelContent& content, const RuntimeConfig& config,
+                       const LoadProgress& progress) {
+  std::string text;
+  for (const Weight& weight : program.weights) text += fmt::format(" {}", infoOf(weight.type).name);
+  // State that never leaves this runtime meets no other model, so its files need not be read.
+  if (config.cacheDir.empty()) return text;
+  const fs::path home = userCacheFolder();
+  return text + content.digest(home.empty() ? home : home / "reprise" / "digests", progress);
 }
 
 }  // namespace reprise

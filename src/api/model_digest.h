@@ -7,6 +7,7 @@
 
 #include "base/mapped_file.h"
 #include "program/backend.h"
+#include "reprise/config.h"
 
 namespace reprise {
 
@@ -26,5 +27,9 @@ class ModelContent {
   std::string settings_;
   std::vector<std::shared_ptr<const MappedFile>> files_;
 };
+
+// What a program's weights add to the key of its state: their types and, with a disk tier, their content.
+std::string weightsKey(const Program& program, const ModelContent& content, const RuntimeConfig& config,
+                       const LoadProgress& progress);
 
 }  // namespace reprise

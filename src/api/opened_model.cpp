@@ -77,7 +77,7 @@ OpenedModel openModel(const RuntimeConfig& config, const DownloadCallback& progr
   checkConfig(config);
   const Checkpoint checkpoint = openCheckpoint(resolveModel(config.model, progress));
   const Precision precision = precisionFor(config.weights, checkpoint);
-  Model model = buildModel(checkpoint, precision);
+  auto [model, draft] = buildWithDraft(checkpoint, precision, config, progress);
   if (config.window > 0) imposeWindow(model.program, {config.window, config.sinkTokens});
   auto adapters = addAdapters(model, checkpoint, config, progress);
   const Tokenizer tokenizer = Tokenizer::load(checkpoint);
@@ -89,7 +89,8 @@ OpenedModel openModel(const RuntimeConfig& config, const DownloadCallback& progr
           ChatTemplate::load(checkpoint, tokenizer),
           std::move(endTokens),
           ModelContent(checkpoint),
-          std::move(adapters)};
+          std::move(adapters),
+          std::move(draft)};
 }
 
 std::unique_ptr<Backend> makeBackend(const RuntimeConfig& config) {
@@ -99,7 +100,7 @@ std::unique_ptr<Backend> makeBackend(const RuntimeConfig& config) {
 MemoryPlan planMemory(const OpenedModel& model, const Backend& backend, const RuntimeConfig& config, Outputs outputs) {
   // Parsing the tokenizer leaves freed memory behind, which would count as the process's own.
   trimHeap();
-  return planMemory(model, backend, config, outputs, {residentBytes(), availableMemory()});
+  return planMemory(model, backend, config, outputs, {residentBytes(), availableMemory()}, model.draft);
 }
 
 std::unique_ptr<Executable> bindModel(const OpenedModel& model, const Backend& backend, const MemoryPlan& plan,

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "api/draft.h"
 #include "api/model_digest.h"
 #include "engine/memory_plan.h"
 #include "formats/hub.h"
@@ -35,6 +36,7 @@ struct OpenedModel : Model {
   std::vector<int32_t> endTokens;  // those of the config files and of the tokenizer
   ModelContent content;
   std::map<std::string, AddedAdapter> adapters;
+  OpenedDraft draft;
 
   // An empty name gives kNoAdapter and an empty digest. An unknown one throws.
   AddedAdapter adapter(const std::string& name) const;

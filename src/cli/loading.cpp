@@ -20,8 +20,9 @@ template <class Load>
 auto withLoadLine(const OpenedModel& model, const Backend& backend, const RuntimeConfig& config, const MemoryPlan& plan,
                   const Load& load) {
   const std::string summary = fmt::format(
-      "{} {}, weights {}, kv {}, context {}, {}", model.facts.family, formatParameters(model.facts.parameters),
-      describeWeights(model), nameOf(plan.limits.kv), withCommas(plan.limits.context), backend.description());
+      "{} {}, weights {}, kv {}, context {}, {}{}", model.facts.family, formatParameters(model.facts.parameters),
+      describeWeights(model), nameOf(plan.limits.kv), withCommas(plan.limits.context), backend.description(),
+      model.draft.hasProgram() ? ", drafts by " + model.draft.description : "");
   const Stopwatch clock;
   // Loading may be writing repacked weights, and must get the chance to remove half a file.
   const DeferInterrupts defer;
@@ -41,9 +42,9 @@ int chooseBatch(const OpenedModel& model, const Backend& backend, RuntimeConfig 
   if (config.maxBatch > 0) return std::min(config.maxBatch, requests);
   if (requests == 1) return 1;
   const MemoryState memory = currentMemory();
-  const StepLimits derived = planMemory(model, backend, config, Outputs::kLastToken, memory).limits;
+  const StepLimits derived = planMemory(model, backend, config, Outputs::kLastToken, memory, model.draft).limits;
   config.maxBatch = std::min(requests, kLargestUseful);
-  const MemoryPlan wanted = planMemory(model, backend, config, Outputs::kLastToken, memory);
+  const MemoryPlan wanted = planMemory(model, backend, config, Outputs::kLastToken, memory, model.draft);
   const bool affordable = wanted.fits() && wanted.limits.context >= derived.context;
   return affordable ? config.maxBatch : std::min(requests, derived.maxSequences);
 }
@@ -67,6 +68,7 @@ std::filesystem::path locateModel(const std::string& name, Fetch fetch) {
 
 OpenedModel openWithProgress(RuntimeConfig config) {
   config.model = locateModel(config.model).string();
+  if (namesDraftFiles(config.draft)) config.draft = locateModel(config.draft).string();
   return openModel(config);
 }
 

@@ -34,6 +34,7 @@ constexpr int kShareForOutputs = 16;
 constexpr int kMostGuesses = 15;
 constexpr int kLeastGuesses = 3;
 constexpr int kOutputsPerGuessSlot = 8;
+constexpr int kTokensPerGuessSlot = 4096;
 
 constexpr int kMaxBatch = 1024;
 constexpr int kMaxChunk = 1 << 16;
@@ -232,6 +233,12 @@ struct Planner {
     return plan;
   }
 
+  // With memory to spare, every sequence of a batch can rewind a whole draft.
+  static int guessSlotsBeside(const StatePlan& least, int64_t tokens) {
+    const int useful = std::min(least.guesses.most * least.limits.maxSequences, kMaxOutputs);
+    return std::max(least.guesses.slots, static_cast<int>(std::min<int64_t>(tokens / kTokensPerGuessSlot, useful)));
+  }
+
   // The blocks that a pool should have beside `tokens` of full attention.
   int wantedBlocks(const Program& program, const StatePlan& least, int pool, int64_t tokens) const {
     const PoolSizer sizer = sizerFor(program, least);
@@ -245,7 +252,7 @@ struct Planner {
     // A request shorter than a window keeps as many window pages as global ones.
     const int64_t retained = sizer.isSlotPool(pool) ? share(kMaxRetainedTokens) : kMaxRetainedTokens / pageSize;
     const int64_t useful = int64_t{sizer.batch} * sizer.perSequence(pool) + (reuse ? retained : 0);
-    const int forGuesses = sizer.isSlotPool(pool) ? least.guesses.slots : 0;
+    const int forGuesses = sizer.isSlotPool(pool) ? guessSlotsBeside(least, tokens) : 0;
     return forGuesses + static_cast<int>(std::min<int64_t>({share(tokens), useful, kMaxPages}));
   }
 
@@ -264,6 +271,8 @@ struct Planner {
       forEachPool(tokens, [](StatePlan& state, int pool, int fewest, int wanted) {
         state.blocks(pool) = std::max(fewest, wanted);
       });
+      plan.guesses.slots = guessSlotsBeside(least, tokens);
+      plan.draft.guesses.slots = guessSlotsBeside(least.draft, tokens);
       return plan.fits();
     };
     int64_t most = int64_t{kMaxContext} * kMaxBatch;

@@ -5,10 +5,12 @@
 #include <functional>
 #include <future>
 #include <memory>
+#include <optional>
 #include <thread>
 
 #include "api/allocation_counter.h"
 #include "api/generator.h"
+#include "api/speculation_letters.h"
 #include "api/tiny_model.h"
 #include "api/watched_generator.h"
 #include "backends/reference/reference_backend.h"
@@ -124,12 +126,48 @@ TEST(DecodeSteps, AllocateNothingOnTheEnginesThreadOrTheWorkers) {
                          .weights = static_cast<WeightPrecision>(variant % 4),
                          .kv = static_cast<KvPrecision>(variant % 3),
                          .threads = 2,
-                         .pageSize = 4};
+                         .pageSize = 4,
+                         .draft = "none"};
     checkAllocations(config, variant % 2 == 0);
     config.cachePages = 80;
     preemptions += checkAllocations(config, variant % 2 == 0);
   }
   EXPECT_GT(preemptions, 0);
+}
+
+// Counts over the middle of two answers, from one step of the model or its drafter to another.
+void checkAllocationsWhileDrafting(const std::string& model, const std::string& draft) {
+  const AllocationCounter counter;
+  std::optional<int64_t> first;
+  int64_t last = 0;
+  const RuntimeConfig config{.model = model, .threads = 2, .pageSize = 4, .draft = draft, .draftTokens = 3};
+  const auto generator = watchedGenerator(config, [&](const StepInputs& inputs) {
+    const int position = std::ranges::max(inputs.positions());
+    if (position < 20 || position > 100) return;
+    last = counter.count();
+    first = first.value_or(last);
+  });
+  Request request = fromIds(Tokens(9, 5), 120);
+  for (const int32_t token : favouredTokens(config)) request.logitBias[token] = 100;
+  request.temperature = 4;
+  request.presencePenalty = 0.1F;
+  request.samplingSeed = 1;
+  const std::vector<const Request*> requests = {&request, &request};
+  for (const RequestHandle& handle : generator->submitTogether(requests, {})) {
+    const SpeculationReport report = handle.result().speculation;
+    EXPECT_GT(report.accepted, 10) << draft;
+    EXPECT_GT(report.drafted, report.accepted) << draft;
+  }
+  EXPECT_EQ(first, last) << draft << " for " << model;
+}
+
+TEST(DecodeSteps, AllocateNothingWithAnyDrafter) {
+  for (const std::string& model : {tinyModel("llama"), tinyModel("gemma3"), tinyModel("qwen3_5")}) {
+    checkAllocationsWhileDrafting(model, "ngram");
+    checkAllocationsWhileDrafting(model, tinyModel("lfm2"));
+    checkAllocationsWhileDrafting(model, REPRISE_FIXTURES "/heads/eagle_speculators");
+  }
+  checkAllocationsWhileDrafting(REPRISE_FIXTURES "/heads/mtp_dense", "mtp");
 }
 
 TEST(Memory, IsNotTakenForTokensThatNeverCome) {

@@ -37,6 +37,8 @@ class WatchedBackend : public Backend {
       watcher(inputs);
       return inner->step(inputs, opSeconds);
     }
+    ValueRows exposed(ExposedId id) const override { return inner->exposed(id); }
+    void touchState(int pool, int32_t id) override { inner->touchState(pool, id); }
     void copyState(int pool, int32_t from, int32_t to) override { inner->copyState(pool, from, to); }
     void readState(int pool, int32_t id, std::span<std::byte> bytes) override { inner->readState(pool, id, bytes); }
     void writeState(int pool, int32_t id, std::span<const std::byte> bytes) override {

@@ -144,6 +144,10 @@ TEST(MemoryPlan, AlwaysHasRoomForAFixedDraft) {
   EXPECT_EQ(plan.limits.maxRows, 7);
   EXPECT_EQ(plan.limits.maxOutputs, 7);
   EXPECT_EQ(plan.limits.slots, 7);
+  const MemoryPlan ample = planWith({DraftSpec::Kind::kNgram, 6},
+                                    {.memoryBytes = 9000 * kMiB, .maxBatch = 3, .blockReuseConfig = kNoReuse}, kHybrid);
+  EXPECT_EQ(ample.limits.slots, 3 * 7);
+  EXPECT_EQ(ample.guesses.slots, 3 * 6);
 }
 
 TEST(MemoryPlan, CountsADraftersWeightsAndPools) {

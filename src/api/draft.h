@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "api/model_digest.h"
+#include "engine/memory_plan.h"
+#include "formats/hub.h"
+#include "models/model.h"
+#include "program/backend.h"
+#include "reprise/config.h"
+
+namespace reprise {
+
+class DiskStore;
+class Drafter;
+struct OpenedModel;
+
+// The drafter that `RuntimeConfig::draft` names, with its files checked and mapped.
+struct OpenedDraft : DraftSpec {
+  std::string description;            // of a model or head, for people: "EAGLE-3 head"
+  std::vector<int32_t> targetTokens;  // see DraftHead
+  std::optional<ModelContent> content;
+};
+
+struct ModelWithDraft {
+  Model target;
+  OpenedDraft draft;
+};
+
+// Whether `draft` is to be found like a model, or is one of the words that need no files.
+bool namesDraftFiles(const std::string& draft);
+
+// In place of buildModel, since a head changes its target's Program. Throws for a drafter that does not fit the target.
+ModelWithDraft buildWithDraft(const Checkpoint& target, Precision precision, const RuntimeConfig& config,
+                              const DownloadCallback& progress = {});
+
+// Loads the drafter's weights, if it has any. Null without a drafter. `disk` may be null, and must outlive the result.
+std::unique_ptr<Drafter> loadDrafter(const OpenedModel& model, const Backend& backend, const RuntimeConfig& config,
+                                     const MemoryPlan& plan, DiskStore* disk, const LoadProgress& progress = {});
+
+}  // namespace reprise
