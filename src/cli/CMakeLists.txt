@@ -8,7 +8,7 @@ target_include_directories(reprise_cli PRIVATE ${EDIT_INCLUDE_DIR})
 target_compile_definitions(reprise_cli PRIVATE REPRISE_VERSION="${PROJECT_VERSION}")
 # Optimising the flags would triple the time that these files take, to save a millisecond at start.
 set_source_files_properties(flags.cpp shared_flags.cpp command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
-if(TARGET reprise_server AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/serve.cpp)
+if(TARGET reprise_server)
   target_link_libraries(reprise_cli PRIVATE reprise_server)
   set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS REPRISE_HAS_SERVER)
 else()
