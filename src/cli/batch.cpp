@@ -30,6 +30,11 @@ std::string fingerprintModel(const OpenedModel& model, const RuntimeConfig& conf
   // By the files' sizes and times, since another model may have been saved under the same name.
   std::set<std::filesystem::path> files;
   for (const Weight& weight : model.program.weights) files.insert(weight.source.tensor().file->path());
+  if (namesDraftFiles(config.draft)) {
+    // A head lends its target a matrix, but changes no answer.
+    const std::filesystem::path head = locateModel(config.draft);
+    if (head != model.path) std::erase_if(files, [&](const auto& file) { return file == head / file.filename(); });
+  }
   Hasher hasher;
   for (const std::filesystem::path& file : files) {
     hasher.add(fmt::format("{} {} {}\n", std::filesystem::weakly_canonical(file).string(),

@@ -244,3 +244,19 @@ def test_a_link_or_a_pipe_is_written_through_and_not_replaced():
     reprise("batch", "in.json", "-o", "pipe", *TINY)
     assert json.loads(os.read(reader, 1 << 16))["responses"] == read_responses("target.json")
     os.close(reader)
+
+
+def test_a_tool_call_goes_out_and_comes_back_in_openais_shape():
+    parameters = {"type": "object", "properties": {"on": {"const": True}}, "required": ["on"]}
+    tools = [{"type": "function", "function": {"name": "light", "parameters": parameters}}]
+    request = {"messages": user("Lights!"), "tools": tools, "max_generate_length": 200}
+    (called,) = batch([{**request, "tool_choice": {"type": "function", "function": {"name": "light"}}}])
+    (call,) = called["tool_calls"]
+    assert call["function"]["name"] == "light" and json.loads(call["function"]["arguments"]) == {"on": True}
+
+    request["messages"] += [
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": call["id"], "content": "they are lit"},
+    ]
+    (answered,) = batch([{**request, "tool_choice": "none", "max_generate_length": 3}])
+    assert "they are lit" in answered["formatted_complete_request"] and "tool_calls" not in answered

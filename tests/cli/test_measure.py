@@ -79,3 +79,7 @@ def test_bench_fits_its_defaults_to_the_model_but_not_what_was_asked():
     command = ["bench", "-m", GPT2, "--tests", "depth", "--decode", 4, "--repeat", 1, "--no-ceilings", "--json"]
     assert reprise(*command).json["tests"]["depth"]["depth"] == 1020
     assert "4,100" in reprise(*command, "--depth", 4096, code=1).err
+
+
+def test_bench_verifies_whole_runs_of_tokens():
+    assert "6 in 3s after 70" in reprise(*SMALL, "--tests", "verify", "--verify", 3, "--no-ceilings").out

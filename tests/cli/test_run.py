@@ -1,5 +1,7 @@
 import os
+import re
 import signal
+from pathlib import Path
 
 import pytest
 from driver import ENDLESS, EXACT, EXPECTED, GPT2, TINY, Terminal, finish, reprise, start
@@ -126,3 +128,12 @@ def test_a_context_beyond_the_models_is_warned_of_once():
 def test_a_full_disk_is_an_error():
     with open("/dev/full", "wb") as full:
         assert "No space left" in reprise("run", "hi", *TINY, *ENDLESS, stdout=full, code=1).err
+
+
+def test_a_pattern_or_a_schema_holds_the_answer():
+    assert re.fullmatch(r"[0-9]{3}-(yes|no)\n", reprise("run", "Hi", *TINY, "--regex", "[0-9]{3}-(yes|no)").out)
+    schema = '{"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}'
+    Path("schema.json").write_text(schema, encoding="utf-16")
+    for given in (schema, "schema.json"):
+        assert reprise("run", "Hi", *TINY, "--json-schema", given).json in ({"ok": True}, {"ok": False})
+    assert "missing.json" in reprise("run", "Hi", *TINY, "--json-schema", "missing.json", code=2).err
