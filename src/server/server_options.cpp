@@ -18,8 +18,9 @@ constexpr int kMaxPort = 65535;
 constexpr uint64_t kConnectionBytes = 4 * kKiB;
 // A body's byte can be a token, which is kept with its text in several places until the answer ends.
 constexpr uint64_t kHeldPerByte = 8;
-// For a moment it can also be half of a JSON value, or a symbol that the tokenizer merges. Large bodies take turns.
-constexpr uint64_t kParsedPerByte = 32;
+// While it is parsed, templated and tokenized it takes up to 65, in a list of empty messages. Large bodies take turns,
+// and the small ones beside them add a fifth.
+constexpr uint64_t kParsedPerByte = 80;
 
 }  // namespace
 
@@ -53,10 +54,10 @@ void checkOptions(const ServerOptions& options) {
 
 uint64_t defaultBodyBytes(uint64_t memoryBytes) {
   constexpr uint64_t kLargest = 16 * kKiB * kKiB;
-  return memoryBytes == 0 ? kLargest : std::clamp(memoryBytes / 1024, 256 * kKiB, kLargest);
+  return memoryBytes == 0 ? kLargest : std::clamp(memoryBytes / 1024, 64 * kKiB, kLargest);
 }
 
-uint64_t bodyBudget(const ServerOptions& options) { return std::max(4 * options.maxBodyBytes, kKiB * kKiB); }
+uint64_t bodyBudget(const ServerOptions& options) { return std::max(4 * options.maxBodyBytes, 512 * kKiB); }
 
 uint64_t reservedBytes(const ServerOptions& options) {
   return options.maxConnections * kConnectionBytes + bodyBudget(options) * kHeldPerByte +

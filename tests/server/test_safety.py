@@ -121,6 +121,15 @@ def test_queue_length(serve):
     assert server.post("/v1/messages", MESSAGE).status == 200
 
 
+def test_each_choice_takes_a_place_in_the_queue(serve):
+    server = serve(*ENDLESS, "--max-batch", 1, "--max-queue", 2)
+    client = server.send("POST", "/v1/completions", completion(None, n=3, stream=True))
+    stream = client.getresponse()
+    assert stream.status == 200
+    assert server.post("/v1/completions", completion()).status == 429
+    client.close()
+
+
 def test_idle_slow_and_stalled_connections_end(serve):
     server = serve(*ENDLESS, "--idle-timeout", 1, "--slow-timeout", 1)
     stalled = server.send("POST", "/v1/completions", completion(None, stream=True, logprobs=5))
