@@ -35,7 +35,7 @@ TEST_P(OpSuite, AddsAdaptersOfEveryTypeAndRankBeforeTheGateAndTheResidual) {
 TEST_P(OpSuite, HoldsAdaptersAtEightBitsBesideQuantisedWeights) {
   for (const DType type : {DType::kQ80, DType::kQ40}) {
     Program program = b.finish(b.linear(input(96), weights(2500, 96, type)));
-    addAdapter(program, random, 16, DType::kF32);
+    addAdapter(program, random, type == DType::kQ80 ? 16 : 37, DType::kF32);
     // Each factor is off by up to 1/254 of its largest, and the adapter is as strong as the weights.
     for (const int chunk : {1, 11})
       expectNearReference(program, 0.03, {.tokens = 11, .chunk = chunk, .adapter = kFirst});

@@ -39,13 +39,21 @@ struct MultiplyArgs {
   float* out;
 };
 
+// Rows after their adapters' downs. For ups at 8 bits, each panel of a row also fills the first half of a block.
+struct ReducedRows {
+  float* floats = nullptr;
+  InputBlock* blocks = nullptr;
+  size_t width = 0;
+
+  ReducedRows from(int row) const { return {floats + row * width, blocks + row * (width / kPanelChannels), width}; }
+};
+
 // Adds an adapter's share to the products of up to Kernels::tileRows rows, which lie as in MultiplyArgs::out.
 struct AddUpArgs {
   UpMatrix up;
   int firstPanel;
   int panelCount;
-  const float* reduced;
-  size_t stride;  // of the reduced rows
+  ReducedRows reduced;
   int rows;
   float* products;
 };

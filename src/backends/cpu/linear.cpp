@@ -1,5 +1,8 @@
 #include "backends/cpu/linear.h"
 
+#include <algorithm>
+#include <array>
+
 namespace reprise::cpu {
 
 BoundLinear::BoundLinear(const LinearOp& op, const PackedWeights& weights, const LinearUpdates& updates,
@@ -21,6 +24,22 @@ BoundLinear::BoundLinear(const LinearOp& op, const PackedWeights& weights, const
   }
 }
 
+// Shares out the downs of all rows' adapters, and calls body(downs, panels, rows) for this thread's. False where no
+// thread has any.
+template <class Body>
+bool BoundLinear::forOwnDowns(const Worker& worker, const ProjectionInput& input, Body body) const {
+  if (downs_.empty()) return false;
+  int panels = 0;
+  input.forEachAdapterRun(worker, {0, input.rows},
+                          [&](size_t adapter, Range /*rows*/) { panels += downs_[adapter].panels(); });
+  RangeWalk share{partOf(panels, worker.thread, worker.pool.size())};
+  input.forEachAdapterRun(worker, {0, input.rows}, [&](size_t adapter, Range rows) {
+    const Range own = share.next(downs_[adapter].panels());
+    if (own.begin < own.end) body(downs_[adapter], own, rows);
+  });
+  return panels > 0;
+}
+
 // Normalises and quantises the input, once for all projections.
 ProjectionInput BoundLinear::prepareInput(const Worker& worker) const {
   const LinearOp& op = *op_;
@@ -35,6 +54,10 @@ ProjectionInput BoundLinear::prepareInput(const Worker& worker) const {
     if (quantized_) input.quantizeRow(worker.kernels, row);
   };
   if (alone) {
+    // The downs arrive while the input is prepared.
+    forOwnDowns(worker, input, [](const PackedMatrix& downs, Range panels, Range /*rows*/) {
+      prefetch(downs.panel(panels.begin), downs.panel(panels.end) - downs.panel(panels.begin));
+    });
     for (int row = 0; row < rows; ++row) prepareRow(row);
   } else {
     worker.forOwnShare(rows, prepareRow);
@@ -44,26 +67,26 @@ ProjectionInput BoundLinear::prepareInput(const Worker& worker) const {
 }
 
 // Takes each row through its adapter's downs. A step without adapters pays neither work nor the barrier.
-void BoundLinear::reduce(const Worker& worker, ProjectionInput& input) const {
-  const auto forEachRun = [&](auto body) {
-    input.forEachAdapterRun(worker, {0, input.rows}, [&](size_t adapter, Range rows) { body(downs_[adapter], rows); });
-  };
-  int panels = 0;
-  forEachRun([&](const PackedMatrix& downs, Range /*rows*/) { panels += downs.panels(); });
-  if (panels == 0) return;
-  const RowsView reduced{worker.scratch.reduced, worker.scratch.reducedWidth};
-  RangeWalk share{partOf(panels, worker.thread, worker.pool.size())};
-  forEachRun([&](const PackedMatrix& downs, Range rows) {
-    project(worker, {.map = {&downs}, .out = reduced}, input, share.next(downs.panels()), rows);
+bool BoundLinear::reduce(const Worker& worker, const ProjectionInput& input) const {
+  const ReducedRows& reduced = worker.scratch.reduced;
+  const bool any = forOwnDowns(worker, input, [&](const PackedMatrix& downs, Range panels, Range rows) {
+    project(worker, {.map = {&downs}, .out = {reduced.floats, reduced.width}}, input, panels, rows);
+    std::array<float, kSliceColumns> padded{};
+    for (int row = rows.begin; quantized_ && row < rows.end; ++row) {
+      for (int panel = panels.begin; panel < panels.end; ++panel) {
+        std::copy_n(reduced.from(row).floats + panel * kPanelChannels, kPanelChannels, padded.begin());
+        worker.kernels.quantize(padded.data(), kSliceColumns, reduced.from(row).blocks + panel, 1);
+      }
+    }
   });
-  worker.pool.barrier();
-  input.reduced = reduced;
+  if (any) worker.pool.barrier();
+  return any;
 }
 
 void BoundLinear::run(const Worker& worker) const {
   if (worker.rowsOf(op_->in) == 0) return;
   ProjectionInput input = prepareInput(worker);
-  if (!downs_.empty()) reduce(worker, input);
+  input.adapted = reduce(worker, input);
   forPanelTasks(worker, panels_, input.rows, [&](RangeWalk task) {
     for (const BoundProjection& projection : projections_) {
       project(worker, projection, input, task.next(projection.panels()), {0, input.rows});

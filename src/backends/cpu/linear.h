@@ -17,7 +17,9 @@ class BoundLinear {
 
  private:
   ProjectionInput prepareInput(const Worker& worker) const;
-  void reduce(const Worker& worker, ProjectionInput& input) const;
+  template <class Body>
+  bool forOwnDowns(const Worker& worker, const ProjectionInput& input, Body body) const;
+  bool reduce(const Worker& worker, const ProjectionInput& input) const;
 
   const LinearOp* op_;
   std::span<const PackedMatrix> downs_;

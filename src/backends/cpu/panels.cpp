@@ -80,7 +80,7 @@ void packUpBytes(std::span<const float> row, int lane, std::byte* packed) {
   const auto scale = std::bit_cast<float>(bits << 16);
   storeUnaligned(packed + 2 * lane, static_cast<uint16_t>(bits));
   for (size_t i = 0; i < row.size(); ++i) {
-    storeUnaligned(packed + UpMatrix::kScaleBytes + i * kPanelChannels + lane,
+    storeUnaligned(packed + UpMatrix::kScaleBytes + i / 4 * kQuadBytes + 4 * lane + i % 4,
                    static_cast<int8_t>(std::lrint(row[i] / scale)));
   }
 }

@@ -75,8 +75,8 @@ struct PackedMatrix {
   size_t bytes() const { return panels() * panelBytes(type, columns); }
 };
 
-// A LowRank's `up`, as panels of [rank][channel]. At kQ80 the elements are signed bytes, after a bfloat16 scale for
-// each of the panel's channels.
+// A LowRank's `up`, as panels of [rank][channel]. At kQ80 a panel is a bfloat16 scale for each channel and then quads
+// of signed bytes, with the rank padded to a multiple of 16.
 struct UpMatrix {
   static constexpr int kScaleBytes = 2 * kPanelChannels;
 
@@ -87,8 +87,9 @@ struct UpMatrix {
   float scale = 1;
 
   [[gnu::always_inline]] size_t panelBytes() const {
-    const size_t elements = static_cast<size_t>(rank) * kPanelChannels;
-    return type == DType::kQ80 ? kScaleBytes + elements : elements * (type == DType::kF32 ? 4 : 2);
+    const size_t paddedRank = (rank + kPanelChannels - 1) / kPanelChannels * kPanelChannels;
+    if (type == DType::kQ80) return kScaleBytes + paddedRank * kPanelChannels;
+    return static_cast<size_t>(rank) * kPanelChannels * (type == DType::kF32 ? 4 : 2);
   }
 };
 

@@ -37,12 +37,21 @@ void project(const Worker& worker, const BoundProjection& projection, const Proj
       const InputTile tile = input.tileAt(kernels, tileRows);
       const auto multiply = [&](const BoundAffine& affine, float* out) {
         const PackedMatrix& matrix = *affine.matrix;
+        const auto forEachUp = [&](auto body) {
+          if (affine.ups == nullptr || !input.adapted) return;
+          input.forEachAdapterRun(worker, tileRows, [&](size_t adapter, Range run) {
+            if (affine.ups[adapter].rank > 0) body(affine.ups[adapter], run);
+          });
+        };
+        forEachUp([&](const UpMatrix& up, Range run) {
+          // A later tile of one adapter is most likely a prompt's, whose first tile has fetched these.
+          if (firstRow > rows.begin && run.end - run.begin == kernels.tileRows) return;
+          prefetch(up.data + panel * up.panelBytes(), count * up.panelBytes());
+        });
         kernels.multiply[static_cast<size_t>(matrix.type)]({matrix.panel(panel), count, input.columns, tile, out});
-        if (affine.ups == nullptr || input.reduced.data == nullptr) return;
-        input.forEachAdapterRun(worker, tileRows, [&](size_t adapter, Range run) {
-          if (affine.ups[adapter].rank == 0) return;
-          kernels.addUp({affine.ups[adapter], panel, count, input.reduced[run.begin], input.reduced.stride,
-                         run.end - run.begin, out + (run.begin - firstRow) * count * kPanelChannels});
+        forEachUp([&](const UpMatrix& up, Range run) {
+          kernels.addUp({up, panel, count, worker.scratch.reduced.from(run.begin), run.end - run.begin,
+                         out + (run.begin - firstRow) * count * kPanelChannels});
         });
       };
       if (gated) multiply(projection.gate, own.gateProducts);

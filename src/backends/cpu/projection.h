@@ -6,6 +6,12 @@
 
 namespace reprise::cpu {
 
+// An adapter is read in pieces too short for the processor to see them coming.
+inline void prefetch(const std::byte* bytes, size_t size) {
+  for (size_t offset = 0; offset < size; offset += 64) __builtin_prefetch(bytes + offset, 0, 2);
+  asm volatile("");  // or GCC drops a call that only prefetches
+}
+
 // The rows that a matrix multiplies: as floats, and where quantised weights need them, as tiles of blocks.
 struct ProjectionInput {
   RowsView floats;
@@ -13,7 +19,7 @@ struct ProjectionInput {
   int rows = 0;
   int columns = 0;
   Rows kind = Rows::kTokens;
-  RowsView reduced;  // each row after its adapter's downs; none where no row has any
+  bool adapted = false;  // some row has been reduced, into the scratch
 
   void quantizeRow(const Kernels& kernels, int row) const;
   // For rows within one tile.

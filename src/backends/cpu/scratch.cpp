@@ -51,7 +51,7 @@ Extents extentsOf(const Program& program, KvType kv) {
 }  // namespace
 
 Scratch::Scratch(const Program& program, const StepLimits& limits, int threadCount, std::byte* memory)
-    : reducedWidth(PackedAdapters::reducedWidth(program)), threads(threadCount) {
+    : threads(threadCount) {
   const Extents most = extentsOf(program, limits.kv);
   const auto take = [&]<class T>(T*& pointer, size_t count) {
     if (memory != nullptr) pointer = reinterpret_cast<T*>(memory + bytes);
@@ -72,7 +72,9 @@ Scratch::Scratch(const Program& program, const StepLimits& limits, int threadCou
     take(thread.gatheredTiles, limits.pageSize < kTileTokens ? most.tileBytes * 2 * kSplitTiles : 0);
   }
   takeInput(input, limits.maxRows);
-  take(reduced, limits.maxRows * reducedWidth);
+  reduced.width = PackedAdapters::reducedWidth(program);
+  take(reduced.floats, limits.maxRows * reduced.width);
+  take(reduced.blocks, limits.maxRows * reduced.width / kPanelChannels);
 
   const size_t slots = limits.maxRows * most.chosen;
   take(experts.shares, 2 * most.experts);

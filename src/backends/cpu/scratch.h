@@ -53,8 +53,7 @@ struct Scratch {
   Scratch(const Program& program, const StepLimits& limits, int threadCount, std::byte* memory);
 
   InputScratch input;
-  float* reduced = nullptr;  // the same rows, after their adapters' downs
-  size_t reducedWidth = 0;
+  ReducedRows reduced;
   ExpertScratch experts;
   Partial* spreadPartials = nullptr;
   std::vector<ThreadScratch> threads;

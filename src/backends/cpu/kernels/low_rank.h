@@ -2,36 +2,71 @@
 
 #include "backends/cpu/kernels/matmul.h"
 
-// An adapter's second product. A rank is too short for a slice of integers, so this one is in floats at any type.
+// An adapter's second product, whose columns are too few for the kernels of whole matrices.
 namespace reprise::cpu::REPRISE_ISA {
+
+template <int Rows>
+using PanelSums = Floats[Rows][kVectorsPerPanel];
+
+template <DType Type, int Rows>
+inline void sumUpFloats(const AddUpArgs& args, const std::byte* panel, PanelSums<Rows>& sums) {
+  constexpr int kWidth = infoOf(Type).blockBytes;
+  const float* reduced = args.reduced.floats + args.up.firstReduced;
+  for (int i = 0; i < args.up.rank; ++i, panel += kWidth * kPanelChannels) {
+    REPRISE_UNROLL
+    for (int v = 0; v < kVectorsPerPanel; ++v) {
+      const Floats w = loadAs<Type>(panel + v * kLanes * kWidth);
+      REPRISE_UNROLL
+      for (int row = 0; row < Rows; ++row) {
+        sums[row][v] = fma(w, splat(reduced[row * args.reduced.width + i]), sums[row][v]);
+      }
+    }
+  }
+}
+
+template <int Rows>
+inline void sumUpBytes(const AddUpArgs& args, const std::byte* codes, PanelSums<Rows>& sums) {
+  constexpr int kQuads = kPanelChannels / 4;
+  const size_t stride = args.reduced.width / kPanelChannels;
+  const InputBlock* inputs = args.reduced.blocks + args.up.firstReduced / kPanelChannels;
+  for (int i = 0; i < args.up.rank; i += kPanelChannels, codes += kQuads * kQuadBytes, ++inputs) {
+    REPRISE_UNROLL
+    for (int v = 0; v < kVectorsPerPanel; ++v) {
+      REPRISE_UNROLL
+      for (int row = 0; row < Rows; ++row) {
+        const InputBlock& input = inputs[row * stride];
+        const Ints initial = splat(input.negatedSum) * Dot<8>::kBias;
+        Ints product = Dot<8>::start(initial);
+        REPRISE_UNROLL
+        for (int quad = 0; quad < kQuads; ++quad) {
+          product = Dot<8>::add(product, load<Ints>(codes + quad * kQuadBytes + v * kLanes * 4),
+                                splat(load<int32_t>(&input.codes[4 * quad])));
+        }
+        sums[row][v] = fma(toFloats(Dot<8>::end(product, initial)), splat(input.scale), sums[row][v]);
+      }
+    }
+  }
+}
 
 template <DType Type, int Rows>
 [[gnu::flatten, gnu::noinline]] void addUpRows(const AddUpArgs& given) {
   constexpr bool kBytes = Type == DType::kQ80;
-  constexpr int kWidth = kBytes ? 1 : infoOf(Type).blockBytes;
   const AddUpArgs args = given;  // a copy, which no store can change
-  const std::byte* next = args.up.data + args.firstPanel * args.up.panelBytes();
-  const float* reduced = args.reduced + args.up.firstReduced;
-  for (int panel = 0; panel < args.panelCount; ++panel) {
-    const std::byte* scales = next;
-    if constexpr (kBytes) next += UpMatrix::kScaleBytes;
-    Floats sums[Rows][kVectorsPerPanel] = {};
-    for (int i = 0; i < args.up.rank; ++i, next += kWidth * kPanelChannels) {
-      __builtin_prefetch(next + kPrefetchBytes);
-      REPRISE_UNROLL
-      for (int v = 0; v < kVectorsPerPanel; ++v) {
-        const std::byte* from = next + v * kLanes * kWidth;
-        const Floats w = kBytes ? toFloats(loadBytes(from)) : loadAs<Type>(from);
-        REPRISE_UNROLL
-        for (int row = 0; row < Rows; ++row) sums[row][v] = fma(w, splat(reduced[row * args.stride + i]), sums[row][v]);
-      }
+  const size_t bytes = args.up.panelBytes();
+  for (int index = 0; index < args.panelCount; ++index) {
+    const std::byte* panel = args.up.data + (args.firstPanel + index) * bytes;
+    PanelSums<Rows> sums = {};
+    if constexpr (kBytes) {
+      sumUpBytes<Rows>(args, panel + UpMatrix::kScaleBytes, sums);
+    } else {
+      sumUpFloats<Type, Rows>(args, panel, sums);
     }
     REPRISE_UNROLL
     for (int v = 0; v < kVectorsPerPanel; ++v) {
-      const Floats scale = (kBytes ? loadAs<DType::kBf16>(scales + v * kLanes * 2) : splat(1.0F)) * args.up.scale;
+      const Floats scale = (kBytes ? loadAs<DType::kBf16>(panel + v * kLanes * 2) : splat(1.0F)) * args.up.scale;
       REPRISE_UNROLL
       for (int row = 0; row < Rows; ++row) {
-        float* out = args.products + (row * args.panelCount + panel) * kPanelChannels + v * kLanes;
+        float* out = args.products + (row * args.panelCount + index) * kPanelChannels + v * kLanes;
         store(out, fma(sums[row][v], scale, load(out)));
       }
     }
