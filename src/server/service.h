@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <span>
 #include <string>
@@ -21,6 +22,9 @@ struct Service {
   std::string modelName;
   GenerationSettings defaults;  // from the command line
   int maxJsonDepth = 64;
+  // Also bounds what a request may multiply, its logprobs and its choices' stop strings, since memory is set aside by
+  // it.
+  uint64_t maxBodyBytes = uint64_t{16} << 20;
   // For the metrics: told of each answer that reaches its end, on the thread that calls `advance`.
   std::function<void(const GenerationResult&)> onResult;
 };

@@ -135,6 +135,7 @@ Outcome createChatCompletion(const Service& service, const HttpRequest& http, co
     request.numLogprobs = std::max<int64_t>(top, 1);
   }
   const int choices = readChoices(body);
+  boundAnswers(service, choices, request);
   const ChoiceGeneration::Envelope envelope{"chatcmpl-", "chat.completion", "chat.completion.chunk", choices,
                                             readStreamsUsage(body)};
   return std::make_unique<ChatGeneration>(service, inquiry, serveChat(service, request, choices, wake), envelope,

@@ -1,6 +1,10 @@
 #include "server/protocols/choice_generation.h"
 
+#include <algorithm>
 #include <utility>
+
+#include "base/error.h"
+#include "base/numbers.h"
 
 namespace reprise::server {
 namespace {
@@ -69,6 +73,31 @@ JsonText ChoiceGeneration::usage() const {
                  {"total_tokens", prompt + answer},
                  {"prompt_tokens_details", object({{"cached_tokens", cached}})},
                  {"completion_tokens_details", object({{"reasoning_tokens", reasoning}})}});
+}
+
+int64_t maxLogprobs(const Service& service) {
+  // Each takes some 300 bytes until it is sent, of the 32 that are set aside for a byte of body.
+  constexpr uint64_t kBodyBytesEach = 16;
+  return static_cast<int64_t>(service.maxBodyBytes / kBodyBytesEach);
+}
+
+void boundAnswers(const Service& service, int64_t answers, GenerationSettings& settings) {
+  uint64_t stopBytes = 0;
+  for (const std::string& stop : settings.stopStrings) stopBytes += stop.size();
+  if (stopBytes * answers > service.maxBodyBytes) {
+    fail(ErrorKind::kInvalidInput, "stop has {} for each of {} answers, but all may have {}. Shorten it or lower n.",
+         formatBytes(stopBytes), answers, formatBytes(service.maxBodyBytes));
+  }
+  if (!settings.numLogprobs) return;
+  const int64_t most = std::max<int64_t>(maxLogprobs(service) / (answers * (*settings.numLogprobs + 1)), 1);
+  if (!settings.maxGenerateLength) {
+    settings.maxGenerateLength = std::min(most, service.defaults.maxGenerateLength.value_or(most));
+  } else if (std::min<int64_t>(*settings.maxGenerateLength, service.generator.plan().limits.context) > most) {
+    fail(ErrorKind::kInvalidInput,
+         "the answers could have over {} logprobs. Lower max_tokens to {}, ask for fewer logprobs or answers, or raise "
+         "the server's --max-body.",
+         withCommas(maxLogprobs(service)), most);
+  }
 }
 
 int readChoices(const Body& body) { return static_cast<int>(readCount(body["n"], 1, kMaxChoices).value_or(1)); }

@@ -39,6 +39,12 @@ class ChoiceGeneration : public Generation {
   std::vector<JsonText> wholeChoices_;
 };
 
+// A request's logprobs, the top ones included, may all have to be held at once.
+int64_t maxLogprobs(const Service& service);
+// Refuses a request whose answers together would outgrow the memory that is set aside. One that has logprobs and no
+// limit on its tokens is given the highest that fits.
+void boundAnswers(const Service& service, int64_t answers, GenerationSettings& settings);
+
 int readChoices(const Body& body);
 bool readStreamsUsage(const Body& body);
 

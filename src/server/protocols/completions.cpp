@@ -14,8 +14,6 @@ namespace reprise::server {
 namespace {
 
 constexpr int64_t kDefaultMaxTokens = 16;
-// They are all written at once, at about 40 bytes each.
-constexpr int64_t kMaxPromptScores = 1'000'000;
 
 // OpenAI's spelling of a token that is not whole characters, which keeps it apart from the others.
 std::string nameOf(std::string_view bytes) {
@@ -151,16 +149,18 @@ Replies servePrompts(const Service& service, Generator::Request request, const J
                      const Serving& serving) {
   Replies replies;
   int64_t scores = 0;
-  for (const JsonField& prompt : readPrompts(prompts, serving.choices)) {
+  const std::vector<JsonField> each = readPrompts(prompts, serving.choices);
+  boundAnswers(service, std::ssize(each) * serving.choices, request);
+  for (const JsonField& prompt : each) {
     request.promptText = prompt.isString() ? prompt.as<std::string>() : "";
     request.promptTokenIds = prompt.isString() ? std::vector<int32_t>() : prompt.asList<int32_t>();
     for (std::unique_ptr<Reply>& reply : service.generator.serve(request, service.defaults, serving)) {
       if (serving.scorePrompt) scores += std::ssize(reply->question().tokens) * (*request.numLogprobs + 1);
       replies.push_back(std::move(reply));
     }
-    if (scores > kMaxPromptScores) {
+    if (scores > maxLogprobs(service)) {
       fail(ErrorKind::kInvalidInput, "echo would give over {} logprobs. Send fewer prompts, or lower logprobs or n.",
-           withCommas(kMaxPromptScores));
+           withCommas(maxLogprobs(service)));
     }
   }
   return replies;

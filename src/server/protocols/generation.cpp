@@ -57,6 +57,8 @@ bool Generation::pull(size_t index) {
   if (chunk.finishReason != FinishReason::kNotFinished) {
     choice.result = choice.reply->result();
     if (service_.onResult) service_.onResult(*choice.result);
+    // The chunks have them, and they are most of a result.
+    choice.result->logprobs.clear();
     if (choice.result->error) throw Error(*choice.result->error);
     if (chunk.finishReason == FinishReason::kCancelled) {
       throw Error(ErrorKind::kCapacity, "the server stopped before the answer ended. Send the request again.");
