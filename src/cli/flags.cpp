@@ -106,11 +106,10 @@ Flag& Flags::choice(const std::string& names, const std::vector<std::string>& wo
   });
 }
 
-int Flags::parseCount(const std::string& text) {
-  constexpr int kMaxCount = 1 << 24;
+int Flags::parseCount(const std::string& text, int most) {
   const int count = parseNumber<int>(text);
-  if (count < 1 || count > kMaxCount) {
-    fail(ErrorKind::kInvalidInput, "{} is not from 1 to {}.", count, withCommas(kMaxCount));
+  if (count < 1 || count > most) {
+    fail(ErrorKind::kInvalidInput, "{} is not from 1 to {}.", count, withCommas(most));
   }
   return count;
 }

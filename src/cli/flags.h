@@ -90,8 +90,8 @@ class Flags {
   }
 
   template <class Target>
-  Flag& count(const std::string& names, Target& target, const std::string& help) {
-    return value(names, "N", help, [&target](const std::string& text) { target = parseCount(text); });
+  Flag& count(const std::string& names, Target& target, const std::string& help, int most = 1 << 24) {
+    return value(names, "N", help, [&target, most](const std::string& text) { target = parseCount(text, most); });
   }
 
   template <class Target>
@@ -100,7 +100,7 @@ class Flags {
   }
 
  private:
-  static int parseCount(const std::string& text);
+  static int parseCount(const std::string& text, int most);
 
   CommandSyntax& command_;
   std::string heading_;

@@ -6,6 +6,7 @@
 
 #include "base/numbers.h"
 #include "cache/reuse_config.h"
+#include "engine/speculation/draft_spec.h"
 
 namespace reprise::cli {
 namespace {
@@ -122,7 +123,7 @@ void addCompanions(CommandSyntax& command, RuntimeConfig& config) {
                 if (text.empty()) fail(ErrorKind::kInvalidInput, "the name is empty. To guess nothing, say none.");
                 config.draft = text;
               });
-  flags.count("--draft-tokens", config.draftTokens, "Guess this many in each step (as many as pay)");
+  flags.count("--draft-tokens", config.draftTokens, "Guess this many in each step (as many as pay)", kMaxDraftTokens);
 }
 
 void addAdapterChoice(CommandSyntax& command, GenerationSettings& settings, const std::string& byDefault) {
