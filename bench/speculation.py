@@ -10,7 +10,7 @@ import os
 import statistics
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,18 +31,6 @@ RECIPE = (
     "bay leaf, then pour it over the potatoes until they are almost covered. Scatter grated cheese on top and bake for "
     "fifty minutes, turning the dish once. Let it stand for ten minutes before serving, so that the sauce can thicken."
 )
-REPORT = """def summarize(orders):
-    total = 0
-    late = []
-    for order in orders:
-        if order.cancelled:
-            continue
-        total += order.price * order.quantity
-        if order.delivered_on > order.promised_on:
-            late.append(order.number)
-    average = total / len(orders) if orders else 0
-    return {"total": total, "average": average, "late": late}
-"""
 STACK = """class Stack:
     def __init__(self):
         self.items = []
@@ -59,9 +47,12 @@ STACK = """class Stack:
         return len(self.items)
 """
 QUOTES = [f"Repeat this text word for word.\n\n{text}" for text in (NOTICE, RECIPE)]
+# Small models often copy a text and ignore the instruction. The default one does make these edits.
 EDITS = [
-    f"Rename the function `summarize` to `report`. Give the whole code.\n\n```python\n{REPORT}```",
-    f"Rename the method `size` to `depth`. Give the whole code.\n\n```python\n{STACK}```",
+    f"```python\n{STACK}```\n\nAdd a method `peek` to this class.",
+    f"```python\n{STACK}```\n\nRewrite this class with the name `Pile` instead of `Stack`.",
+    f"{NOTICE}\n\nRewrite this notice with April in place of March. Keep everything else.",
+    f"{RECIPE}\n\nRewrite this recipe with turnips instead of potatoes. Keep everything else.",
 ]
 PROSE = [
     "Write a story about a lighthouse keeper who finds a message in a bottle.",
@@ -147,26 +138,27 @@ def seconds(group: list[Response]) -> float:
     return float(max(response["generation_ms"] for response in group)) / 1000
 
 
-def rate(groups: list[list[Response]], rounds: int) -> float:
-    """Tokens a second, from the median time that each group took over the rounds."""
-    each = len(groups) // rounds
-    times = [statistics.median(seconds(group) for group in groups[place::each]) for place in range(each)]
-    return sum(decoded(group) for group in groups[:each]) / sum(times)
+def rate(groups: list[list[Response]]) -> float:
+    return sum(map(decoded, groups)) / sum(map(seconds, groups))
 
 
 def report(arguments: argparse.Namespace, name: str) -> bool:
     work = WORKLOADS[name]
+    if work.prompts is PROSE and arguments.prompts:
+        work = replace(work, prompts=arguments.prompts.read_text().splitlines())
     groups = measure(arguments, work)
     plain, drafted = ([response for group in groups[side] for response in group] for side in (False, True))
     if [response["output_token_ids"] for response in plain] != [response["output_token_ids"] for response in drafted]:
         sys.exit(f"error: speculation changed an answer of the workload {name}.")
     guesses, accepted = (sum(response["speculation"][key] for response in drafted) for key in ("drafted", "accepted"))
-    rounds = arguments.rounds * (2 if work.streams > 1 else 1)
-    before, after = rate(groups[False], rounds), rate(groups[True], rounds)
+    # Neighbouring runs meet the same load on the machine.
+    ratios = [seconds(before) / seconds(after) for before, after in zip(groups[False], groups[True], strict=True)]
+    low, ratio, high = statistics.quantiles(ratios, method="inclusive")
     per_step = decoded(drafted) / (decoded(drafted) - accepted)
-    share = f"{accepted / guesses:.0%} of {guesses}" if guesses else "none drafted"
-    print_row(name, f"{before:.1f}", f"{after:.1f}", f"{after / before:.2f}x", f"{per_step:.2f}", share)
-    return arguments.draft != "ngram" or after / before >= work.aim
+    share = f"{accepted / guesses:.0%} of {guesses:,}" if guesses else "none drafted"
+    rates = (f"{rate(groups[side]):.0f}" for side in (False, True))
+    print_row(name, *rates, f"{ratio:.2f}x ({low:.2f} to {high:.2f})", f"{per_step:.2f}", share)
+    return arguments.draft != "ngram" or ratio >= work.aim
 
 
 def main() -> None:
@@ -178,8 +170,11 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for every run")
     parser.add_argument("--rounds", type=int, default=3, help="times that each request is run each way")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="which to run")
+    parser.add_argument("--prompts", type=Path, help="in place of the prose prompts, one a line")
     arguments = parser.parse_args()
-    print_header("Workload", "Plain tokens/s", "With drafts", "Ratio", "Tokens a step", "Guesses accepted")
+    print_header(
+        "Workload", "Plain tokens/s", "With drafts", "Speed-up (quartiles)", "Tokens a step", "Guesses accepted"
+    )
     met = [report(arguments, name) for name in arguments.workloads]
     sys.exit(0 if all(met) else 1)
 

@@ -71,10 +71,11 @@ ModelWithDraft buildWithDraft(const Checkpoint& target, Precision precision, con
                               const DownloadCallback& progress) {
   if (config.draft == kNone) {
     if (config.draftTokens != 0) fail(ErrorKind::kInvalidInput, "--draft is none, so drop --draft-tokens.");
-    return {buildModel(target, precision)};
+    return {buildModel(target, precision), {{}, "none"}};
   }
   if (config.draft == kMtp) return withHead(buildWithMtpHead(target, precision), target, config);
-  if (!namesDraftFiles(config.draft)) return {buildModel(target, precision), {{Kind::kNgram, config.draftTokens}}};
+  if (!namesDraftFiles(config.draft))
+    return {buildModel(target, precision), {{Kind::kNgram, config.draftTokens}, "n-gram"}};
   const Checkpoint draft = openCheckpoint(resolveModel(config.draft, progress));
   if (isEagleHead(draft)) return withHead(buildWithEagleHead(target, draft, precision), draft, config);
   return {buildModel(target, precision), openDraftModel(target, draft, config)};

@@ -21,7 +21,7 @@ struct OpenedModel;
 
 // The drafter that `RuntimeConfig::draft` names, with its files checked and mapped.
 struct OpenedDraft : DraftSpec {
-  std::string description;            // of a model or head, for people: "EAGLE-3 head"
+  std::string description;            // for people: "none", "n-gram", "Llama model", "EAGLE-3 head"
   std::vector<int32_t> targetTokens;  // see DraftHead
   std::optional<ModelContent> content;
 };

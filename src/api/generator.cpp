@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <exception>
-#include <ranges>
 #include <string>
 #include <utility>
 #include <vector>
@@ -182,10 +181,7 @@ bool Generator::release(const SystemPromptKVCache& saved) {
   return engine_->releaseSavedPrompt(saved.kvCacheContent.id);
 }
 
-std::vector<std::string> Generator::adapterNames() const {
-  const auto names = std::views::keys(model_.adapters);
-  return {names.begin(), names.end()};
-}
+std::vector<std::string> Generator::adapterNames() const { return model_.adapterNames(); }
 
 EngineMetrics Generator::metrics() const { return engine_->metrics(); }
 

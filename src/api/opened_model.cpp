@@ -1,6 +1,7 @@
 #include "api/opened_model.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "backends/cpu/cpu_backend.h"
@@ -53,6 +54,11 @@ AddedAdapter OpenedModel::adapter(const std::string& name) const {
     known += fmt::format("{}\"{}\"", known.empty() ? "" : ", ", printable(other));
   fail(ErrorKind::kNotFound, "lora_name is \"{}\", but {}. Load it with --lora NAME=PATH.", printable(name),
        known.empty() ? "no adapter is loaded" : "the adapters are " + known);
+}
+
+std::vector<std::string> OpenedModel::adapterNames() const {
+  const auto names = std::views::keys(adapters);
+  return {names.begin(), names.end()};
 }
 
 void checkConfig(const RuntimeConfig& config) {

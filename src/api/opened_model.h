@@ -40,6 +40,8 @@ struct OpenedModel : Model {
 
   // An empty name gives kNoAdapter and an empty digest. An unknown one throws.
   AddedAdapter adapter(const std::string& name) const;
+  // In alphabetical order.
+  std::vector<std::string> adapterNames() const;
 };
 
 // Throws for settings of the window or the cache that are wrong for any model.

@@ -1,11 +1,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 #include <utility>
 #include <vector>
 
 #include "base/numbers.h"
+#include "base/utf8.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/loading.h"
@@ -13,18 +15,24 @@
 namespace reprise::cli {
 namespace {
 
+std::array<const StatePlan*, 2> statesOf(const MemoryPlan& plan) { return {&plan, &plan.draft}; }
+
 // What the process takes with one request of this many tokens, and nothing retained.
 uint64_t bytesFor(const MemoryPlan& plan, int tokens) {
   uint64_t bytes = plan.total() - plan.cache();
-  for (int pool = 0; pool < plan.poolCount(); ++pool) {
-    bytes += plan.bytesOf(pool, std::min(plan.pools[pool].perSequence, ceilDiv(tokens, plan.limits.pageSize)));
+  for (const StatePlan* state : statesOf(plan)) {
+    for (int pool = 0; pool < state->poolCount(); ++pool) {
+      bytes += state->bytesOf(pool, std::min(state->pools[pool].perSequence, ceilDiv(tokens, plan.limits.pageSize)));
+    }
   }
   return bytes;
 }
 
 uint64_t bytesPerToken(const MemoryPlan& plan) {
   uint64_t bytes = 0;
-  for (size_t group = 0; group < plan.limits.pages.size(); ++group) bytes += plan.pools[group].blockBytes;
+  for (const StatePlan* state : statesOf(plan)) {
+    for (size_t group = 0; group < state->limits.pages.size(); ++group) bytes += state->pools[group].blockBytes;
+  }
   return bytes / plan.limits.pageSize;
 }
 
@@ -59,6 +67,12 @@ Json poolsToJson(const Program& program, const MemoryPlan& plan) {
   return pools;
 }
 
+std::string describeDrafts(const OpenedDraft& draft, const DraftSizes& sizes) {
+  if (draft.kind == DraftSpec::Kind::kNone) return draft.description;
+  if (sizes.most == 0) return fmt::format("{}, for which the memory limit leaves no room", draft.description);
+  return fmt::format("{}, {}{} a step", draft.description, sizes.fixed ? "" : "up to ", counted(sizes.most, "token"));
+}
+
 void printTable(const std::vector<std::pair<const char*, std::string>>& rows) {
   std::string text;
   for (const auto& [label, value] : rows) text += fmt::format("{:<15}{}\n", label, value);
@@ -78,6 +92,9 @@ void describeForPeople(const OpenedModel& model, const Backend& backend, const M
       {"Context", fmt::format("{} here; trained for {}", counted(limits.context, "token"), withCommas(facts.context))},
       {"State", fmt::format("{}, {} a token", nameOf(limits.kv), formatBytes(bytesPerToken(plan)))},
       {"Cache pools", describePools(model.program, plan)},
+      {"Drafts", describeDrafts(model.draft, plan.guesses)},
+      {"Adapters",
+       model.adapters.empty() ? "none" : printable(fmt::format("{}", fmt::join(model.adapterNames(), ", ")))},
       {"Memory", fmt::format("{} to start, {} with a full context, {} at most for {} and the cache",
                              formatBytes(bytesFor(plan, 0)), formatBytes(bytesFor(plan, limits.context)),
                              formatBytes(plan.total()), counted(limits.maxSequences, "request"))},
@@ -106,6 +123,9 @@ Json describeForScripts(const OpenedModel& model, const Backend& backend, const 
           {"context", plan.limits.context},
           {"page_size", plan.limits.pageSize},
           {"pools", poolsToJson(model.program, plan)},
+          {"draft", model.draft.description},
+          {"draft_tokens", plan.guesses.most},
+          {"adapters", model.adapterNames()},
           {"memory_bytes",
            {{"weights", plan.weights},
             {"per_token", bytesPerToken(plan)},
