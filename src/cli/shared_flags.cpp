@@ -121,7 +121,7 @@ void addCompanions(CommandSyntax& command, RuntimeConfig& config) {
               "What guesses the next tokens; MODEL is a smaller one or an EAGLE-3 head",
               [&config](const std::string& text) {
                 if (text.empty()) fail(ErrorKind::kInvalidInput, "the name is empty. To guess nothing, say none.");
-                config.draft = text;
+                config.draft = text == "off" ? "none" : text;
               });
   flags.count("--draft-tokens", config.draftTokens, "Guess this many in each step (as many as pay)", kMaxDraftTokens);
 }
