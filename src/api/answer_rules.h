@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include "api/opened_model.h"
 #include "api/prompt.h"
 #include "engine/job.h"
@@ -11,7 +13,8 @@ namespace reprise {
 // What one model's answers may be, and how they are read. Any thread may call it.
 class AnswerRules {
  public:
-  explicit AnswerRules(const OpenedModel& model) : model_(model) {}
+  explicit AnswerRules(const OpenedModel& model);
+  ~AnswerRules();
 
   // Sets the job's end tokens, text stream, thinking budget and constraint, and returns the parser of its text. The
   // job has its prompt and sampling already.
@@ -19,7 +22,8 @@ class AnswerRules {
                      const Prompt& prompt, Job& job) const;
 
  private:
-  const OpenedModel& model_;
+  class State;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace reprise

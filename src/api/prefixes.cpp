@@ -23,10 +23,12 @@ size_t commonLength(std::span<const int32_t> a, std::span<const int32_t> b) {
 }
 
 // These chats are ours, so a template's objection to one is no fault of the request.
-Prompt tryPrompt(const OpenedModel& model, std::vector<Message> messages, const GenerationSettings& settings) {
+Prompt tryPrompt(const OpenedModel& model, std::vector<Message> messages, const GenerationSettings& settings,
+                 const std::vector<Tool>& tools = {}) {
   try {
     LLMGenerationRequest::Request request;
     request.messages = std::move(messages);
+    request.tools = tools;
     return makePrompt(model, request, settings);
   } catch (const Error&) {
     return {};
@@ -52,7 +54,8 @@ void markSharedPrefixes(const OpenedModel& model, const LLMGenerationRequest::Re
                         const GenerationSettings& settings, const Prompt& prompt, CacheRequestOptions& options) {
   const std::vector<Message>& messages = request.messages;
   const auto sharedWith = [&](std::vector<Message> other, const GenerationSettings& with) {
-    return static_cast<int>(commonLength(prompt.tokens, tryPrompt(model, std::move(other), with).tokens));
+    return static_cast<int>(
+        commonLength(prompt.tokens, tryPrompt(model, std::move(other), with, request.tools).tokens));
   };
   const auto startOf = [&](auto message) {
     std::vector<Message> other(messages.begin(), message);
@@ -99,7 +102,7 @@ std::optional<SystemPrompt> systemPromptOf(const OpenedModel& model, const LLMGe
   SystemPrompt system{prompt.formatted.formattedSystemPrompt};
   if (system.text.empty()) {
     // Without a template, the prompt starts with the message as it stands.
-    Prompt alone = tryPrompt(model, {messages.front()}, settings);
+    Prompt alone = tryPrompt(model, {messages.front()}, settings, request.tools);
     system = {std::move(alone.formatted.formattedCompleteRequest), std::move(alone.tokens)};
   } else {
     std::vector<ByteRange> plain;

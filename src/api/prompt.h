@@ -1,11 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <vector>
 
 #include "api/opened_model.h"
-#include "engine/thinking_budget.h"
 #include "reprise/request.h"
 #include "reprise/response.h"
 
@@ -23,8 +21,7 @@ struct Prompt {
 Prompt makePrompt(const OpenedModel& model, const LLMGenerationRequest::Request& request,
                   const GenerationSettings& settings);
 
-// Nothing where no budget is set, or the vocabulary has no thinking tags.
-std::optional<ThinkingBudget> makeThinkingBudget(const Tokenizer& tokenizer, const Prompt& prompt,
-                                                 const GenerationSettings& settings);
+// Those of its template, if it has one.
+const ChatHabits& habitsOf(const OpenedModel& model);
 
 }  // namespace reprise

@@ -1,4 +1,5 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
-reprise_add_layer(text PUBLIC reprise_formats PRIVATE PkgConfig::PCRE2 PkgConfig::UTF8PROC)
+include(${PROJECT_SOURCE_DIR}/cmake/xgrammar.cmake)
+reprise_add_layer(text PUBLIC reprise_formats PRIVATE PkgConfig::PCRE2 PkgConfig::UTF8PROC xgrammar)

@@ -1,8 +1,12 @@
 #pragma once
 
+#include <optional>
+#include <string>
 #include <string_view>
 
 #include "reprise/response.h"
+#include "text/thoughts.h"
+#include "text/tools/call_reader.h"
 
 namespace reprise {
 
@@ -10,9 +14,23 @@ namespace reprise {
 // copy goes on from the same place.
 class AnswerParser {
  public:
-  // Both append to the chunk's `reasoning`, `text` and `toolCalls`.
-  void push(std::string_view text, StreamChunk& chunk) { chunk.text += text; }
-  void finish(StreamChunk& /*chunk*/) {}
+  // All is text.
+  AnswerParser() = default;
+  // Without `separate`, thoughts stay in the text as they were written, and calls are still sought only after them.
+  AnswerParser(ThoughtTags tags, ThoughtStart start, bool separate, std::optional<CallReader> calls);
+
+  // Both append to the chunk's `reasoning`, `text` and `toolCalls`. `finish` reads its `finishReason`.
+  void push(std::string_view text, StreamChunk& chunk);
+  void finish(StreamChunk& chunk);
+
+ private:
+  void handOn(StreamChunk& chunk);
+
+  std::optional<ThoughtSplitter> splitter_;
+  bool separate_ = false;
+  std::optional<CallReader> calls_;
+  std::string thoughts_;  // what the splitter has just given
+  std::string answer_;
 };
 
 }  // namespace reprise

@@ -67,12 +67,16 @@ Value convertContent(const Json& content, ContentForm form, size_t index) {
     return convert(Json::array({{{"type", "text"}, {"text", content}}}));
   }
   if (content.is_string()) return convert(content);
-  if (!content.is_array()) {
-    fail(ErrorKind::kInvalidInput, "messages[{}]: the content must be a string or a list of parts.", index);
-  }
-  std::string joined;
-  for (const Json& part : content) joined += textOfPart(part, index);
+  const std::string joined = contentText(content, index);
   return form == ContentForm::kString ? usersText(joined) : convert(content);
+}
+
+Value withWrittenCalls(const Json& content, const Json& pieces, size_t index) {
+  Text text(contentText(content, index), Origin::kRequest);
+  text.append(pieces.at(0).get<std::string>());
+  text.append(sanitizeUtf8(pieces.at(1).get<std::string>()), Origin::kRequest);
+  text.append(pieces.at(2).get<std::string>());
+  return text;
 }
 
 ContentForm formOf(std::string_view role, const ContentForms& forms) {
@@ -99,10 +103,12 @@ Value convertMessage(const Json& message, const ContentForms& forms, size_t inde
   if (role == nullptr) fail(ErrorKind::kInvalidInput, "messages[{}] must be an object whose role is a string.", index);
   Entries fields;
   for (const auto& [key, value] : message.items()) {
-    if (value.is_null()) continue;
+    if (value.is_null() || key == kWrittenCalls) continue;
     const bool isStructuredResult = *role == "tool" && value.is_object();
     if (key == "role" && std::ranges::find(kKnownRoles, *role) != kKnownRoles.end()) {
       fields.emplace_back(usersText(key), Text(*role));
+    } else if (key == "content" && message.contains(kWrittenCalls)) {
+      fields.emplace_back(usersText(key), withWrittenCalls(value, message[kWrittenCalls], index));
     } else if (key == "content" && !isStructuredResult) {
       fields.emplace_back(usersText(key), convertContent(value, formOf(*role, forms), index));
     } else {
@@ -114,6 +120,16 @@ Value convertMessage(const Json& message, const ContentForms& forms, size_t inde
 }
 
 }  // namespace
+
+std::string contentText(const Json& content, size_t index) {
+  if (content.is_string()) return sanitizeUtf8(content.get_ref<const std::string&>());
+  if (!content.is_array()) {
+    fail(ErrorKind::kInvalidInput, "messages[{}]: the content must be a string or a list of parts.", index);
+  }
+  std::string joined;
+  for (const Json& part : content) joined += textOfPart(part, index);
+  return sanitizeUtf8(joined);
+}
 
 Value convertMessages(const Json& messages, const ContentForms& forms) {
   if (!messages.is_array() || messages.empty()) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <string>
 #include <string_view>
 
 #include "formats/json.h"
@@ -15,6 +16,13 @@ enum class ContentForm { kAsGiven, kString, kParts };
 // The roles whose content templates treat differently, and a form for each.
 constexpr std::array<std::string_view, 4> kContentRoles{"user", "system", "assistant", "tool"};
 using ContentForms = std::array<ContentForm, kContentRoles.size()>;
+
+// A message's field for calls that the template cannot write itself: an opening tag, the calls and a closing tag, which
+// follow the content. The tags count as the template's text, so it must never come from a request.
+constexpr const char* kWrittenCalls = "written_calls";
+
+// A string, or the texts of a list of parts. Errors name the message by `index`.
+std::string contentText(const Json& content, size_t index = 0);
 
 // Checks the messages, and prepares them as `transformers` does: null fields go, and reasoning gets both its names.
 jinja::Value convertMessages(const Json& messages, const ContentForms& forms);

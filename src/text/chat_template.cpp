@@ -132,6 +132,8 @@ struct ChatTemplate::State {
         toolUse(std::move(sources.toolUse), specialTokens, true) {}
   Variant standard;
   Variant toolUse;
+  mutable std::once_flag probed;
+  mutable ChatHabits habits;
 };
 
 std::optional<ChatTemplate> ChatTemplate::load(const Checkpoint& checkpoint, const Tokenizer& tokenizer) {
@@ -181,6 +183,11 @@ std::string ChatTemplate::formatSystemPrompt(const Json& messages, const ChatOpt
   // That includes the opening of the user's turn. Leave it out, unless the template folds the two turns into one.
   const RenderedChat alone = tryToRender(Json::array({messages[0]}));
   return !alone.plain.empty() && shared.starts_with(alone.text) ? alone.text : shared;
+}
+
+const ChatHabits& ChatTemplate::habits() const {
+  std::call_once(state_->probed, [&] { state_->habits = probeHabits(*this); });
+  return state_->habits;
 }
 
 std::vector<int32_t> encodeChat(const Tokenizer& tokenizer, const RenderedChat& chat) {

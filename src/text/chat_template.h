@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "formats/json.h"
+#include "text/chat_habits.h"
 #include "text/chat_template_sources.h"
 #include "text/tokenizer.h"
 
@@ -45,6 +46,9 @@ class ChatTemplate {
 
   // The opening system message as the template writes it ahead of a first user message. Empty without one.
   std::string formatSystemPrompt(const Json& messages, const ChatOptions& options = {}) const;
+
+  // Found by trial, on first use.
+  const ChatHabits& habits() const;
 
  private:
   struct State;

@@ -16,11 +16,18 @@ constexpr size_t kReplacementBytes = 3;
 Detokenizer::Detokenizer(Tokenizer tokenizer, DecodeOptions options)
     : tokenizer_(std::move(tokenizer)),
       keepControlTokens_(options.keepControlTokens),
+      markers_(std::move(options.markers)),
       atStart_(!options.continuesText) {
   pending_.reserve(kMaxPendingBytes + tokenizer_.maxTokenBytes());
 }
 
 void Detokenizer::push(int32_t id, std::string& out) {
+  if (const std::optional<char> marker = markers_.byteOf(id)) {
+    appendPending(true, out);
+    out += *marker;
+    atStart_ = false;
+    return;
+  }
   std::string_view bytes = tokenizer_.bytes(id);
   if (bytes.empty() || (!keepControlTokens_ && tokenizer_.isControl(id))) return;
   const LeadingSpace rule = std::exchange(atStart_, false) ? tokenizer_.model().leadingSpace : LeadingSpace::kKept;
@@ -50,7 +57,7 @@ void Detokenizer::appendPending(bool atEnd, std::string& out) {
 }
 
 std::string decode(const Tokenizer& tokenizer, std::span<const int32_t> ids, DecodeOptions options) {
-  Detokenizer detokenizer(tokenizer, options);
+  Detokenizer detokenizer(tokenizer, std::move(options));
   std::string text;
   for (const int32_t id : ids) detokenizer.push(id, text);
   detokenizer.finish(text);

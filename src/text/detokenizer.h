@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 
+#include "text/markers.h"
 #include "text/tokenizer.h"
 
 namespace reprise {
@@ -13,6 +14,7 @@ struct DecodeOptions {
   // SentencePiece puts a space before a text, which decoding removes. Tokens that continue a raw prompt keep theirs.
   bool continuesText = false;
   bool keepControlTokens = false;
+  Markers markers;  // each gives its byte, which only an AnswerParser should see
 };
 
 // Turns tokens into text as they arrive. What it appends is always whole, valid UTF-8, and it allocates nothing while
@@ -34,6 +36,7 @@ class Detokenizer {
 
   Tokenizer tokenizer_;
   bool keepControlTokens_;
+  Markers markers_;
   bool atStart_;
   std::string pending_;  // The start of a character whose end has not arrived.
 };

@@ -1,0 +1,59 @@
+# Builds the library `xgrammar` from XGrammar's source package. Its own build files are not used: they ask for a Python
+# binding, -Werror and link-time optimisation.
+set(REPRISE_XGRAMMAR_SOURCE "" CACHE PATH "XGrammar's source package, as its archive or unpacked, for offline builds")
+
+function(reprise_fetch_xgrammar result)
+  set(name xgrammar-0.2.9)
+  set(url https://files.pythonhosted.org/packages/3a/2f/5bf8e8fa6619cff534932f79b0abc81a417d354bc5093252c1a6081d0a93)
+  set(expected_hash 87b466bca2475e29bb0323abc62c6c33cbcbcff47e5fb800a3e2099ac9620b90)
+  set(folder ${PROJECT_BINARY_DIR}/_deps)
+  if(IS_DIRECTORY "${REPRISE_XGRAMMAR_SOURCE}")
+    set(${result} ${REPRISE_XGRAMMAR_SOURCE} PARENT_SCOPE)
+    return()
+  endif()
+  set(${result} ${folder}/${name} PARENT_SCOPE)
+  if(EXISTS ${folder}/${name}.unpacked)
+    return()
+  endif()
+
+  set(archive ${REPRISE_XGRAMMAR_SOURCE})
+  if(NOT archive)
+    set(archive ${folder}/${name}.tar.gz)
+    file(DOWNLOAD ${url}/${name}.tar.gz ${archive} STATUS status INACTIVITY_TIMEOUT 60)
+    list(POP_FRONT status code)
+    if(NOT code EQUAL 0)
+      message(FATAL_ERROR "Cannot download ${url}/${name}.tar.gz: ${status}. Fetch it on another machine, and "
+                          "configure with -DREPRISE_XGRAMMAR_SOURCE=/path/to/${name}.tar.gz")
+    endif()
+  endif()
+  file(SHA256 ${archive} hash)
+  if(NOT hash STREQUAL expected_hash)
+    message(FATAL_ERROR "${archive} has the hash ${hash}, not ${expected_hash}. Download it again.")
+  endif()
+  file(ARCHIVE_EXTRACT INPUT ${archive} DESTINATION ${folder}
+       PATTERNS ${name}/cpp ${name}/include ${name}/3rdparty/picojson ${name}/3rdparty/dlpack/include ${name}/LICENSE)
+  file(TOUCH ${folder}/${name}.unpacked)
+endfunction()
+
+function(reprise_add_xgrammar)
+  reprise_fetch_xgrammar(root)
+  file(GLOB sources ${root}/cpp/*.cc ${root}/cpp/converter_ext/*.cc ${root}/cpp/support/*.cc)
+  list(FILTER sources EXCLUDE REGEX "/(lark_converter|logging)\\.cc$")
+  add_library(xgrammar STATIC ${sources})
+  target_include_directories(xgrammar SYSTEM PUBLIC ${root}/include ${root}/3rdparty/dlpack/include
+                             PRIVATE ${root}/3rdparty/picojson)
+  # src/text/grammar/xgrammar_hooks.cpp takes its log, and stands in for the Lark reader.
+  target_compile_definitions(xgrammar PRIVATE XGRAMMAR_LOG_CUSTOMIZE=1 XGRAMMAR_ENABLE_CPPTRACE=0
+                                              XGRAMMAR_ENABLE_INTERNAL_CHECK=0)
+  # Replacing the options drops our warnings and the sanitizers. Only the thread sanitizer needs to see all code.
+  set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 EXPORT_COMPILE_COMMANDS OFF COMPILE_OPTIONS "-w;-g0;-O0")
+  if(REPRISE_SANITIZE MATCHES thread)
+    target_compile_options(xgrammar PRIVATE -fsanitize=thread)
+  endif()
+
+  # Optimising triples the time to compile, so it is kept for what runs for each token or each rule.
+  list(FILTER sources INCLUDE REGEX "/(earley_parser|grammar_(matcher|compiler|functor)|fsm|tokenizer_info)\\.cc$")
+  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O1)
+endfunction()
+
+reprise_add_xgrammar()

@@ -1,0 +1,191 @@
+#include "text/chat_fitting.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <utility>
+
+#include "base/hash.h"
+#include "text/chat_messages.h"
+#include "text/grammar/notation.h"
+
+namespace reprise {
+namespace {
+
+constexpr size_t kShortIdLength = 9;
+
+bool is(const Json& message, const char* role) { return message["role"] == role; }
+bool isInstruction(const Json& message) { return is(message, "system") || is(message, "developer"); }
+bool hasCalls(const Json& message) { return message.contains("tool_calls"); }
+Json makeMessage(const char* role, const std::string& text) { return {{"role", role}, {"content", text}}; }
+
+void appendText(Json& message, const std::string& text, const char* separator = "\n\n") {
+  Json& content = message["content"];
+  if (!content.is_string()) content = contentText(content);
+  auto& joined = content.get_ref<std::string&>();
+  if (!joined.empty() && !text.empty()) joined += separator;
+  joined += text;
+}
+
+std::string describeTools(const Json& tools) {
+  std::string text = "You can call these tools. Each has a name, a description and a JSON schema of its arguments:\n";
+  for (const Json& tool : tools) text += spacedJson(tool["function"]) + "\n";
+  return text +
+         "\nTo call a tool, write:\n<tool_call>\n{\"name\": \"the tool's name\", \"arguments\": {its arguments}}\n"
+         "</tool_call>\nIts result comes back between <tool_response> tags. Use it to answer. If you need no tool, "
+         "answer in plain text.";
+}
+
+// Only for the two formats that callFormatOf gives to a template which writes no calls.
+void writeCalls(const CallFormat& format, Json& message) {
+  std::string calls;
+  for (const Json& call : message["tool_calls"]) {
+    const Json& function = call["function"];
+    calls += calls.empty() ? format.beforeName : format.beforeNextName;
+    calls += function["name"].get<std::string>() + format.afterName;
+    if (format.notation == Notation::kJson) {
+      calls += spacedJson(function["arguments"]).substr(1) + format.afterArguments;
+      continue;
+    }
+    const char* separator = "";
+    for (const auto& [key, value] : function["arguments"].items()) {
+      calls += fmt::format("{}{}={}", std::exchange(separator, ", "), key, pythonText(value));
+    }
+    calls += ')';
+  }
+  message.erase("tool_calls");
+  if (format.notation == Notation::kJson) return appendText(message, format.trigger + calls, "");
+  message[kWrittenCalls] = {format.trigger, calls, format.close};
+}
+
+void shortenId(Json& id) { id = Hasher().add(id.get<std::string>()).finishHex().substr(0, kShortIdLength); }
+
+// Builds the new chat, a message at a time.
+class Fitter {
+ public:
+  Fitter(const ChatHabits& habits, const CallFormat& format, bool usesTools)
+      : habits_(habits), format_(format), generic_(usesTools && &format == &genericCallFormat()) {}
+
+  void add(Json message) {
+    if (is(message, "tool")) return addResult(std::move(message));
+    flushCalls();
+    calls_ = Json::array();
+    if (isInstruction(message)) return addInstruction(std::move(message));
+    if (hasCalls(message)) return addCalls(std::move(message));
+    addTurn(std::move(message));
+  }
+
+  Json finish() {
+    flushCalls();
+    return std::move(chat_);
+  }
+
+ private:
+  void addInstruction(Json message) {
+    if (!habits_.takesDeveloper) message["role"] = "system";
+    if (habits_.takesSystem && (chat_.empty() || habits_.takesLaterSystem)) return chat_.push_back(std::move(message));
+    if (chat_.size() == 1 && isInstruction(chat_[0])) return appendText(chat_[0], contentText(message["content"]));
+    message["role"] = "user";
+    addTurn(std::move(message));
+  }
+
+  void addTurn(Json message) {
+    const bool opens = chat_.empty() || isInstruction(chat_.back());
+    if (!opens) {
+      Json& last = chat_.back();
+      const bool repeats = !habits_.takesAnyOrder && last["role"] == message["role"] && !hasCalls(last);
+      if (repeats || (!habits_.takesUserAfterResult && is(last, "tool") && is(message, "user"))) {
+        appendText(last, contentText(message["content"]));
+        if (hasCalls(message)) last["tool_calls"] = std::move(message["tool_calls"]);
+        return;
+      }
+    } else if (!habits_.takesAnyOrder && is(message, "assistant")) {
+      chat_.push_back(makeMessage("user", ""));
+    }
+    chat_.push_back(std::move(message));
+  }
+
+  void addCalls(Json message) {
+    calls_ = message["tool_calls"];
+    results_ = 0;
+    if (habits_.format == nullptr) {
+      writeCalls(format_, message);
+      return addTurn(std::move(message));
+    }
+    if (habits_.showsTextAfterResults) {
+      // There it would end the turn that the model is to go on with. As a thought it keeps its place.
+      Json thought = makeMessage("assistant", message.value("reasoning_content", ""));
+      appendText(thought, contentText(std::exchange(message["content"], "")));
+      message["reasoning_content"] = std::move(thought["content"]);
+    }
+    Json& calls = message["tool_calls"];
+    if (format_.shortIds) std::ranges::for_each(calls, [](Json& call) { shortenId(call["id"]); });
+    if (format_.beforeNextName.empty()) {
+      // Each further call gets a turn of its own, just before its result.
+      waiting_ = Json::array_t(calls.begin() + 1, calls.end());
+      calls.erase(calls.begin() + 1, calls.end());
+    }
+    addTurn(std::move(message));
+  }
+
+  void addWaitingCall(size_t place) {
+    Json message = makeMessage("assistant", "");
+    message["tool_calls"].push_back(std::move(waiting_[place]));
+    waiting_.erase(place);
+    chat_.push_back(std::move(message));
+  }
+
+  void flushCalls() {
+    while (!waiting_.empty()) addWaitingCall(0);
+  }
+
+  void addResult(Json message) {
+    if (generic_ || (calls_.empty() && !habits_.takesLoneResult)) {
+      const std::string text = "<tool_response>\n" + contentText(message["content"]) + "\n</tool_response>";
+      const bool followsResult = !calls_.empty() && results_++ > 0;
+      return followsResult ? appendText(chat_.back(), text, "\n") : addTurn(makeMessage("user", text));
+    }
+    const auto answered = [&](const Json& call) { return call["id"] == message["tool_call_id"]; };
+    if (!calls_.empty()) {
+      const auto found = std::find_if(calls_.begin(), calls_.end(), answered);
+      const Json& call = found != calls_.end() ? *found : calls_[std::min(results_, calls_.size() - 1)];
+      message["name"] = call["function"]["name"];
+      ++results_;
+    }
+    const auto waiting = std::find_if(waiting_.begin(), waiting_.end(), answered);
+    if (waiting != waiting_.end()) addWaitingCall(waiting - waiting_.begin());
+    if (format_.shortIds) shortenId(message["tool_call_id"]);
+    chat_.push_back(std::move(message));
+  }
+
+  const ChatHabits& habits_;
+  const CallFormat& format_;
+  bool generic_;
+  Json chat_ = Json::array();
+  Json calls_ = Json::array();    // those that a result may now answer
+  size_t results_ = 0;            // that have come for them
+  Json waiting_ = Json::array();  // those of them that are not yet written
+};
+
+}  // namespace
+
+const CallFormat& callFormatOf(const ChatHabits& habits, const Tokenizer& tokenizer) {
+  if (habits.format != nullptr) return *habits.format;
+  // The first templates of LFM2 list the tools, but expect calls in a message's text.
+  return habits.showsTools && tokenizer.find(pythonCallFormat().trigger) ? pythonCallFormat() : genericCallFormat();
+}
+
+void fitChat(const ChatHabits& habits, const CallFormat& format, Json& messages, Json& tools) {
+  Fitter fitter(habits, format, !tools.empty() || std::any_of(messages.begin(), messages.end(), hasCalls));
+  if (&format == &genericCallFormat() && !tools.empty()) {
+    if (!isInstruction(messages.front())) messages.insert(messages.begin(), makeMessage("system", ""));
+    appendText(messages.front(), describeTools(std::exchange(tools, nullptr)));
+  }
+  if (tools.empty()) tools = nullptr;
+  for (Json& message : messages) fitter.add(std::move(message));
+  messages = fitter.finish();
+}
+
+}  // namespace reprise

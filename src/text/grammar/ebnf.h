@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+
+#include "text/markers.h"
+
+namespace reprise {
+
+// How often something may come.
+struct Count {
+  static constexpr int64_t kUnbounded = INT32_MAX;
+  int64_t least = 0;
+  int64_t most = kUnbounded;
+
+  // What is left once it has come this often.
+  Count after(int64_t times) const;
+  // As a regex or a grammar writes it.
+  std::string suffix() const;
+};
+
+// The most times that a guide may demand something, and the deepest that it may nest.
+inline constexpr int64_t kMaxRepeats = 10'000;
+inline constexpr int kMaxGuideDepth = 32;
+// XGrammar writes out a repetition of up to this many, and counts a longer one.
+inline constexpr int64_t kUnrolledRepeats = 128;
+
+// Writes a grammar in XGrammar's EBNF. Every function takes and gives expressions.
+class Ebnf {
+ public:
+  explicit Ebnf(Markers markers = {}) : markers_(std::move(markers)) {}
+
+  // Markers in the text become their tokens.
+  std::string literal(std::string_view text) const;
+  // For a regex in XGrammar's syntax.
+  std::string regex(std::string_view pattern);
+  // Any text in which `end` does not occur.
+  std::string textWithout(std::string_view end);
+  std::string anyOf(std::span<const std::string> choices);
+
+  // The name of a rule with this body. Equal bodies share one.
+  std::string rule(const std::string& body, const std::string& options = "");
+  // For a rule that refers to itself.
+  std::string newName();
+  void define(const std::string& name, const std::string& body);
+
+  std::string finish(const std::string& root) const { return "root ::= " + root + "\n" + text_; }
+
+ private:
+  Markers markers_;
+  std::string text_;
+  std::unordered_map<std::string, std::string> names_;
+  size_t count_ = 0;
+};
+
+// Throws for a client's grammar that goes beyond plain GBNF, or beyond the limits.
+void checkEbnf(std::string_view grammar);
+
+}  // namespace reprise
