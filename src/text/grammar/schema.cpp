@@ -244,7 +244,7 @@ void SchemaReader::merge(Json& into, const Json& other) const {
     cannotEnforce("prefixItems and items in different parts of an allOf or anyOf");
   }
   for (const auto& [name, value] : theirs.items()) {
-    if (!into.emplace(name, value).second) mergeKeyword(name, into[name], value);
+    if (!into.emplace(name, Json(value)).second) mergeKeyword(name, into[name], value);
   }
 }
 
@@ -263,7 +263,7 @@ void SchemaReader::mergeKeyword(const std::string& keyword, Json& ours, const Js
     ours = common(ours, theirs);
   } else if (keyword == "properties") {
     for (const auto& [name, property] : theirs.items()) {
-      if (!ours.emplace(name, property).second) ours[name] = both(ours[name], property);
+      if (!ours.emplace(name, Json(property)).second) ours[name] = both(ours[name], property);
     }
   } else if (keyword == "additionalProperties" || (keyword == "items" && !ours.is_array() && !theirs.is_array())) {
     ours = both(ours, theirs);
