@@ -9,8 +9,8 @@ add_test(NAME FetchPopularTemplates COMMAND ${CMAKE_COMMAND} -DPYTHON=${REPRISE_
 set_tests_properties(FetchPopularTemplates PROPERTIES FIXTURES_SETUP popular_templates LABELS popular_templates
                                                       SKIP_REGULAR_EXPRESSION "Skipped:")
 
-add_executable(popular_templates_test popular_templates_test.cpp)
-target_link_libraries(popular_templates_test PRIVATE reprise_test_support reprise_text)
+add_executable(popular_templates_test popular_templates_test.cpp tool_calls_test.cpp)
+target_link_libraries(popular_templates_test PRIVATE reprise_test_support reprise_api)
 target_compile_definitions(popular_templates_test PRIVATE REPRISE_POPULAR_TEMPLATES="${templates}")
-gtest_discover_tests(popular_templates_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+gtest_discover_tests(popular_templates_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
                      PROPERTIES FIXTURES_REQUIRED popular_templates LABELS popular_templates)
