@@ -124,7 +124,8 @@ AnswerParser AnswerRules::apply(const Request& request, const GenerationSettings
   }
   if (!parsed) return {};
 
-  const bool offersThought = tags.openToken && settings.enableThinking != false && start == ThoughtStart::kMayOpen;
+  const bool mayThink = prompt.isChat ? prompt.mayThink : settings.enableThinking != false;
+  const bool offersThought = tags.openToken && mayThink && start == ThoughtStart::kMayOpen;
   // What a guide asks for is the answer, even if it looks like a thought.
   if (start != ThoughtStart::kOpen) start = guided && !offersThought ? ThoughtStart::kNever : ThoughtStart::kMayOpen;
   std::vector<GrammarSource> sources;

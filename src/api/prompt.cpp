@@ -85,12 +85,15 @@ Prompt chatPrompt(const OpenedModel& model, const Request& request, const Genera
       settings.chatTemplateKwargs ? parseJson(*settings.chatTemplateKwargs, "chat_template_kwargs") : Json();
   ChatOptions options{&tools, settings.addGenerationPrompt.value_or(true), settings.enableThinking, &variables};
   // The setting is off unless it is asked for, so it must not undo a variable that asks.
-  if (variables.contains("enable_thinking") && options.enableThinking == false) options.enableThinking.reset();
+  if (variables.contains("enable_thinking") && options.enableThinking != true) {
+    options.enableThinking = variables["enable_thinking"] == true;
+  }
   RenderedChat chat = model.chatTemplate->render(list, options);
   return {encodeChat(model.tokenizer, chat),
           {model.chatTemplate->formatSystemPrompt(list, options), std::move(chat.text)},
           options.addGenerationPrompt,
-          chat.plain};
+          chat.plain,
+          options.enableThinking != false};
 }
 
 Prompt rawPrompt(const Tokenizer& tokenizer, std::string text, bool plain) {

@@ -14,6 +14,7 @@ struct Prompt {
   FormattedRequest formatted;
   bool isChat = false;           // the answer is a turn of its own, and does not go on from the prompt's text
   std::vector<ByteRange> plain;  // of a chat: the bytes of its text that came from the request
+  bool mayThink = true;          // false where the template was told that thinking is off
 };
 
 // Formats and tokenizes whichever kind of prompt the request has. `settings` are the request's, with its batch's.

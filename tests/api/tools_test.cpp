@@ -130,24 +130,18 @@ TEST(ToolCalls, CannotBeForgedBySpellingAControlToken) {
 TEST(ToolSchemas, AreHeldToWhatCanBeEnforcedAndNeverRefused) {
   const ScriptedModel model(kChatMl);
   Request request = requestWithTools();
-  request.tools = {
-    {"f", "", R"({"type": "object", "not": {}, "patternProperties": {}, "properties": {
-      "a": {"type": "string", "pattern": "^(?!x)."},
-    "b" : {"$ref" : "#/nowhere"},
-    "c" : {"type" : "text"},
-    "d" : {"type" : "array", "uniqueItems" : true, "items" : {"oneOf" : [ {"type" : "number"}, {"type" : "integer"} ]}},
-    "e" : {"type" : "string", "pattern" : "\\S"},
-    "g" : {"type" : "object", "additionalProperties" : true}
-  }
-})"}};
+  request.tools = {{"f", "", R"({"type": "object", "not": {}, "patternProperties": {}, "properties": {
+      "a": {"type": "string", "pattern": "^(?!x)."}, "b": {"$ref": "#/nowhere"}, "c": {"type": "text"},
+      "d": {"type": "array", "uniqueItems": true, "items": {"oneOf": [{"type": "number"}, {"type": "integer"}]}},
+      "e": {"type": "string", "pattern": "\\S"}, "g": {"type": "object", "additionalProperties": true}}})"}};
   const auto allows = [&](const std::string& arguments) {
-  const std::string call = "<tool_call>\n{\"name\": \"f\", \"arguments\": " + arguments + "}\n</tool_call>";
-  return model.answer(request, call).mayEnd;
+    const std::string call = "<tool_call>\n{\"name\": \"f\", \"arguments\": " + arguments + "}\n</tool_call>";
+    return model.answer(request, call).mayEnd;
   };
-EXPECT_TRUE(allows(R"({"a": "y", "b": [{}], "c": 1, "d": [1.5, 2], "e": " two words", "g": {"k": null}})"));
-for (const char* wrong : {R"({"a": 1})", R"({"d": ["1"]})", R"({"e": " "})", R"({"z": 1})"}) {
-  EXPECT_FALSE(allows(wrong)) << wrong;
-}
+  EXPECT_TRUE(allows(R"({"a": "y", "b": [{}], "c": 1, "d": [1.5, 2], "e": " two words", "g": {"k": null}})"));
+  for (const char* wrong : {R"({"a": 1})", R"({"d": ["1"]})", R"({"e": " "})", R"({"z": 1})"}) {
+    EXPECT_FALSE(allows(wrong)) << wrong;
+  }
 }
 
 TEST(ToolRequests, AreRefusedWithTheCause) {

@@ -18,6 +18,7 @@ namespace {
 // In values visited and strings' bytes, since references let a short schema stand for a huge one.
 constexpr int64_t kMaxWork = 400'000;
 constexpr int64_t kBytesPerValue = 64;
+constexpr double kBeyondAnyContext = 1e8;
 
 constexpr std::array<std::pair<std::string_view, JsonTypes>, 7> kTypeNames{{{"null", kNullType},
                                                                             {"boolean", kBooleanType},
@@ -146,7 +147,7 @@ JsonTypes declaredTypes(const Json& flat) {
 Count countOf(const Json& flat, const char* leastKeyword, const char* mostKeyword) {
   const auto read = [&](const char* keyword, double otherwise) {
     const double count = flat.value(keyword, otherwise);
-    return static_cast<int64_t>(count > 0 ? std::min<double>(count, Count::kUnbounded) : 0);
+    return count > kBeyondAnyContext ? Count::kUnbounded : static_cast<int64_t>(count > 0 ? count : 0);
   };
   const Count count{read(leastKeyword, 0), read(mostKeyword, Count::kUnbounded)};
   if (count.least > kMaxRepeats) {

@@ -155,7 +155,7 @@ void XmlReader::pushValue(char byte, std::string& json) {
     appendEscaped(value, json);
     text_.erase(0, length);
     if (ended) json += '"';
-  } else if (ended && isValueOf(valueTypes_ & ~kStringType, inJson(value))) {
+  } else if (ended && ((valueTypes_ & kStringType) == 0 || isValueOf(valueTypes_ & ~kStringType, inJson(value)))) {
     json += inJson(value);
   } else if (ended) {
     appendString(value, json);
