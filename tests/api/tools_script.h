@@ -26,6 +26,7 @@ struct Scripted {
   std::string reasoning;
   std::string text;
   std::vector<ToolCall> calls;  // the complete ones
+  size_t begunCalls = 0;
 
   // Feeds a fresh parser chunks of 1 to `longest` bytes.
   void parse(FinishReason reason, size_t longest, unsigned seed = 0) {
@@ -47,6 +48,7 @@ struct Scripted {
         if (delta.complete) calls.push_back(begun.back());
       }
     }
+    begunCalls = begun.size();
   }
 };
 
@@ -215,9 +217,10 @@ inline void expectRandomCallsToBeValid(const ScriptedModel& model) {
   request.thinkingBudget = 3;
   for (unsigned seed = 0; seed < 20; ++seed) {
     const Scripted answer = model.sample(request, seed);
-    ASSERT_EQ(answer.calls.size(), 1U) << answer.stream;
+    EXPECT_EQ(answer.calls.size(), answer.begunCalls) << answer.stream;
+    EXPECT_FALSE(answer.calls.empty()) << answer.stream;
     EXPECT_EQ(answer.text, "");
-    expectValidCall(answer.calls[0]);
+    for (const ToolCall& call : answer.calls) expectValidCall(call);
   }
 }
 

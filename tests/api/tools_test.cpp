@@ -193,7 +193,7 @@ TEST(ToolsWithAGuide, AllowEitherACallOrTheGuidesAnswer) {
 }
 
 TEST(ToolLoop, ReusesEachTurnAndTheToolsOnAHybridModel) {
-  LLMInferenceRuntime runtime({.model = tinyModel("qwen3_5"), .context = 4096});
+  LLMInferenceRuntime runtime({.model = tinyModel("qwen3_5"), .context = 2048});
   Request request = requestWithTools();
   request.temperature = 0;
   request.toolChoice.name = "now";

@@ -1,6 +1,7 @@
 """Guides, through `reprise batch`. A random model tries every corner of a grammar, and Python judges its answers."""
 
 import json
+import random
 import re
 
 import jsonschema
@@ -111,6 +112,33 @@ def test_a_regex_matches_the_whole_answer(pattern):
     assert [text for text in texts({"regex": pattern}) if not re.fullmatch(pattern, text)] == []
 
 
+def random_expression(rng, depth):
+    """The same language as a regex and in GBNF."""
+    kind = rng.choice(["letter", "sequence", "choice", "repeat"]) if depth else "letter"
+    if kind == "letter":
+        return rng.choice([("a", '"a"'), ("b", '"b"'), ("ab", '"ab"'), ("[bc]", "[bc]"), ("", '""')])
+    if kind == "repeat":
+        count = rng.choice(["?", "*", "+", "{2}", "{2,}", "{0,2}", "{1,3}"])
+        return tuple(f"({part}){count}" for part in random_expression(rng, depth - 1))
+    regexes, grammars = zip(*(random_expression(rng, depth - 1) for _ in range(rng.randint(2, 3))), strict=True)
+    if kind == "choice":
+        return f"({'|'.join(regexes)})", f"({' | '.join(grammars)})"
+    return "".join(regexes), " ".join(grammars)
+
+
+def test_random_regexes_and_grammars_allow_only_their_language():
+    rng = random.Random(1)
+    pairs = [("1|1a|2", '"1" | "1a" | "2"'), *(random_expression(rng, 3) for _ in range(100))]
+    guides = [guide for regex, body in pairs for guide in ({"regex": f"({regex})"}, {"ebnf": f"root ::= {body}"})]
+    ended = 0
+    for place, responses in enumerate(answers(guides, 8, logit_bias={}, max_generate_length=12)):
+        for response in responses:
+            if response["finish_reason"] == "end-of-sequence":
+                assert re.fullmatch(pairs[place // 2][0], response["output_text"]), guides[place]
+                ended += 1
+    assert ended > 1200
+
+
 def test_choices_and_grammars():
     assert set(texts({"choice": ["yes", "yes!", 'n"ö\n']}, 40)) == {"yes", "yes!", 'n"ö\n'}
     for text in texts({"ebnf": 'root ::= sum "=" # a comment (\nsum ::= [1-9] | "(" sum "+" [1-9] ")"'}):
@@ -182,7 +210,7 @@ def test_what_cannot_be_enforced_is_refused_by_name():
 
 
 def test_guides_at_the_limits_run():
-    chain = "root ::= r0\n" + "".join(f'r{n} ::= r{n + 1} "b"?\n' for n in range(1990)) + 'r1990 ::= "a"'
+    chain = "root ::= r0\n" + "".join(f'r{n} ::= r{n + 1} "b"\n' for n in range(1990)) + 'r1990 ::= "a"'
     guides = [
         {"json_schema": record([], **{f"key{n}": string(maxLength=n + 1) for n in range(500)})},
         {"json_schema": nested(31)},

@@ -59,9 +59,10 @@ Count Count::after(int64_t times) const {
   return {std::max<int64_t>(least - times, 0), most < kUnbounded ? most - times : most};
 }
 
-std::string Count::suffix() const {
-  if (most >= kUnbounded) return least == 0 ? "*" : fmt::format("{{{},}}", least);
-  return least == 1 && most == 1 ? "" : fmt::format("{{{},{}}}", least, most);
+std::string Count::repeat(const std::string& atom) const {
+  if (most < kUnbounded) return least == 1 && most == 1 ? atom : fmt::format("{}{{{},{}}}", atom, least, most);
+  if (least > 1) return fmt::format("{0}{{{1}}}{0}*", atom, least);
+  return atom + (least == 0 ? "*" : "+");
 }
 
 std::string Ebnf::literal(std::string_view text) const {

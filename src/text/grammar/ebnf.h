@@ -20,8 +20,8 @@ struct Count {
 
   // What is left once it has come this often.
   Count after(int64_t times) const;
-  // As a regex or a grammar writes it.
-  std::string suffix() const;
+  // For an atom of a regex or a grammar. In a regex XGrammar gets `?` and `{n,}` wrong, so they are never written.
+  std::string repeat(const std::string& atom) const;
 };
 
 // The most times that a guide may demand something, and the deepest that it may nest.

@@ -59,10 +59,16 @@ std::string classPattern(const Ranges& wanted, const Escaping& escaping) {
     }
     ranges = without(ranges, {{0, 0x1F}, {'"', '"'}, {'\\', '\\'}});
   }
-  std::string plain;
-  for (const auto& [low, high] : ranges) plain += low == high ? spell(low) : spell(low) + "-" + spell(high);
-  if (escapes.empty()) return plain.empty() ? "" : "[" + plain + "]";
-  return fmt::format("({}\\\\[{}])", plain.empty() ? "" : "[" + plain + "]|", escapes);
+  std::string pattern = escapes.empty() ? "" : "\\\\[" + escapes + "]";
+  // A range that spans two lengths of UTF-8 would let overlong forms in.
+  for (const auto& span : Ranges{{0, 0x7FF}, {0x800, 0xFFFF}, {0x10000, kLastCharacter}}) {
+    std::string plain;
+    for (const auto& [low, high] : without(ranges, complement({span}))) {
+      plain += low == high ? spell(low) : spell(low) + "-" + spell(high);
+    }
+    if (!plain.empty()) pattern += (pattern.empty() ? "[" : "|[") + plain + "]";
+  }
+  return pattern.empty() ? "" : "(" + pattern + ")";
 }
 
 // A part of the pattern.
@@ -83,7 +89,7 @@ Piece join(const std::vector<Term>& terms) {
   Piece whole;
   for (const auto& [atom, count] : terms) {
     if (count.most == 0) continue;
-    whole.text += atom.text + count.suffix();
+    whole.text += count.repeat(atom.text);
     whole.length = {capped(whole.length.least + atom.length.least * count.least),
                     capped(whole.length.most + atom.length.most * count.most)};
     const int64_t copies = count.most < Count::kUnbounded ? count.most : count.least + 1;
@@ -141,7 +147,7 @@ class Translator {
         invalid(fmt::format("is longer than {} characters once its repetitions are written out", kMaxPositions));
       }
     } while (skip("|"));
-    if (!whole.text.empty()) whole.text = fmt::format(fmt::runtime(optional ? "(({})?)" : "({})"), whole.text);
+    if (!whole.text.empty()) whole.text = fmt::format(fmt::runtime(optional ? "(({}){{0,1}})" : "({})"), whole.text);
     return whole;
   }
 

@@ -24,8 +24,8 @@ namespace reprise {
 namespace {
 
 // Digits are bounded, so that a small model cannot stall in them.
-constexpr const char* kInteger = "-?(0|[1-9][0-9]{0,18})";
-constexpr const char* kFraction = "(\\.[0-9]{1,17})?([eE][+\\-]?[0-9]{1,2})?";
+constexpr const char* kInteger = "-{0,1}(0|[1-9][0-9]{0,18})";
+constexpr const char* kFraction = "(\\.[0-9]{1,17}){0,1}([eE][+\\-]{0,1}[0-9]{1,2}){0,1}";
 // A double holds every integer up to here.
 constexpr double kLargest = 0x1p53 - 1;
 // XGrammar writes fractions in a range with six decimals, which a double must hold too.

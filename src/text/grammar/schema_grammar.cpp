@@ -157,7 +157,7 @@ class Converter {
   // At least one, with separators between them.
   std::string list(const std::string& item, Count count, Place place) {
     if (count.most == 1) return item;
-    return item + " " + ebnf_.rule(syntax_.separator(place) + " " + item) + count.after(1).suffix();
+    return item + " " + count.after(1).repeat(ebnf_.rule(syntax_.separator(place) + " " + item));
   }
 
   Expression array(const Json& flat, Place place, int depth) {

@@ -14,7 +14,7 @@ namespace reprise {
 namespace {
 
 // A space, or a line break and its indentation. It is bounded, so that a small model cannot stall in it.
-constexpr const char* kSpace = R"(( |\n[ \t]{0,24})?)";
+constexpr const char* kSpace = R"(( |\n[ \t]{0,24}){0,1})";
 // Surrogates come only in pairs.
 constexpr const char* kCodeEscape =
     "u(([0-9a-cA-CeEfF][0-9a-fA-F]|[dD][0-7])[0-9a-fA-F]{2}|[dD][89abAB][0-9a-fA-F]{2}\\\\u[dD][c-fC-F][0-9a-fA-F]{2})";
@@ -129,7 +129,7 @@ std::string ValueSyntax::escapedString(Count length, char quote) const {
   }
   const std::string unit =
       fmt::format(R"(({}|\\(["\\/bfnrt{}]|{})))", anyCharacter({}, special), isPython ? "'" : "", kCodeEscape);
-  std::string body = ebnf_.regex(unit + Count{length.least}.suffix());
+  std::string body = ebnf_.regex(Count{length.least}.repeat(unit));
   // XGrammar counts the characters as written, which is never fewer than they stand for.
   if (length.most < Count::kUnbounded) body = ebnf_.rule(body, fmt::format("[max_chars={}]", length.most));
   return quoted(body, quote, Place::kNested);
@@ -145,8 +145,8 @@ std::string ValueSyntax::string(Count length, Place place) const {
   const std::string rest = ebnf_.textWithout(end);
   if (length.least == 0) return isXml(place) ? rest : quoted(rest, '"', place);
   // These cannot begin the closing tag.
-  const std::string start = fmt::format("({}|<{}){}", anyCharacter({}, U"<"), anyCharacter({}, U"</|"),
-                                        Count{length.least, length.least}.suffix());
+  const std::string start = Count{length.least, length.least}.repeat(
+      fmt::format("({}|<{})", anyCharacter({}, U"<"), anyCharacter({}, U"</|")));
   return quoted(ebnf_.regex(start) + " " + rest, '"', place);
 }
 

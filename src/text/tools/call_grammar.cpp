@@ -45,7 +45,7 @@ std::string notStartingWith(std::string_view start, Ebnf& ebnf) {
     leaving += (at == 0 ? "" : "|") + literal + anyCharacter({}, characters.substr(at, 1));
     if (at > 0) ending += "|" + literal;
   }
-  return ebnf.regex(fmt::format("(({}){}*{})?", leaving, anyCharacter({}), ending));
+  return ebnf.regex(fmt::format("(({}){}*{}){{0,1}}", leaving, anyCharacter({}), ending));
 }
 
 // Text, and then perhaps the trigger and `rest`.
