@@ -57,10 +57,10 @@ function(reprise_add_xgrammar)
   list(FILTER sources EXCLUDE REGEX "/(fsm|lark_converter|logging)\\.cc$")
   reprise_repair_xgrammar(${root} repaired)
   list(APPEND sources ${repaired})
-  add_library(xgrammar STATIC ${sources})
+  add_library(xgrammar STATIC ${sources} ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/xgrammar_hooks.cpp)
   target_include_directories(xgrammar SYSTEM PUBLIC ${root}/include ${root}/3rdparty/dlpack/include
                              PRIVATE ${root}/3rdparty/picojson)
-  # src/text/grammar/xgrammar_hooks.cpp takes its log, and stands in for the Lark reader.
+  # xgrammar_hooks.cpp takes its log, and stands in for the Lark reader.
   target_compile_definitions(xgrammar PRIVATE XGRAMMAR_LOG_CUSTOMIZE=1 XGRAMMAR_ENABLE_CPPTRACE=0
                                               XGRAMMAR_ENABLE_INTERNAL_CHECK=0)
   # Replacing the options drops our warnings and the sanitizers. Only the thread sanitizer needs to see all code.

@@ -9,7 +9,6 @@
 
 namespace xgrammar {
 
-// NOLINTBEGIN(readability-identifier-naming)
 [[noreturn]] void LogFatalImpl(const std::string& /*file*/, int /*line*/, const std::string& message) {
   // A failed check names its condition before the words that are meant for people.
   constexpr std::string_view kEndOfCondition = ") is false: ";
@@ -25,6 +24,5 @@ Grammar LarkToGrammar(const std::string& /*source*/, const std::optional<Tokeniz
                       const std::vector<NamedGrammar>& /*named*/) {
   throw std::runtime_error("Lark grammars are not supported");
 }
-// NOLINTEND(readability-identifier-naming)
 
 }  // namespace xgrammar
