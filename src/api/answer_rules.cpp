@@ -32,7 +32,7 @@ Markup findMarkup(const OpenedModel& model) {
   Markup markup{{tokenizer, model.facts.vocabularySize}, format, {}, model.endTokens};
   Markers& markers = markup.vocabulary.markers;
   // The generic format is described to the model in plain text.
-  if (&format != &genericCallFormat()) markup.calls = withMarkers(format, tokenizer, markers);
+  if (!format.untrained) markup.calls = withMarkers(format, tokenizer, markers);
   markup.callMarkers = markers.tokens();
   markup.vocabulary.thoughts = findThoughtTags(tokenizer, markers);
   if (!markup.calls.endOfTurn.empty()) {
@@ -135,6 +135,7 @@ AnswerParser AnswerRules::apply(const Request& request, const GenerationSettings
     AnswerConstraint::Rules rules{start, offersThought, job.thinking.has_value(), job.endTokens};
     if (ignoresEnd) rules.banned = model.endTokens;
     if (!calls) rules.banned.insert(rules.banned.end(), markup.callMarkers.begin(), markup.callMarkers.end());
+    if (calls && markup.calls.untrained && !guided && !ignoresEnd) rules.leavesAfter = markup.calls.trigger;
     job.constraint =
         std::make_shared<AnswerConstraint>(markup.vocabulary, state_->compiler().start(sources), std::move(rules));
   }

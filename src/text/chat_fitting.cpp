@@ -66,7 +66,7 @@ void shortenId(Json& id) { id = Hasher().add(id.get<std::string>()).finishHex().
 class Fitter {
  public:
   Fitter(const ChatHabits& habits, const CallFormat& format, bool usesTools)
-      : habits_(habits), format_(format), generic_(usesTools && &format == &genericCallFormat()) {}
+      : habits_(habits), format_(format), generic_(usesTools && format.untrained) {}
 
   void add(Json message) {
     if (is(message, "tool")) return addResult(std::move(message));
@@ -179,7 +179,7 @@ const CallFormat& callFormatOf(const ChatHabits& habits, const Tokenizer& tokeni
 
 void fitChat(const ChatHabits& habits, const CallFormat& format, Json& messages, Json& tools) {
   Fitter fitter(habits, format, !tools.empty() || std::any_of(messages.begin(), messages.end(), hasCalls));
-  if (&format == &genericCallFormat() && !tools.empty()) {
+  if (format.untrained && !tools.empty()) {
     if (!isInstruction(messages.front())) messages.insert(messages.begin(), makeMessage("system", ""));
     appendText(messages.front(), describeTools(std::exchange(tools, nullptr)));
   }

@@ -111,7 +111,7 @@ class ScriptedModel {
       const bool forced = job.thinking && job.thinking->mustClose();
       const int32_t token = forced ? job.thinking->closeTag : next(job);
       if (token < 0) break;
-      result.allowed = forced || allows(job, token);
+      result.allowed = (forced || allows(job, token)) && !(job.constraint && job.constraint->finished());
       if (!result.allowed) break;
       if (job.thinking) job.thinking->observe(token);
       if (job.constraint) job.constraint->accept(token);

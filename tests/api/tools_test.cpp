@@ -100,6 +100,17 @@ TEST(ToolCalls, HaveTheirOwnRepeatableIdsAndComeBackAsTheyWereWritten) {
   EXPECT_NE(model.answer(request, written).calls[0].id, first.calls[0].id);
 }
 
+TEST(ToolCalls, EndWhereAnUntrainedModelGoesOnWithSomethingElse) {
+  const ScriptedModel model(kChatMl);
+  for (const char* more : {"X", "\nX", "\n<tool_X"}) {
+    const Scripted answer = model.answer(requestWithTools(), kNow + more);
+    EXPECT_TRUE(answer.mayEnd) << more;
+    EXPECT_THAT(answer.calls, SizeIs(1));
+    EXPECT_EQ(answer.text, "");
+    EXPECT_FALSE(model.answer(requestWithTools(), kNow + more + "Y").allowed);
+  }
+}
+
 TEST(ToolCalls, AreNeverCompleteWhenCutShort) {
   const ScriptedModel model(kChatMl);
   Request request = requestWithTools();

@@ -40,7 +40,7 @@ class PopularToolCalls : public ::testing::TestWithParam<Family> {
 
 TEST_P(PopularToolCalls, AreReadAsTheTemplateWritesThem) {
   const ScriptedModel model = load();
-  EXPECT_EQ(&callFormatOf(habitsOf(model.model()), model.model().tokenizer) != &genericCallFormat(), GetParam().native);
+  EXPECT_EQ(!callFormatOf(habitsOf(model.model()), model.model().tokenizer).untrained, GetParam().native);
   expectCallsAsTheTemplateWritesThem(model, GetParam().first, GetParam().last, !GetParam().name.starts_with("llama"));
   expectRandomCallsToBeValid(model);
 }

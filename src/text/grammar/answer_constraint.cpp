@@ -25,7 +25,10 @@ AnswerConstraint::AnswerConstraint(AnswerVocabulary vocabulary, Matcher matcher,
       matcher_(std::move(matcher)),
       rules_(std::move(rules)),
       splitter_(vocabulary_.thoughts, rules_.start),
-      mask_((vocabulary_.size + kWordBits - 1) / kWordBits) {
+      mask_((vocabulary_.size + kWordBits - 1) / kWordBits),
+      leavesAfter_(rules_.leavesAfter),
+      everything_(mask_.size(), ~uint32_t{0}) {
+  if (const int rest = vocabulary_.size % kWordBits; rest != 0) everything_.back() = (uint32_t{1} << rest) - 1;
   // Here a grammar that allows nothing is refused before the request waits its turn.
   refresh();
   if (isEmpty(mask_) && !matcher_.complete()) {
@@ -36,21 +39,24 @@ AnswerConstraint::AnswerConstraint(AnswerVocabulary vocabulary, Matcher matcher,
 std::span<const uint32_t> AnswerConstraint::allowed() {
   if (!fresh_) refresh();
   if (isEmpty(mask_)) fail(ErrorKind::kInvalidInput, "the guide allows no token after the answer so far. Check it.");
-  return mask_;
+  return isFree() ? everything_ : mask_;
 }
 
 void AnswerConstraint::accept(int32_t token) {
   fresh_ = false;
-  finished_ = std::ranges::find(rules_.endTokens, token) != rules_.endTokens.end();
+  finished_ = std::ranges::find(rules_.endTokens, token) != rules_.endTokens.end() ||
+              (isFree() && (mask_[token / kWordBits] >> (token % kWordBits) & 1) == 0);
   if (finished_) return;
   const Phase before = splitter_.phase();
   const std::string text = textOf(token);
   std::string ignored;
+  std::string answer;
   bool thought = before == Phase::kThinking;
   for (const char byte : text) {
-    splitter_.push(byte, ignored, ignored);
+    splitter_.push(byte, ignored, answer);
     thought = thought || splitter_.phase() == Phase::kThinking;
   }
+  for (const char byte : answer) mayLeave_ = leavesAfter_.push(byte, ignored) || mayLeave_;
   if (thought) {
     // White space and a tag that was spelled out have passed through the grammar.
     if (before != Phase::kThinking) matcher_.restart();
@@ -71,8 +77,7 @@ void AnswerConstraint::refresh() {
 }
 
 void AnswerConstraint::maskThought() {
-  std::ranges::fill(mask_, ~uint32_t{0});
-  if (const int rest = vocabulary_.size % kWordBits; rest != 0) mask_.back() = (uint32_t{1} << rest) - 1;
+  mask_ = everything_;
   for (const int32_t token : rules_.endTokens) set(token, matcher_.complete());
   for (const int32_t token : rules_.banned) set(token, false);
   if (!splitter_.withinTag()) return;

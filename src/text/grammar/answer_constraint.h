@@ -30,6 +30,9 @@ class AnswerConstraint : public TokenConstraint {
     bool hasBudget = false;
     std::vector<int32_t> endTokens;  // allowed where the grammar is complete
     std::vector<int32_t> banned;     // also among the thoughts
+    // Once the answer has held this, any token may come where the grammar is complete, and one that leaves it ends the
+    // answer. A model that was not trained on calls goes on talking after one, and would be forced into another.
+    std::string leavesAfter;
   };
 
   AnswerConstraint(AnswerVocabulary vocabulary, Matcher matcher, Rules rules);
@@ -39,6 +42,7 @@ class AnswerConstraint : public TokenConstraint {
   bool finished() const override { return finished_; }
 
  private:
+  bool isFree() const { return mayLeave_ && matcher_.complete(); }
   void refresh();
   void maskThought();
   void maskAnswer();
@@ -52,6 +56,9 @@ class AnswerConstraint : public TokenConstraint {
   Rules rules_;
   ThoughtSplitter splitter_;
   std::vector<uint32_t> mask_;
+  Delimiter leavesAfter_;
+  bool mayLeave_ = false;
+  std::vector<uint32_t> everything_;
   bool fresh_ = false;  // the mask is for the next token
   bool finished_ = false;
 };

@@ -17,6 +17,7 @@ std::vector<CallFormat> makeFamilyFormats() {
   const std::string name = R"({"name": ")";
   const std::string arguments = R"(", "arguments": {)";
   CallFormat hermes = genericCallFormat();
+  hermes.untrained = false;
   hermes.trimsText = true;
   return {
       // Qwen2, Qwen3 and Granite 4
@@ -85,7 +86,8 @@ const CallFormat& genericCallFormat() {
                                   .beforeName = "\n{\"name\": \"",
                                   .afterName = R"(", "arguments": {)",
                                   .afterArguments = "}\n</tool_call>",
-                                  .beforeNextName = "\n<tool_call>\n{\"name\": \""};
+                                  .beforeNextName = "\n<tool_call>\n{\"name\": \"",
+                                  .untrained = true};
   return kFormat;
 }
 

@@ -34,8 +34,9 @@ struct CallFormat {
   std::string afterArguments;
   std::string beforeNextName;  // empty where a turn has only one call
   std::string close;
-  std::string quote;      // around strings, for kGemma
-  std::string endOfTurn;  // a token that follows the calls in place of an end token
+  std::string quote;       // around strings, for kGemma
+  std::string endOfTurn;   // a token that follows the calls in place of an end token
+  bool untrained = false;  // the model knows the format only from its prompt
   bool onlyAtStart = false;
   bool trimsText = false;  // the template puts white space of its own between the text and the calls
   bool shortIds = false;   // the template takes only ids of nine letters and digits

@@ -48,6 +48,18 @@ std::string notStartingWith(std::string_view start, Ebnf& ebnf) {
   return ebnf.regex(fmt::format("(({}){}*{}){{0,1}}", leaving, anyCharacter({}), ending));
 }
 
+// What may follow the last call, although it could also begin another.
+std::string falseStart(const CallFormat& format, Ebnf& ebnf) {
+  // Some templates end each call with the line break that others put between them.
+  size_t longest = format.beforeNextName.starts_with('\n') ? 1 : 0;
+  if (format.untrained) longest += format.trigger.size() - 1;
+  std::vector<std::string> starts;
+  for (size_t length = 0; length <= longest; ++length) {
+    starts.push_back(ebnf.literal(format.beforeNextName.substr(0, length)));
+  }
+  return ebnf.anyOf(starts);
+}
+
 // Text, and then perhaps the trigger and `rest`.
 std::string textThen(const std::string& rest, const CallFormat& format, Ebnf& ebnf) {
   const std::string calls = ebnf.literal(format.trigger) + " " + rest;
@@ -111,8 +123,7 @@ CallGrammar callGrammar(std::span<const Tool> tools, const ToolChoice& choice, b
     rest = ebnf.literal(format.beforeName) + " " + call;
     if (choice.parallel && choice.name.empty() && !format.beforeNextName.empty()) {
       rest += fmt::format(" ({} {})*", ebnf.literal(format.beforeNextName), call);
-      // Some templates end each call with the line break that others put between them.
-      if (format.beforeNextName.starts_with('\n')) rest += R"( "\n"?)";
+      rest += " " + falseStart(format, ebnf);
     }
     rest = ebnf.rule(rest + " " + ebnf.literal(format.close));
   }
