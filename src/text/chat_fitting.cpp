@@ -30,12 +30,16 @@ void appendText(Json& message, const std::string& text, const char* separator = 
 }
 
 std::string describeTools(const Json& tools) {
-  std::string text = "You can call these tools. Each has a name, a description and a JSON schema of its arguments:\n";
+  std::string text = "You have these tools:\n";
   for (const Json& tool : tools) text += spacedJson(tool["function"]) + "\n";
   return text +
-         "\nTo call a tool, write:\n<tool_call>\n{\"name\": \"the tool's name\", \"arguments\": {its arguments}}\n"
-         "</tool_call>\nIts result comes back between <tool_response> tags. Use it to answer. If you need no tool, "
-         "answer in plain text.";
+         "\nWhen a tool can help, reply with a call in this form:\n"
+         "<tool_call>\n{\"name\": \"tool name\", \"arguments\": {\"parameter\": \"value\"}}\n</tool_call>";
+}
+
+// In plain words, since a small model answers tags by copying them.
+std::string describeResult(const Json& message) {
+  return "The tool returned:\n" + contentText(message["content"]) + "\n\nUse this result to answer.";
 }
 
 // Only for the two formats that callFormatOf gives to a template which writes no calls.
@@ -143,9 +147,9 @@ class Fitter {
 
   void addResult(Json message) {
     if (generic_ || (calls_.empty() && !habits_.takesLoneResult)) {
-      const std::string text = "<tool_response>\n" + contentText(message["content"]) + "\n</tool_response>";
+      const std::string text = describeResult(message);
       const bool followsResult = !calls_.empty() && results_++ > 0;
-      return followsResult ? appendText(chat_.back(), text, "\n") : addTurn(makeMessage("user", text));
+      return followsResult ? appendText(chat_.back(), text) : addTurn(makeMessage("user", text));
     }
     const auto answered = [&](const Json& call) { return call["id"] == message["tool_call_id"]; };
     if (!calls_.empty()) {

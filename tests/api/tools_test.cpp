@@ -191,7 +191,7 @@ TEST(ToolHistory, FitsATemplateThatTakesOnlyAlternatingTurns) {
                       say("assistant", "d"),
                       say("tool", "e"),
                       say("system", "f")};
-  EXPECT_EQ(model.format(request), "[a\n\nbc][d][<tool_response>\ne\n</tool_response>\n\nf]");
+  EXPECT_EQ(model.format(request), "[a\n\nbc][d][The tool returned:\ne\n\nUse this result to answer.\n\nf]");
 }
 
 TEST(ToolsWithAGuide, AllowEitherACallOrTheGuidesAnswer) {
