@@ -111,7 +111,7 @@ void AnswerConstraint::maskAnswer() {
   if (open && (atStart || rules_.hasBudget)) set(*open, atStart && rules_.offersThought);
   if (splitter_.phase() == Phase::kGap) maskGap();
   if (!matcher_.complete()) return;
-  finished_ = isEmpty(mask_);
+  finished_ = finished_ || isEmpty(mask_);
   for (const int32_t token : rules_.endTokens) set(token, true);
 }
 
