@@ -1,0 +1,110 @@
+"""The chat page, in a browser."""
+
+import json
+import re
+import shutil
+
+import pytest
+from browser import ENTER, ESCAPE, Browser
+from serving import MODELS, wait_until
+
+HOSTILE = "<img src=x onerror='window.ran=1'><script>window.ran=1</script><b>&amp;</b>"
+GREEDY = ["--temperature", 0, "--ignore-eos"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not shutil.which("chromedriver"):
+        pytest.skip("chromedriver is not installed")
+    browser = Browser()
+    yield browser
+    browser.close()
+
+
+def hostile_model(folder, opening):
+    """The tiny model, with each merged token spelt as HTML in one of the forms that the page renders."""
+    shutil.copytree(MODELS / "llama", folder)
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    forms = ["{}", "`{}`", "**{}**", "\n# {}\n", "\n```html\n{}\n```\n"]
+    vocabulary = tokenizer["model"]["vocab"]
+    for index, pair in enumerate(tokenizer["model"]["merges"]):
+        text = forms[index % len(forms)].format(f"{HOSTILE}{index}")
+        vocabulary[text.replace(" ", "Ġ").replace("\n", "Ċ")] = vocabulary.pop("".join(pair))
+    tokenizer["model"]["merges"] = []
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    config = json.loads((folder / "tokenizer_config.json").read_text())
+    config["chat_template"] = config["chat_template"].replace("assistant\n", "assistant\n" + opening)
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("opening", "places"),
+    [("", [".text p", ".text p code", ".text strong", ".text h3", ".text pre"]), ("<think>\n", [".thoughts div"])],
+)
+def test_html_in_the_models_output_stays_text(serve, browser, tmp_path, opening, places):
+    sampling = ["--temperature", 100, "--top-k", 0, "--seed", 1, "--max-tokens", 400, "--ignore-eos"]
+    server = serve(*sampling, "--served-model-name", HOSTILE, model=hostile_model(tmp_path / "model", opening))
+    browser.open(server.url)
+    browser.ask(HOSTILE)
+    for place in [*places, ".user", "#model option"]:
+        assert any(HOSTILE in text for text in browser.texts(place)), place
+    assert browser.texts("main :is(img, script, b), details[open]") == []
+    assert browser.run("return window.ran") is None and browser.complaints() == []
+
+
+def test_the_page_loads_nothing_from_outside(server, browser):
+    assert "default-src 'none'" in server.get("/").headers["Content-Security-Policy"]
+    browser.open(server.url)
+    wait_until(lambda: browser.texts("#model option"))
+    loaded = browser.run("return performance.getEntriesByType('resource').map((entry) => entry.name)")
+    assert len(loaded) > 3 and all(url.startswith(server.url + "/") for url in loaded)
+    assert browser.complaints() == []
+
+
+def test_each_turn_shows_what_was_reused(serve, browser):
+    server = serve(*GREEDY, "--max-tokens", 6)
+    browser.open(server.url)
+    browser.click("#show-settings")
+    browser.type("#system", "Answer in as few words as you can.")
+    browser.ask("Hello")
+    browser.ask("And then?")
+
+    messages = [{"role": "system", "content": "Answer in as few words as you can."}]
+    twin, expected = serve(*GREEDY, "--max-tokens", 6), []
+    for question in ("Hello", "And then?"):
+        messages.append({"role": "user", "content": question})
+        response = twin.post("/v1/chat/completions", {"messages": messages}).json
+        messages.append(response["choices"][0]["message"])
+        expected.append(response["cache"])
+    assert expected[1]["reused_tokens"] > 0
+    assert browser.texts(".reuse") == [
+        f"{c['reused_tokens']} reused, {c['computed_tokens']} computed" for c in expected
+    ]
+    assert browser.texts(".reason") == [f"Why not more: {cache['reason']}" for cache in expected]
+    assert re.match(r"6 tokens at [\d,.]+/s, first in \d+ ms", browser.texts(".speed")[1])
+    wait_until(lambda: re.match(r"Cache [1-9][\d.]* KiB of", browser.texts("#fill-text")[0]))
+
+    before = browser.texts(".text")
+    browser.click("article:last-child .retry")
+    wait_until(lambda: server.metrics()["reprise_answers_total"] == 3 and browser.texts(".reuse")[1])
+    assert browser.texts(".text") == before
+
+
+def test_escape_stops_the_answer(serve, browser):
+    server = serve("--ignore-eos", "--context", 1_000_000)
+    browser.open(server.url)
+    browser.type("#message", "Hello" + ENTER)
+    wait_until(lambda: browser.texts(".text")[0])
+    browser.type("#message", ESCAPE)
+    server.await_load(running=0, waiting=0)
+    wait_until(lambda: browser.texts(".speed") == ["Stopped"])
+
+
+def test_it_asks_for_the_key(serve, browser):
+    browser.open(serve("--api-key", "secret", *GREEDY, "--max-tokens", 2).url)
+    wait_until(lambda: "needs an API key" in browser.texts("#notice")[0])
+    browser.type("#key", "secret\t")
+    wait_until(lambda: browser.texts("#notice") == [""])
+    browser.ask("Hello")
+    assert browser.texts(".speed")[0].startswith("2 tokens")
