@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "base/system.h"
+#include "base/utf8.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
@@ -18,6 +19,10 @@ constexpr int kDefaultBatch = 16;
 server::ServerOptions completeOptions(const Options& options) {
   server::ServerOptions serve = options.serve;
   if (serve.modelName.empty()) serve.modelName = options.config.model;
+  if (options.config.loraWeightsMap.contains(serve.modelName)) {
+    throw UsageError(fmt::format("\"{}\" names both the model and an adapter. Change --lora or --served-model-name.",
+                                 printable(serve.modelName)));
+  }
   if (serve.maxBodyBytes == 0) serve.maxBodyBytes = server::defaultBodyBytes(options.config.memoryBytes);
   if (serve.apiKeys.empty()) {
     std::istringstream keys(environment("REPRISE_API_KEY"));
@@ -48,7 +53,8 @@ void serveCommand(const Options& options) {
 
   const DeferInterrupts defer;
   {
-    const server::Server server(transport, {*generator, serve.modelName, options.settings, serve.maxJsonDepth});
+    const server::Server server(
+        transport, {*generator, serve.modelName, options.settings, serve.maxJsonDepth, serve.maxBodyBytes});
     printNote(fmt::format("Listening on {}", transport.url()));
     printStatus(fmt::format("Open it in a browser to chat, or give a client the base URL {}/v1", transport.url()));
     waitForSignal();

@@ -19,8 +19,10 @@ Endpoint endpointOf(const Service& service, const Route& route) {
   const auto serve = [&service, &route](const HttpRequest& request, const Wake& wake) {
     return dispatch(service, route, request, wake);
   };
-  return {route.method, route.path, serve, route.generates ? Endpoint::Work::kGenerating : Endpoint::Work::kSlow,
-          route.dialect};
+  using Work = Endpoint::Work;
+  // Routers poll what GET gives, which must not wait behind a costly grammar.
+  const Work work = route.method == "GET" ? Work::kInstant : route.generates ? Work::kGenerating : Work::kSlow;
+  return {route.method, route.path, serve, work, route.dialect};
 }
 
 }  // namespace

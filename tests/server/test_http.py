@@ -167,3 +167,8 @@ def test_bad_flags_are_named(flag, value):
 
 def test_an_empty_key_is_refused():
     assert refusal("--port", 0, "--api-key", "")[0] == 2
+
+
+def test_an_adapter_cannot_have_the_models_name():
+    code, message = refusal("--port", 0, "--served-model-name", "twin", "--lora", "twin=./adapter")
+    assert code == 2 and "--served-model-name" in message

@@ -132,12 +132,15 @@ def test_each_choice_takes_a_place_in_the_queue(serve):
 
 def test_idle_slow_and_stalled_connections_end(serve):
     server = serve(*ENDLESS, "--idle-timeout", 1, "--slow-timeout", 1)
-    stalled = server.send("POST", "/v1/completions", completion(None, stream=True, logprobs=5))
+    stalled = server.send("POST", "/v1/completions", completion(150_000, stream=True, logprobs=5))
+    unread = stalled.getresponse()
+    assert unread.status == 200
     with server.connect() as idle, server.connect() as slow:
         slow.sendall(b"POST /v1/completions HTTP/1.1\r\nHo")
         assert server.post("/v1/completions", completion()).status == 200
         assert read_all(idle) == b"" and read_all(slow).startswith(b"HTTP/1.1 408")
     server.await_load(running=0, waiting=0)
+    assert server.metrics()["reprise_generated_tokens_total"] < 150_000
     stalled.close()
 
 
