@@ -132,5 +132,17 @@ TEST(DraftState, SurvivesARestartForItsOwnHeadAlone) {
   });
 }
 
+TEST(DraftState, LeavesTheOtherKeysOnDiskAsTheyWere) {
+  const TempDir folder;
+  Restarted process(folder, withHead(kHybrid));
+  process.rig.run(tokens(0, 4), {.root = rootHash("model", "salt"), .drafts = true});
+  // From Python's hashlib: the first page, the snapshot at its end, and that snapshot's signpost.
+  for (const char* key : {"7da35fa1f5dfc9ab3a5319a63a4d827bfea60517aaf89e7437978372f0d0776f",
+                          "a7835aa4d44802accb691972ce0c3c430a267c19c544503aee2c9dff06f8a023",
+                          "43d4e4b28a782a95cd92085d320f80ab3d2c5f4a7edf76a8cf3ee0a8c59e5f2b"}) {
+    EXPECT_TRUE(process.store.contains(blockHashFromHex(key).value())) << key;
+  }
+}
+
 }  // namespace
 }  // namespace reprise::testing::rig
