@@ -76,6 +76,19 @@ TEST(DraftState, TheNextTurnHitsUnderEveryPolicy) {
   });
 }
 
+TEST(DraftState, APageIsPublishedOnlyOnceItsLastSlotIsFinal) {
+  for (const auto& [drafted, pages] : {std::pair(7, 1), std::pair(8, 2), std::pair(16, 3)}) {
+    Rig rig(withHead(kDense));
+    CacheRequest request = Rig::request(tokens(0, 17), kDrafts);
+    CacheLease lease = rig->acquire(request).value();
+    ASSERT_TRUE(lease.prepare(17));
+    lease.setDrafted(drafted);
+    lease.advance();
+    lease.finish();
+    EXPECT_EQ(rig->usage(1).cached, pages);
+  }
+}
+
 TEST(DraftState, WindowLayersSkipTheFork) {
   for (const bool drafts : {false, true}) {
     Rig rig(

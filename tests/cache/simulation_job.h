@@ -39,6 +39,7 @@ struct Job {
   int salt;
   std::vector<Stamp> stamps;
   bool saves = false;
+  bool lazyHead = false;  // it catches up with decode only at the answer's end
   std::optional<CacheLease> lease;
   int run = 0;                   // tokens granted in this step
   std::vector<int32_t> guesses;  // after them

@@ -89,6 +89,7 @@ class Episode {
     options.systemEnd = dice_.between(0, options.lastMessageEnd);
     if (dice_.oneIn(6)) options.otherPoints = {dice_.between(0, prompt.promptLength)};
     Job& job = jobs_.emplace_back(options, prompt, dice_.between(1, kMaxAnswer), layout_.pageSize);
+    job.lazyHead = dice_.oneIn(3);
     job.saves = config_.enableReuse && !job.bypasses() && dice_.oneIn(20);
   }
 
@@ -301,8 +302,7 @@ class Episode {
     tally_["accepted guesses"] += accepted;
     tally_["rewinds"] += end < rowsEnd ? 1 : 0;
     job.guesses.clear();
-    // The head may lag while it decodes.
-    const bool lags = begin >= job.request.promptLength() && dice_.oneIn(3);
+    const bool lags = begin >= job.request.promptLength() && (job.lazyHead || dice_.oneIn(3));
     if (job.drafts())
       state_->draft(*job.lease, job.stamps, lags ? 0 : std::min(end, job.request.length() - 1), rowsEnd);
     job.lease->advance(accepted);
