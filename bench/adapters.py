@@ -1,0 +1,134 @@
+"""Times rank-16 adapters on every linear layer against the base model, and prints the ratios as a Markdown table.
+
+Exits with 1 where a ratio is below 0.85.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from make_shape import SHAPES, Shape, layer_shapes, write_shape
+from programs import ROOT, marked, print_header, print_row, ratios, run, spread
+
+RANK, ADAPTERS, BAR = 16, 4, 0.85
+MODULES = {
+    "attn_q": "self_attn.q_proj",
+    "attn_k": "self_attn.k_proj",
+    "attn_v": "self_attn.v_proj",
+    "attn_output": "self_attn.o_proj",
+    "ffn_gate": "mlp.gate_proj",
+    "ffn_up": "mlp.up_proj",
+    "ffn_down": "mlp.down_proj",
+}
+
+
+@dataclass(frozen=True)
+class Test:
+    streams: int
+    adapters: int
+    prompt: int
+    answer: int
+
+
+TESTS = {
+    "prefill": Test(1, 1, 256, 1),
+    "decode": Test(1, 1, 8, 17),
+    "4 streams, 2 adapters": Test(4, 2, 8, 17),
+    "4 streams, 4 adapters": Test(4, 4, 8, 17),
+    "8 streams, 4 adapters": Test(8, 4, 8, 17),
+}
+
+
+def write_adapter(shape: Shape, folder: Path, seed: int) -> None:
+    """In fp32, as PEFT saves it."""
+    random = np.random.default_rng(seed)
+    header, data = {}, bytearray()
+    for layer in range(shape.layers):
+        for stored, module in MODULES.items():
+            outputs, inputs = layer_shapes(shape, layer)[stored]
+            for factor, size in {"A": (RANK, inputs), "B": (outputs, RANK)}.items():
+                start = len(data)
+                data += (0.02 * random.standard_normal(size, dtype=np.float32)).tobytes()
+                name = f"base_model.model.model.layers.{layer}.{module}.lora_{factor}.weight"
+                header[name] = {"dtype": "F32", "shape": size, "data_offsets": [start, len(data)]}
+    text = json.dumps(header).encode()
+    folder.mkdir(exist_ok=True)
+    (folder / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", "r": RANK, "lora_alpha": RANK}))
+    (folder / "adapter_model.safetensors").write_bytes(len(text).to_bytes(8, "little") + text + data)
+
+
+def prepare(name: str, work: Path) -> tuple[Path, dict[str, str]]:
+    work.mkdir(parents=True, exist_ok=True)
+    model = work / f"{name}-F16.gguf"
+    if not model.exists():
+        partial = model.with_suffix(".partial")
+        write_shape(SHAPES[name], partial, chat=False)
+        partial.rename(model)
+    adapters = {str(seed): str(work / f"{name}-adapter-{seed}") for seed in range(ADAPTERS)}
+    for seed, folder in enumerate(adapters.values()):
+        write_adapter(SHAPES[name], Path(folder), seed)
+    return model, adapters
+
+
+def rates(
+    arguments: argparse.Namespace, model: Path, weights: str, adapters: dict[str, str], test: Test
+) -> list[float]:
+    """Tokens a second of each turn, in one process: the base model, then the adapters, and so on."""
+    requests = [
+        {"prompt_token_ids": list(range(stream, stream + test.prompt))}
+        | ({"lora_name": str(stream % test.adapters)} if adapted else {})
+        for adapted in [False, True] * (arguments.rounds + 1)
+        for stream in range(test.streams)
+    ]
+    settings: dict[str, object] = {
+        "temperature": 0,
+        "ignore_eos": True,
+        "disable_spec_decode": True,
+        "max_generate_length": test.answer,
+    }
+    settings |= {"batch_size": test.streams, "context_cache_lookup_policy": "bypass"}
+    batch = arguments.work / "adapter-requests.json"
+    batch.write_text(json.dumps(settings | {"available_lora_weights": adapters, "requests": requests}))
+    flags = ["-m", model, "--weights", weights, "--threads", arguments.threads, "--context", 512, "--timing"]
+    responses = json.loads(run(arguments.reprise, "batch", batch, "-o", "-", *flags).output)["responses"]
+    key, tokens = ("time_to_first_token_ms", test.prompt) if test.answer == 1 else ("generation_ms", test.answer - 1)
+    turns = [responses[first : first + test.streams] for first in range(0, len(responses), test.streams)]
+    # The first round warms up.
+    return [sum(1000 * tokens / response[key] for response in turn) for turn in turns[2:]]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    dense = ["smollm2-135m", "qwen3-0.6b"]
+    parser.add_argument("--shapes", nargs="+", choices=dense, default=dense, help="of the models")
+    parser.add_argument("--weights", nargs="+", default=["q8", "q4"], help="as the program's flag takes them")
+    parser.add_argument("--rounds", type=int, default=9, help="turns of each side")
+    parser.add_argument("--reprise", type=Path, default=ROOT / "build/bin/reprise", help="our program")
+    parser.add_argument("--work", type=Path, default=ROOT / "build/bench", help="where model files are kept")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="to compute on")
+    arguments = parser.parse_args()
+    arguments.work = arguments.work.resolve()
+
+    print_header("Model", "Test", "Base", "With adapters", "Ratio (range)")
+    lowest = 1.0
+    for name in arguments.shapes:
+        model, adapters = prepare(name, arguments.work)
+        for weights in arguments.weights:
+            for label, test in TESTS.items():
+                turns = rates(arguments, model, weights, adapters, test)
+                base, adapted = turns[::2], turns[1::2]
+                paired = ratios(adapted, base)
+                lowest = min(lowest, statistics.median(paired))
+                medians = [f"{statistics.median(side):,.1f}" for side in (base, adapted)]
+                verdict = marked(spread(paired, ".2f"), statistics.median(paired) >= BAR)
+                print_row(f"{name} {weights}", label, *medians, verdict)
+    return 0 if lowest >= BAR else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
