@@ -69,6 +69,7 @@ std::vector<std::pair<std::string_view, JsonField>> JsonField::members() const {
 std::vector<JsonField> JsonField::items() const {
   if (given() && !isList()) refuse("a list");
   std::vector<JsonField> items;
+  items.reserve(value_->size());
   for (const Json& item : *value_) items.emplace_back(item, fmt::format("{}[{}]", path_, items.size()));
   return items;
 }
