@@ -8,7 +8,8 @@ RESULT_WORDS = ["file", "line", "error", "sky", "light", "the", "more", "\n", "{
 
 
 def test_a_history_that_grows_to_32000_tokens_is_computed_once(serve):
-    server = serve("--context", 36_000, model="qwen3_5")
+    """The pool holds little more than the history, so towards the end each burst of side requests must evict."""
+    server = serve("--context", 36_000, "--cache-pages", 1130, model="qwen3_5")
     generator = random.Random(1)
 
     def words(count):
@@ -30,7 +31,7 @@ def test_a_history_that_grows_to_32000_tokens_is_computed_once(serve):
         messages.append({"role": "assistant", "content": [call]})
         messages.append(user([{"type": "tool_result", "tool_use_id": call["id"], "content": words(500)}]))
         for _ in range(3):
-            ask(server, CHAT, question(CHAT, f"Write a title for: {words(60)}", 4))
+            ask(server, CHAT, question(CHAT, f"Write a title for: {words(500)}", 4))
     assert len(messages) > 30 and computed < 1.01 * length
 
 

@@ -223,8 +223,6 @@ def test_each_spelling_of_a_guide(server, keys, pattern):
         (COMPLETIONS, {"prompt": [5] * 2048}, "maximum context length"),
         (COMPLETIONS, {"logprobs": 21}, "logprobs must be from 0 to 20"),
         (COMPLETIONS, {"prompt": [5] * 500, "n": 128, "echo": True, "logprobs": 20}, "1,048,576 logprobs"),
-        (CHAT, {"n": 128, "max_tokens": 400, "top_logprobs": 20}, "Lower max_tokens to 390"),
-        (COMPLETIONS, {"prompt": ["a"] * 64, "n": 2, "max_tokens": 400, "logprobs": 20}, "Lower max_tokens to 390"),
         (CHAT, {"n": 128, "stop": ["x" * 4000] * 60}, "Shorten it or lower n"),
         (COMPLETIONS, {"suffix": "end"}, "suffix is not supported"),
         ("/detokenize", {"tokens": [-1]}, "the id -1"),
@@ -239,6 +237,7 @@ def test_the_most_logprobs_and_stop_strings_stay_under_the_memory_limit(serve):
     body = question(CHAT, limit=None, n=128, ignore_eos=True, top_logprobs=20, stop=["x" * 2048])
     # A body may have 256 KiB here, and each 16 bytes of that allow a logprob.
     assert ask(server, CHAT, body).answer_tokens == 128 * (16384 // (128 * 21))
+    assert ask(server, CHAT, {**body, "max_tokens": 160}).ending == "length"
     assert "lower n" in refusal(server, CHAT, {**body, "stop": ["x" * 2049]})["message"]
     peak = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{server.process.pid}/status").read_text())
     assert int(peak[1]) < 128 * 1024

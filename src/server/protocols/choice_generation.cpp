@@ -90,14 +90,8 @@ void boundAnswers(const Service& service, int64_t answers, GenerationSettings& s
   }
   if (!settings.numLogprobs) return;
   const int64_t most = std::max<int64_t>(maxLogprobs(service) / (answers * (*settings.numLogprobs + 1)), 1);
-  if (!settings.maxGenerateLength) {
-    settings.maxGenerateLength = std::min(most, service.defaults.maxGenerateLength.value_or(most));
-  } else if (std::min<int64_t>(*settings.maxGenerateLength, service.generator.plan().limits.context) > most) {
-    fail(ErrorKind::kInvalidInput,
-         "the answers could have over {} logprobs. Lower max_tokens to {}, ask for fewer logprobs or answers, or raise "
-         "the server's --max-body.",
-         withCommas(maxLogprobs(service)), most);
-  }
+  settings.maxGenerateLength =
+      std::min(most, settings.maxGenerateLength.value_or(service.defaults.maxGenerateLength.value_or(most)));
 }
 
 int readChoices(const Body& body) { return static_cast<int>(readCount(body["n"], 1, kMaxChoices).value_or(1)); }

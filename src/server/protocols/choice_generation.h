@@ -41,8 +41,8 @@ class ChoiceGeneration : public Generation {
 
 // A request's logprobs, the top ones included, may all have to be held at once.
 int64_t maxLogprobs(const Service& service);
-// Refuses a request whose answers together would outgrow the memory that is set aside. One that has logprobs and no
-// limit on its tokens is given the highest that fits.
+// Keeps a request's answers together within the memory that is set aside: too many stop strings are refused, and
+// answers with logprobs end where no more fit.
 void boundAnswers(const Service& service, int64_t answers, GenerationSettings& settings);
 
 int readChoices(const Body& body);

@@ -159,7 +159,9 @@ Replies servePrompts(const Service& service, Generator::Request request, const J
       replies.push_back(std::move(reply));
     }
     if (scores > maxLogprobs(service)) {
-      fail(ErrorKind::kInvalidInput, "echo would give over {} logprobs. Send fewer prompts, or lower logprobs or n.",
+      fail(ErrorKind::kInvalidInput,
+           "echo would give over {} logprobs. Send fewer prompts, lower logprobs or n, or raise the server's "
+           "--max-body.",
            withCommas(maxLogprobs(service)));
     }
   }
