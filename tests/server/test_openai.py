@@ -233,9 +233,9 @@ def test_refusals(server, path, keys, words):
 
 
 def test_the_most_logprobs_and_stop_strings_stay_under_the_memory_limit(serve):
-    server = serve("--memory", "128M", "--context", 4096, model="qwen3")
+    server = serve("--memory", "128M", "--max-body", "256K", "--context", 4096, model="qwen3")
     body = question(CHAT, limit=None, n=128, ignore_eos=True, top_logprobs=20, stop=["x" * 2048])
-    # A body may have 256 KiB here, and each 16 bytes of that allow a logprob.
+    # Each 16 bytes that a body may have allow a logprob.
     assert ask(server, CHAT, body).answer_tokens == 128 * (16384 // (128 * 21))
     assert ask(server, CHAT, {**body, "max_tokens": 160}).ending == "length"
     assert "lower n" in refusal(server, CHAT, {**body, "stop": ["x" * 2049]})["message"]
