@@ -83,6 +83,7 @@ class Fitter {
 
   Json finish() {
     flushCalls();
+    if (habits_.needsUser && chat_.size() == 1 && isInstruction(chat_[0])) chat_.push_back(makeMessage("user", ""));
     return std::move(chat_);
   }
 
@@ -105,7 +106,7 @@ class Fitter {
         if (hasCalls(message)) last["tool_calls"] = std::move(message["tool_calls"]);
         return;
       }
-    } else if (!habits_.takesAnyOrder && is(message, "assistant")) {
+    } else if ((habits_.needsUser || !habits_.takesAnyOrder) && is(message, "assistant")) {
       chat_.push_back(makeMessage("user", ""));
     }
     chat_.push_back(std::move(message));

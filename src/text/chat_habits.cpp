@@ -58,6 +58,7 @@ void probeTools(const ChatTemplate& chatTemplate, ChatHabits& habits) {
   const std::string loop = chat({say("user"), call(""), result(kProbe)});
   if (habits.showsTools && holds(loop, kProbe)) habits.format = formatOf(loop);
   if (habits.format == nullptr) return;
+  habits.needsUser = chat({say("system")}).empty();
   habits.takesUserAfterResult = holds(chat({say("user"), call(""), result("1"), say("user", kProbe)}), kProbe);
   const std::string both = chat({say("user"), call("Text7q"), result(kProbe)});
   habits.showsTextAfterResults = holds(both, "Text7q") && both.find("Text7q") > both.find(kProbe);

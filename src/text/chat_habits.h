@@ -11,6 +11,7 @@ struct ChatHabits {
   bool takesLaterSystem = true;
   bool takesDeveloper = false;
   bool takesAnyOrder = true;  // and does not demand that the user and the assistant take turns
+  bool needsUser = false;     // before the first answer
   bool takesLoneResult = true;
   bool takesUserAfterResult = true;
   bool showsTools = false;

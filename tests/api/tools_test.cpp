@@ -155,6 +155,16 @@ TEST(ToolSchemas, AreHeldToWhatCanBeEnforcedAndNeverRefused) {
   }
 }
 
+TEST(ToolSchemas, LeaveOutAStringThatXmlWouldReadAsANumber) {
+  const ScriptedModel model(templateWith("<tool_call>\n<function={{ f.name }}>\n"));
+  Request request = requestWithTools();
+  request.tools = {{"f", "", R"({"properties": {"a": {"enum": ["1", "x", 2]}}})"}};
+  const std::string start = "<tool_call>\n<function=f>\n<parameter=a>\n";
+  EXPECT_FALSE(model.answer(request, start + "1").allowed);
+  EXPECT_TRUE(model.answer(request, start + "x").allowed);
+  EXPECT_TRUE(model.answer(request, start + "2").allowed);
+}
+
 TEST(ToolRequests, AreRefusedWithTheCause) {
   const ScriptedModel model(kChatMl);
   const auto errorOf = [&](const Tool& tool, const ToolChoice& choice = {}) -> std::string {

@@ -99,6 +99,22 @@ def test_a_json_object_is_an_object():
     assert all(isinstance(json.loads(text), dict) for text in texts({"json_object": True}))
 
 
+def test_a_discriminated_union_has_its_tag_even_where_it_recurs():
+    choices = [{"$ref": "#/$defs/a"}, {"$ref": "#/$defs/b"}]
+    union = {"oneOf": choices, "discriminator": {"propertyName": "kind"}}
+    kinds = {"a": record([], kind={"const": "a"}, next=union), "b": record([], kind={"const": "b"})}
+    schema = {**union, "$defs": kinds}
+    for value in map(json.loads, texts({"json_schema": schema})):
+        jsonschema.validate(value, schema)
+        assert "kind" in value and "kind" in value.get("next", value)
+
+
+def test_an_ambiguous_grammar_fails_before_it_holds_others_up_for_long():
+    guide = {"ebnf": "root ::= root root | [a-z]"}
+    ((response,),) = answers([guide], code=1, ignore_eos=True, logit_bias={})
+    assert "takes too long" in json.dumps(response["error"])
+
+
 def test_a_model_that_loves_white_space_still_ends():
     spaces = {VOCABULARY[spelling]: 100 for spelling in "ĠĊĉ"}
     for text in texts({"json_schema": record(a={"type": "null"})}, 3, logit_bias=spaces, max_generate_length=80):
@@ -182,6 +198,7 @@ REFUSED = [
     ({"json_schema": {"$ref": "#/$defs/gone"}}, "leads nowhere"),
     ({"json_schema": {"anyOf": [{"$ref": "#"}]}}, "defined by itself"),
     ({"json_schema": {"$ref": "#/$defs/d0", "$defs": DOUBLING}}, "too large"),
+    ({"json_schema": record(**{f"k{n}": string(pattern=f".{{1,99}}{n}") for n in range(400)})}, "20000 elements"),
     ({"json_schema": nested(40)}, "32 levels"),
     ({"json_schema": integer(minimum=2, maximum=1)}, "allows no value"),
     ({"json_schema": {"type": "text"}}, "unknown type"),

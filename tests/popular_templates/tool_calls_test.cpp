@@ -65,6 +65,16 @@ TEST_P(PopularToolCalls, ShowAllOfAnUntidyHistory) {
   }
 }
 
+TEST_P(PopularToolCalls, TakeATaskThatIsOnlyInTheSystemPrompt) {
+  const ScriptedModel model = load();
+  ScriptedModel::Request request = requestWithTools();
+  request.messages = {say("system", "#0")};
+  EXPECT_NE(model.format(request).find("#0"), std::string::npos);
+  request.messages.push_back({.role = "assistant", .toolCalls = {{"a", "now", ""}}});
+  request.messages.push_back({"tool", {{"text", "#1"}}, "", {}, "a"});
+  EXPECT_NE(model.format(request).find("#1"), std::string::npos);
+}
+
 INSTANTIATE_TEST_SUITE_P(
     Families, PopularToolCalls,
     ::testing::Values(Family{"qwen2_5", "<tool_call>", "</tool_call>", {}, {"<tool_call>", "</tool_call>"}},

@@ -14,6 +14,9 @@ namespace {
 
 constexpr size_t kMaxRules = 2'000;
 constexpr int64_t kMaxElements = 50'000;
+// Of the patterns and repetitions that are longer than those of a plain string or number.
+constexpr int64_t kMaxCostlyElements = 20'000;
+constexpr int64_t kCheapElements = 64;
 
 // They name tokens by id, or take patterns that nothing has checked.
 constexpr std::array<std::string_view, 6> kMacros{"Token", "ExcludeToken", "TokenTagDispatch",
@@ -53,6 +56,31 @@ int64_t largestNumber(std::string_view text) {
   return largest;
 }
 
+// Counts the elements of a grammar or a regex, with its repetitions written out.
+class ElementCounter {
+ public:
+  void add(std::string_view lexeme) {
+    if (lexeme == "(") {
+      groups_.push_back(0);
+    } else if (lexeme == ")" && groups_.size() > 1) {
+      last_ = groups_.back();
+      groups_.pop_back();
+      groups_.back() += last_;
+    } else if (lexeme[0] == '{') {
+      groups_.back() += last_ * (std::min(largestNumber(lexeme), kUnrolledRepeats) - 1);
+    } else if (lexeme[0] == '"' || lexeme[0] == '[' || isNameByte(lexeme[0])) {
+      groups_.back() += last_ = 1;
+    }
+  }
+
+  int64_t count() const { return groups_.back(); }
+  size_t depth() const { return groups_.size(); }
+
+ private:
+  std::vector<int64_t> groups_{0};  // the count in each that is open
+  int64_t last_ = 0;                // in what a repetition would repeat
+};
+
 }  // namespace
 
 Count Count::after(int64_t times) const {
@@ -72,8 +100,41 @@ std::string Ebnf::literal(std::string_view text) const {
                      literal(text.substr(at + 1)));
 }
 
+void Ebnf::charge(int64_t elements) {
+  if (elements <= kCheapElements) return;
+  if (cost_ + elements > kMaxCostlyElements) {
+    fail(ErrorKind::kInvalidInput,
+         "the guide's patterns, ranges and counts come to more than {} elements when written out. Use fewer.",
+         kMaxCostlyElements);
+  }
+  cost_ += elements;
+}
+
 std::string Ebnf::regex(std::string_view pattern) {
-  return pattern.empty() ? literal("") : rule("Regex(" + inQuotes(pattern) + ")");
+  if (pattern.empty()) return literal("");
+  const std::string body = "Regex(" + inQuotes(pattern) + ")";
+  if (!names_.contains(body)) {
+    ElementCounter counter;
+    for (size_t length = 0; !pattern.empty(); pattern.remove_prefix(length)) {
+      // A regex has no strings, so its quotes open none.
+      length = pattern[0] == '"' ? 1 : lexemeLength(pattern);
+      counter.add(pattern.substr(0, length));
+    }
+    charge(counter.count());
+  }
+  return rule(body);
+}
+
+std::string Ebnf::repeat(const std::string& name, Count count) {
+  const std::string body = count.repeat(name);
+  if (!names_.contains(body))
+    charge(std::min(count.most < Count::kUnbounded ? count.most : count.least, kUnrolledRepeats));
+  return rule(body);
+}
+
+std::string Ebnf::finish(const std::string& root) {
+  names_.clear();
+  return "root ::= " + root + "\n" + std::exchange(text_, {});
 }
 
 std::string Ebnf::textWithout(std::string_view end) {
@@ -102,8 +163,7 @@ void Ebnf::define(const std::string& name, const std::string& body) { text_ += n
 
 void checkEbnf(std::string_view grammar) {
   size_t rules = 0;
-  std::vector<int64_t> elements{0};  // in each open group, with repetitions written out
-  int64_t last = 0;                  // in what a count would repeat
+  ElementCounter counter;
   std::string_view previous;
   for (size_t length = 0; !grammar.empty(); grammar.remove_prefix(length)) {
     length = lexemeLength(grammar);
@@ -116,22 +176,11 @@ void checkEbnf(std::string_view grammar) {
       fail(ErrorKind::kUnsupported, "the grammar uses a lookahead or a rule option. Write plain GBNF.");
     }
     if (lexeme == "=") ++rules;
-    if (lexeme == "(") {
-      elements.push_back(0);
-    } else if (lexeme == ")" && elements.size() > 1) {
-      last = elements.back();
-      elements.pop_back();
-      elements.back() += last;
-    } else if (lexeme[0] == '{') {
-      const int64_t count = largestNumber(lexeme);
-      if (count > kMaxRepeats) {
-        fail(ErrorKind::kInvalidInput, "the grammar repeats something more than {} times. Use * or +.", kMaxRepeats);
-      }
-      elements.back() += last * (std::min(count, kUnrolledRepeats) - 1);
-    } else if (lexeme[0] == '"' || lexeme[0] == '[' || isNameByte(lexeme[0])) {
-      elements.back() += last = 1;
+    if (lexeme[0] == '{' && largestNumber(lexeme) > kMaxRepeats) {
+      fail(ErrorKind::kInvalidInput, "the grammar repeats something more than {} times. Use * or +.", kMaxRepeats);
     }
-    if (rules > kMaxRules || elements.size() > kMaxGuideDepth || elements.back() > kMaxElements) {
+    counter.add(lexeme);
+    if (rules > kMaxRules || counter.depth() > kMaxGuideDepth || counter.count() > kMaxElements) {
       fail(ErrorKind::kInvalidInput,
            "the grammar has more than {} rules, {} levels of brackets or {} elements once its repetitions are written "
            "out. Simplify it.",

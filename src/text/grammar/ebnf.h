@@ -37,8 +37,9 @@ class Ebnf {
 
   // Markers in the text become their tokens.
   std::string literal(std::string_view text) const;
-  // For a regex in XGrammar's syntax.
+  // For a regex in XGrammar's syntax. Both throw where long ones would make the grammar slow to compile.
   std::string regex(std::string_view pattern);
+  std::string repeat(const std::string& name, Count count);
   // Any text in which `end` does not occur.
   std::string textWithout(std::string_view end);
   std::string anyOf(std::span<const std::string> choices);
@@ -49,13 +50,17 @@ class Ebnf {
   std::string newName();
   void define(const std::string& name, const std::string& body);
 
-  std::string finish(const std::string& root) const { return "root ::= " + root + "\n" + text_; }
+  // The grammar. The next starts afresh, but shares the limit on costly parts with it.
+  std::string finish(const std::string& root);
 
  private:
+  void charge(int64_t elements);
+
   Markers markers_;
   std::string text_;
   std::unordered_map<std::string, std::string> names_;
   size_t count_ = 0;
+  int64_t cost_ = 0;
 };
 
 // Throws for a client's grammar that goes beyond plain GBNF, or beyond the limits.

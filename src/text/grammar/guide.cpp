@@ -18,14 +18,12 @@ constexpr size_t kMaxChoices = 5'000;
 // XGrammar looks for a tag's triggers and ends with an automaton of a state for each of their bytes.
 constexpr size_t kMaxTagBytes = 16 << 10;
 
-std::string fromSchema(const Json& schema) {
-  Ebnf ebnf;
+std::string fromSchema(const Json& schema, Ebnf& ebnf) {
   const std::string root = schemaGrammar(schema, ebnf);
   return ebnf.finish(root);
 }
 
-std::string fromRegex(std::string_view pattern) {
-  Ebnf ebnf;
+std::string fromRegex(std::string_view pattern, Ebnf& ebnf) {
   const std::string root = ebnf.regex(translatePattern(pattern));
   return ebnf.finish(root);
 }
@@ -61,7 +59,7 @@ class TagRewriter {
  private:
   static Json asGrammar(const std::string& ebnf) { return {{"type", "grammar"}, {"grammar", ebnf}}; }
 
-  static bool rewriteLeaf(Json& node) {
+  bool rewriteLeaf(Json& node) {
     // XGrammar would guess the type of a format without one, and so pass these checks by.
     for (const char* key : {"json_schema", "pattern", "grammar"}) {
       if (node.contains(key)) node.emplace("type", std::string_view(key) == "pattern" ? "regex" : key);
@@ -77,9 +75,9 @@ class TagRewriter {
       fail(ErrorKind::kInvalidInput, "the structural tag repeats more than {} times. Use \"star\".", kMaxRepeats);
     }
     if (type == "json_schema") {
-      node = asGrammar(fromSchema(node.at("json_schema")));
+      node = asGrammar(fromSchema(node.at("json_schema"), ebnf_));
     } else if (type == "regex") {
-      node = asGrammar(fromRegex(node.at("pattern").get<std::string>()));
+      node = asGrammar(fromRegex(node.at("pattern").get<std::string>(), ebnf_));
     } else if (type == "grammar") {
       checkEbnf(node.at("grammar").get<std::string>());
     } else {
@@ -88,6 +86,7 @@ class TagRewriter {
     return true;
   }
 
+  Ebnf ebnf_;
   size_t ownBytes_ = 0;
 };
 
@@ -122,13 +121,14 @@ GrammarSource guideGrammar(const GuidedDecodingParams& guide) {
          kMaxGuideBytes >> 10);
   }
   const std::string text = sanitizeUtf8(guide.guide);
+  Ebnf ebnf;
   switch (guide.type) {
     case Type::kJsonObject:
-      return {fromSchema({{"type", "object"}})};
+      return {fromSchema({{"type", "object"}}, ebnf)};
     case Type::kJsonSchema:
-      return {fromSchema(parseJson(text, "the guide's schema"))};
+      return {fromSchema(parseJson(text, "the guide's schema"), ebnf)};
     case Type::kRegex:
-      return {fromRegex(text)};
+      return {fromRegex(text, ebnf)};
     case Type::kChoice:
       return {fromChoices(parseJson(text, "the guide's choices"))};
     case Type::kStructuralTag:

@@ -3,10 +3,12 @@
 #include <xgrammar/xgrammar.h>
 
 #include <algorithm>
+#include <climits>
 #include <ctime>
 #include <list>
 #include <mutex>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <utility>
 #include <variant>
@@ -22,8 +24,11 @@ namespace {
 constexpr size_t kMaxSourceBytes = size_t{2} << 20;
 constexpr size_t kMaxKeptGrammars = 32;
 constexpr size_t kMaxKeptBytes = size_t{32} << 20;
-// An ambiguous grammar costs more with every token, and all requests wait for it.
-constexpr double kMaxSecondsPerToken = 2;
+// An ambiguous grammar costs more with every token, and all requests wait for it. So an answer has a reserve of CPU
+// time, which each mask tops up by several times what one walk through the vocabulary takes.
+constexpr double kReserveSeconds = 2;
+constexpr double kSecondsPerMask = 0.002;
+constexpr double kSecondsPerId = 2e-6;
 
 double threadSeconds() {
   timespec now{};
@@ -62,7 +67,25 @@ xgrammar::Grammar parse(const GrammarSource& source) {
 }  // namespace
 
 struct Matcher::State {
+  template <class Work>
+  void spend(double allowance, const Work& work) {
+    const double start = threadSeconds();
+    try {
+      work();
+    } catch (const Error&) {
+      throw;
+    } catch (const std::runtime_error& error) {
+      fail(ErrorKind::kInvalidInput, "the grammar cannot be followed: {}. Simplify it.", sanitizeUtf8(error.what()));
+    }
+    reserve = std::min(reserve + allowance - (threadSeconds() - start), kReserveSeconds);
+    if (reserve < 0) {
+      fail(ErrorKind::kInvalidInput,
+           "the grammar takes too long to follow. Rewrite it so that a text can match in only one way.");
+    }
+  }
+
   xgrammar::GrammarMatcher matcher;
+  double reserve = kReserveSeconds;
 };
 
 Matcher::Matcher(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -73,20 +96,14 @@ void Matcher::fill(std::span<uint32_t> mask) {
   auto words = static_cast<int64_t>(mask.size());
   DLTensor tensor{
       .data = mask.data(), .device = {kDLCPU, 0}, .ndim = 1, .dtype = xgrammar::GetBitmaskDLType(), .shape = &words};
-  const double start = threadSeconds();
-  try {
-    state_->matcher.FillNextTokenBitmask(&tensor);
-  } catch (const std::runtime_error& error) {
-    fail(ErrorKind::kInvalidInput, "the grammar cannot be followed: {}. Simplify it.", sanitizeUtf8(error.what()));
-  }
-  if (threadSeconds() - start > kMaxSecondsPerToken) {
-    fail(ErrorKind::kInvalidInput, "the grammar took more than {} s for one token. Make it less ambiguous.",
-         kMaxSecondsPerToken);
-  }
+  const auto ids = static_cast<double>(mask.size_bytes() * CHAR_BIT);
+  state_->spend(kSecondsPerMask + kSecondsPerId * ids, [&] { state_->matcher.FillNextTokenBitmask(&tensor); });
 }
 
 void Matcher::accept(int32_t token) {
-  if (!state_->matcher.AcceptToken(token)) fail(ErrorKind::kInternal, "the grammar refuses token {}.", token);
+  state_->spend(0, [&] {
+    if (!state_->matcher.AcceptToken(token)) fail(ErrorKind::kInternal, "the grammar refuses token {}.", token);
+  });
 }
 
 bool Matcher::complete() const { return state_->matcher.IsCompleted(); }

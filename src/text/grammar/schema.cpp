@@ -220,6 +220,10 @@ Json SchemaReader::flatten(const Json& schema, int depth) {
     }
   }
   if (schema.contains("const")) merge(flat, {{"enum", Json::array({schema["const"]})}});
+  // OpenAPI's readers, such as pydantic, need the tag even where each choice gives it a default.
+  if (schema.contains("discriminator") && schema["discriminator"].contains("propertyName")) {
+    merge(flat, {{"required", Json::array({schema["discriminator"]["propertyName"]})}});
+  }
   if (schema.contains("$ref")) merge(flat, flatten(resolve(schema["$ref"].get<std::string>()), depth + 1));
   if (schema.contains("allOf")) {
     for (const Json& part : schema["allOf"]) merge(flat, flatten(part, depth + 1));

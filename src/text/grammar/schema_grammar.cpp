@@ -39,11 +39,8 @@ class Converter {
   Converter(const Json& root, bool strict, const ValueSyntax& syntax)
       : reader_(root, strict), syntax_(syntax), ebnf_(syntax.ebnf()) {}
 
-  // Where a lenient reader finds no way, any value will do.
   std::string required(const Json& schema, Place place, int depth) {
-    if (const Expression expression = value(schema, place, depth)) return *expression;
-    if (reader_.strict()) fail(ErrorKind::kInvalidInput, "the schema allows no value. Check its types and bounds.");
-    return anything(place);
+    return orAnything(value(schema, place, depth), place);
   }
 
   ArgumentTypes takeArgumentTypes() { return std::move(argumentTypes_); }
@@ -61,15 +58,30 @@ class Converter {
     return otherwise();
   }
 
+  // Where a lenient reader finds no way, any value will do.
+  std::string orAnything(const Expression& expression, Place place) {
+    if (expression) return *expression;
+    if (reader_.strict()) fail(ErrorKind::kInvalidInput, "the schema allows no value. Check its types and bounds.");
+    return anything(place);
+  }
+
   Expression value(const Json& schema, Place place, int depth) {
     return attempt([&] { return convert(schema, place, depth); }, [&] { return anything(place); });
   }
 
   Expression convert(const Json& schema, Place place, int depth) {
     if (const std::optional<std::string> target = SchemaReader::soleReference(schema)) {
-      return reference(*target, place, depth);
+      return named(*target, reader_.resolve(*target), place,
+                   [&](const Json& body) { return value(body, place, depth + 1); });
     }
     const Json flat = reader_.flatten(schema, depth);
+    const auto make = [&](const Json& body) { return ofFlat(body, place, depth); };
+    // The references in these choices are expanded to add the requirement, so the whole stands in for them.
+    const bool mayRecur = flat.contains("required") && (flat.contains("oneOf") || flat.contains("anyOf"));
+    return mayRecur ? named(flat.dump(), flat, place, make) : make(flat);
+  }
+
+  Expression ofFlat(const Json& flat, Place place, int depth) {
     std::vector<std::string> options;
     const std::vector<Json> choices = reader_.choices(flat, depth);
     for (const Json& choice : choices) {
@@ -84,20 +96,25 @@ class Converter {
     if (flat.empty()) return {anything(place)};
     if (!flat.contains("enum")) return ofTypes(flat, declaredTypes(flat), place, depth);
     std::vector<std::string> options;
-    for (const Json& constant : reader_.constants(flat)) options.push_back(syntax_.constant(constant, place));
+    const std::vector<Json> constants = reader_.constants(flat);
+    const bool mixed = !std::ranges::all_of(constants, [](const Json& constant) { return constant.is_string(); });
+    for (const Json& constant : constants) {
+      if (!mixed || !syntax_.passesForNoString(constant, place)) options.push_back(syntax_.constant(constant, place));
+    }
     if (options.size() > kMaxConstants) {
       fail(ErrorKind::kInvalidInput, "an enum of the schema has more than {} values. Use a pattern.", kMaxConstants);
     }
     return options;
   }
 
-  Expression reference(const std::string& target, Place place, int depth) {
-    if (const auto known = references_.find({target, place}); known != references_.end()) return known->second;
-    const Json& schema = reader_.resolve(target);
+  // A rule that what `make` writes may refer to.
+  template <class Make>
+  Expression named(const std::string& key, const Json& schema, Place place, const Make& make) {
+    if (const auto known = references_.find({key, place}); known != references_.end()) return known->second;
     // This throws for one that leads back to itself before any bracket.
     reader_.possibleTypes(schema);
-    const std::string name = references_[{target, place}] = ebnf_.newName();
-    ebnf_.define(name, required(schema, place, depth + 1));
+    const std::string name = references_[{key, place}] = ebnf_.newName();
+    ebnf_.define(name, orAnything(attempt([&] { return make(schema); }, [] { return Expression(); }), place));
     return name;
   }
 
@@ -157,7 +174,7 @@ class Converter {
   // At least one, with separators between them.
   std::string list(const std::string& item, Count count, Place place) {
     if (count.most == 1) return item;
-    return item + " " + count.after(1).repeat(ebnf_.rule(syntax_.separator(place) + " " + item));
+    return item + " " + ebnf_.repeat(ebnf_.rule(syntax_.separator(place) + " " + item), count.after(1));
   }
 
   Expression array(const Json& flat, Place place, int depth) {

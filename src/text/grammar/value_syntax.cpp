@@ -121,6 +121,11 @@ std::string ValueSyntax::constant(const Json& value, Place place) const {
   return placed(other == value.dump() ? json : fmt::format("({} | {})", json, ebnf_.literal(other)), place);
 }
 
+bool ValueSyntax::passesForNoString(const Json& value, Place place) const {
+  if (!isXml(place) || !value.is_string()) return false;
+  return Json::accept(value.get<std::string>()) || value == "True" || value == "False" || value == "None";
+}
+
 std::string ValueSyntax::escapedString(Count length, char quote) const {
   const bool isPython = notation_ == Notation::kPython;
   std::u32string special{static_cast<char32_t>(quote), '\\'};

@@ -31,6 +31,8 @@ class ValueSyntax {
   bool sortsKeys() const { return notation_ == Notation::kGemma; }
 
   std::string constant(const Json& value, Place place) const;
+  // Whether it is a string that, written without quotes, reads as another kind of value.
+  bool passesForNoString(const Json& value, Place place) const;
 
   std::string string(Count length, Place place) const;
   std::string string(std::string_view pattern, PatternOptions options, Place place) const;
