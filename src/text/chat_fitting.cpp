@@ -70,7 +70,10 @@ void shortenId(Json& id) { id = Hasher().add(id.get<std::string>()).finishHex().
 class Fitter {
  public:
   Fitter(const ChatHabits& habits, const CallFormat& format, bool usesTools)
-      : habits_(habits), format_(format), generic_(usesTools && format.untrained) {}
+      : habits_(habits),
+        format_(format),
+        generic_(usesTools && format.untrained),
+        needsUser_(usesTools && habits.needsUser) {}
 
   void add(Json message) {
     if (is(message, "tool")) return addResult(std::move(message));
@@ -83,7 +86,7 @@ class Fitter {
 
   Json finish() {
     flushCalls();
-    if (habits_.needsUser && chat_.size() == 1 && isInstruction(chat_[0])) chat_.push_back(makeMessage("user", ""));
+    if (needsUser_ && chat_.size() == 1 && isInstruction(chat_[0])) chat_.push_back(makeMessage("user", ""));
     return std::move(chat_);
   }
 
@@ -106,7 +109,7 @@ class Fitter {
         if (hasCalls(message)) last["tool_calls"] = std::move(message["tool_calls"]);
         return;
       }
-    } else if ((habits_.needsUser || !habits_.takesAnyOrder) && is(message, "assistant")) {
+    } else if ((needsUser_ || !habits_.takesAnyOrder) && is(message, "assistant")) {
       chat_.push_back(makeMessage("user", ""));
     }
     chat_.push_back(std::move(message));
@@ -168,6 +171,7 @@ class Fitter {
   const ChatHabits& habits_;
   const CallFormat& format_;
   bool generic_;
+  bool needsUser_;
   Json chat_ = Json::array();
   Json calls_ = Json::array();    // those that a result may now answer
   size_t results_ = 0;            // that have come for them

@@ -74,6 +74,7 @@ ChatHabits probeHabits(const ChatTemplate& chatTemplate) {
   probeTools(chatTemplate, habits);
   // One that cannot even do this is left to give its own error.
   if (!shows({say("user", kProbe)})) return habits;
+  habits.needsUser = habits.needsUser || !shows({say("system", kProbe)});
   habits.takesSystem = shows({say("system", kProbe), say("user")});
   habits.takesLaterSystem = shows({say("user"), say("assistant"), say("system", kProbe), say("user")});
   // Many write any role's name, which the model has never seen.
