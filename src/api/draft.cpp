@@ -67,6 +67,14 @@ bool namesDraftFiles(const std::string& draft) {
   return !draft.empty() && draft != kNone && draft != kNgram && draft != kMtp;
 }
 
+std::filesystem::path locateDraft(const std::function<std::filesystem::path()>& locate) {
+  try {
+    return locate();
+  } catch (const Error& error) {
+    fail(error.kind(), "--draft is not none, ngram or mtp, and as a model: {}", error.what());
+  }
+}
+
 ModelWithDraft buildWithDraft(const Checkpoint& target, Precision precision, const RuntimeConfig& config,
                               const DownloadCallback& progress) {
   if (config.draft == kNone) {
@@ -76,9 +84,12 @@ ModelWithDraft buildWithDraft(const Checkpoint& target, Precision precision, con
   if (config.draft == kMtp) return withHead(buildWithMtpHead(target, precision), target, config);
   if (!namesDraftFiles(config.draft))
     return {buildModel(target, precision), {{Kind::kNgram, config.draftTokens}, "n-gram"}};
-  const Checkpoint draft = openCheckpoint(resolveModel(config.draft, progress));
-  if (isEagleHead(draft)) return withHead(buildWithEagleHead(target, draft, precision), draft, config);
-  return {buildModel(target, precision), openDraftModel(target, draft, config)};
+  const Checkpoint draft = openCheckpoint(locateDraft([&] { return resolveModel(config.draft, progress); }));
+  Model plain = buildModel(target, precision);
+  if (!isEagleHead(draft)) return {std::move(plain), openDraftModel(target, draft, config)};
+  ModelWithDraft built = withHead(buildWithEagleHead(target, draft, precision), draft, config);
+  built.draft.plainTarget = std::move(plain.program);
+  return built;
 }
 
 std::unique_ptr<Drafter> loadDrafter(const OpenedModel& model, const Backend& backend, const RuntimeConfig& config,

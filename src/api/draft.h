@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -24,6 +26,8 @@ struct OpenedDraft : DraftSpec {
   std::string description;            // for people: "none", "n-gram", "Llama model", "EAGLE-3 head"
   std::vector<int32_t> targetTokens;  // see DraftHead
   std::optional<ModelContent> content;
+  // The target without what a head adds to it. That changes none of its state, so it must not change the state's key.
+  std::optional<Program> plainTarget;
 };
 
 struct ModelWithDraft {
@@ -33,6 +37,9 @@ struct ModelWithDraft {
 
 // Whether `draft` is to be found like a model, or is one of the words that need no files.
 bool namesDraftFiles(const std::string& draft);
+
+// Returns `locate()`, which finds those files. Where it cannot, the error says that a word may have been meant.
+std::filesystem::path locateDraft(const std::function<std::filesystem::path()>& locate);
 
 // In place of buildModel, since a head changes its target's Program. Throws for a drafter that does not fit the target.
 ModelWithDraft buildWithDraft(const Checkpoint& target, Precision precision, const RuntimeConfig& config,

@@ -27,7 +27,8 @@ std::string describeState(const OpenedModel& model, const Backend& backend, cons
   std::string text =
       fmt::format("version {}; {}; kv {}; page {}; window {}+{}; weights", kStateVersion, backend.numerics(),
                   static_cast<int>(limits.kv), limits.pageSize, config.window, config.sinkTokens);
-  text += weightsKey(model.program, model.content, config, progress);
+  text +=
+      weightsKey(model.draft.plainTarget ? *model.draft.plainTarget : model.program, model.content, config, progress);
   return toHex(rootHash(text, ""));
 }
 

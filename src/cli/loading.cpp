@@ -68,7 +68,7 @@ std::filesystem::path locateModel(const std::string& name, Fetch fetch) {
 
 OpenedModel openWithProgress(RuntimeConfig config) {
   config.model = locateModel(config.model).string();
-  if (namesDraftFiles(config.draft)) config.draft = locateModel(config.draft).string();
+  if (namesDraftFiles(config.draft)) config.draft = locateDraft([&] { return locateModel(config.draft); }).string();
   return openModel(config);
 }
 

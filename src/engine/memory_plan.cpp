@@ -33,8 +33,7 @@ constexpr int kShareForOutputs = 16;
 // Where the length adapts. A drafter with weights gets the least even where memory is short, or they would be wasted.
 constexpr int kMostGuesses = 15;
 constexpr int kLeastGuesses = 3;
-constexpr int kOutputsPerGuessSlot = 8;
-constexpr int kTokensPerGuessSlot = 4096;
+constexpr int kTokensPerGuessSlot = 2048;
 
 constexpr int kMaxBatch = 1024;
 constexpr int kMaxChunk = 1 << 16;
@@ -133,11 +132,13 @@ struct Planner {
 
   int fullContext() const { return config.context > 0 ? config.context : std::min(model.facts.context, kMaxContext); }
 
+  int leastGuesses() const { return draft.tokens > 0 ? draft.tokens : (draft.hasProgram() ? kLeastGuesses : 0); }
+
   StepSize wantedStep() const {
     const int batch = outputs == Outputs::kEveryToken ? 1 : kDefaultBatch;
     StepSize step{config.prefillChunk > 0 ? config.prefillChunk : kDefaultChunk,
                   config.maxBatch > 0 ? config.maxBatch : batch};
-    if (drafts) step.outputs += draft.tokens > 0 ? draft.tokens : (draft.hasProgram() ? kLeastGuesses : 0);
+    step.outputs += leastGuesses();
     // A window needs pages only for itself and a chunk, so a small pool can still run a long context.
     if (config.prefillChunk == 0 && givenPagesHold({1, step.batch}, fullContext())) {
       while (!givenPagesHold(step, fullContext())) step.chunk /= 2;
@@ -165,12 +166,11 @@ struct Planner {
          withCommas(config.context), withCommas(config.cachePages), pageSize, withCommas(pooled));
   }
 
-  DraftSizes guessesFor(StepSize step, int maxOutputs) const {
+  DraftSizes guessesFor(int maxOutputs) const {
     if (!drafts) return {};
-    if (draft.tokens > 0) return {.most = draft.tokens, .fixed = true, .slots = draft.tokens};
-    const int slots = std::min(step.outputs, kUsefulOutputs) / kOutputsPerGuessSlot;
-    return {.most = std::min(kMostGuesses, maxOutputs - 1),
-            .slots = std::max(slots, draft.hasProgram() ? kLeastGuesses : 0)};
+    return {.most = draft.tokens > 0 ? draft.tokens : std::min(kMostGuesses, maxOutputs - 1),
+            .fixed = draft.tokens > 0,
+            .slots = leastGuesses()};
   }
 
   // Gives `state` the smallest pools that work, and adds all else that its program takes to `plan`.
@@ -224,7 +224,7 @@ struct Planner {
                    .context = context,
                    .pageSize = pageSize,
                    .kv = kvTypeOf(config.kv)};
-    plan.guesses = guessesFor(step, plan.limits.maxOutputs);
+    plan.guesses = guessesFor(plan.limits.maxOutputs);
     plan.process =
         memory.resident + config.reservedBytes + kProcessAllowance + Sampler::scratchBytes(model.facts.vocabularySize);
     addProgram(plan, plan, model.program);
@@ -310,7 +310,7 @@ struct Planner {
     return step;
   }
 
-  // More rows of logits come last, so that a small limit gives up nothing else for them.
+  // More rows of logits come last. Only a drafter that was asked for may cost some of the context.
   MemoryPlan withSpareOutputs(StepSize step, int least, int most) const {
     MemoryPlan base = longestContext(step, least, most);
     if (!base.fits()) return base;
@@ -319,8 +319,10 @@ struct Planner {
     const int leastOutputs = step.outputs;
     step.outputs = std::clamp(step.batch * perSequence, kUsefulOutputs, kMaxOutputs);
     for (; step.outputs > leastOutputs; step.outputs /= 2) {
-      if (planFor(step, base.limits.context).total() > base.total() + affordable) continue;
-      if (MemoryPlan wider = longestContext(step, least, most); wider.fits()) return wider;
+      MemoryPlan wider = planFor(step, base.limits.context);
+      if (wider.total() > base.total() + affordable) continue;
+      if (leastGuesses() > 0) wider = longestContext(step, least, most);
+      if (wider.fits()) return wider;
     }
     return base;
   }

@@ -135,6 +135,21 @@ TEST(Drafter, KeepsTheAnswersOfAdaptersAndGuides) {
   }
 }
 
+TEST(Drafter, SharesTheModelsOwnStateOnDiskWithRunsThatHaveNone) {
+  for (const Pair& pair : {Pair{"", "models/llama", "heads/eagle_speculators"}, {"", "heads/mtp_dense", "mtp"}}) {
+    const TempDir folder;
+    RuntimeConfig config = configOf(pair);
+    config.cacheDir = folder.path().string();
+    Request request = fromIds(randomTokens(41, 1), 2);
+    RuntimeConfig plain = config;
+    plain.draft = "none";
+    LLMInferenceRuntime(plain).submit(request).result();
+    LLMInferenceRuntime runtime(config);
+    request.disableSpecDecode = true;
+    EXPECT_GE(ColdAnswers(config).check(runtime, request).cache.reusedTokens, 40) << pair.draft;
+  }
+}
+
 TEST(DraftModel, LeavesTheAnswerToItsTargetPastItsOwnLastPosition) {
   const EditedModel target("llama");
   target.write("tokenizer.json", EditedModel("gpt2").read("tokenizer.json"));
@@ -158,7 +173,7 @@ TEST(Drafter, IsRefusedByNameWhereItDoesNotFit) {
   EXPECT_THAT(loading(tinyModel("gemma4")),
               failsWith(ErrorKind::kInvalidInput, "gemma4 cannot draft for", "vocabular"));
   EXPECT_THAT(loading("mtp"), ::testing::ThrowsMessage<Error>(::testing::HasSubstr("MTP")));
-  EXPECT_THAT(loading("./absent"), failsWith(ErrorKind::kNotFound, "absent"));
+  EXPECT_THAT(loading("./absent"), failsWith(ErrorKind::kNotFound, "--draft is not none, ngram or mtp", "absent"));
   EXPECT_THAT(loading("none", 3), failsWith(ErrorKind::kInvalidInput, "--draft-tokens"));
   EXPECT_THAT(loading("ngram", 33), failsWith(ErrorKind::kInvalidInput, "--draft-tokens", "32"));
   EXPECT_THAT(loading("ngram", -1), failsWith(ErrorKind::kInvalidInput, "--draft-tokens"));

@@ -124,7 +124,7 @@ TEST(MemoryPlan, HasRowsOfLogitsForScoringAndGuessesWhereMemoryAllows) {
   EXPECT_EQ(planWith({DraftSpec::Kind::kNgram, 5}, {.maxBatch = 8}).limits.maxOutputs, 8 * (1 + 5));
 }
 
-TEST(MemoryPlan, GivesUpLittleContextAndNoChunkForGuessesThatNobodyAskedFor) {
+TEST(MemoryPlan, GivesUpNoContextAndNoChunkForGuessesThatNobodyAskedFor) {
   for (Program program : {kDense, kHybrid}) {
     program.values = {{.width = 250'000}};
     for (uint64_t limit = 560 * kMiB; limit < 1200 * kMiB; limit += 9 * kMiB) {
@@ -133,7 +133,7 @@ TEST(MemoryPlan, GivesUpLittleContextAndNoChunkForGuessesThatNobodyAskedFor) {
       const MemoryPlan plan = planWith({DraftSpec::Kind::kNgram}, config, program);
       ASSERT_EQ(plan.fits(), plain.fits()) << limit;
       EXPECT_EQ(plan.prefillChunk, plain.prefillChunk);
-      EXPECT_GE(plan.limits.context, plain.limits.context * 0.8) << limit;
+      EXPECT_EQ(plan.limits.context, plain.limits.context) << limit;
     }
   }
 }

@@ -136,6 +136,28 @@ TEST_F(Verifier, StopsVerifyingADrafterThatIsAlwaysWrong) {
   EXPECT_EQ(channel->status().ending.speculation.drafted, 0);
 }
 
+TEST_F(Verifier, AnswersWithoutADrafterThatThrows) {
+  const auto script = [](const Sequence& sequence) {
+    if (sequence.generated() > 3 && sequence.guesses().size() == 1) throw std::runtime_error("the device is lost");
+    return Guess{100, 1};
+  };
+  engine = makeEngine(planFor({.most = 2, .fixed = true}), std::make_unique<ScriptedDrafter>(script));
+  const auto channel = submit({1}, 20);
+  EXPECT_EQ(answerOf(channel), toyAnswer({1}, 20));
+  EXPECT_THAT(channel->status().ending.speculation, FieldsAre(4, 3 * 2 + 1, 0));
+}
+
+TEST_F(Verifier, CancelsWithinAStepAndKeepsWhatWasAccepted) {
+  draft({.most = 3, .fixed = true}, {7});
+  const auto channel = submit({1}, 60);
+  gate.runInto(3);
+  channel->cancel();
+  Tokens history = answerOf(channel, FinishReason::kCancelled);
+  EXPECT_EQ(history, toyAnswer({1}, 1 + 4 + 3));
+  history.insert(history.begin(), 1);
+  EXPECT_EQ(answerOf(submit(history, 9)), toyAnswer(history, 9));
+}
+
 TEST_F(Verifier, QuotesAnAnswerThatStandsInThePrompt) {
   engine = makeEngine(planFor({.most = 4, .fixed = true}), makeNgramDrafter());
   Job job = greedy({1, 2, 7, 7, 7, 3}, 18);

@@ -18,7 +18,7 @@ struct Guess {
   float confidence = 0;  // from 0 to 1. It need only rank guesses, since their real acceptance is measured
 };
 
-// Guesses at the tokens that a model will pick. Nothing that it does can change an answer.
+// Guesses at the tokens that a model will pick. No guess can change an answer.
 // But for `makeState`, the engine's thread makes every call, and none may allocate during decode.
 class Drafter {
  public:

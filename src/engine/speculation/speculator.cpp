@@ -1,14 +1,24 @@
 #include "engine/speculation/speculator.h"
 
 #include <algorithm>
+#include <exception>
+#include <utility>
 
+#include "base/log.h"
 #include "base/stopwatch.h"
+#include "engine/current_error.h"
 
 namespace reprise {
 namespace {
 
 // The share of the time that goes to asking a drafter which has stopped paying, in case the text has changed.
 constexpr double kProbeShare = 0.01;
+
+// Inside a handler: the drafter's state may be half written, so these sequences go on without it.
+void stopDrafting(std::span<const Grant> batch) {
+  logWarning("the drafter failed: {}", currentError().what());
+  for (const Grant& grant : batch) grant.sequence->draft().state.reset();
+}
 
 }  // namespace
 
@@ -37,11 +47,21 @@ void Speculator::propose(std::span<const Grant> batch) {
     outputs += sequence->outputsFor(count);
   }
   onlyDecodes_ = std::ranges::all_of(batch, &Sequence::decoding, &Grant::sequence);
-  int room = std::min(limits_.maxRows - times_.rows, limits_.maxOutputs - outputs);
+  const int room = std::min(limits_.maxRows - times_.rows, limits_.maxOutputs - outputs);
   gather(batch, &Sequence::decoding);
   if (!guessesNext_ || open_.empty() || room == 0) return;
 
+  try {
+    draft(room);
+  } catch (const std::exception&) {
+    stopDrafting(batch);
+  }
+}
+
+void Speculator::draft(int room) {
+  const Stopwatch catchingUp;
   drafter_.catchUp(open_);
+  if (probing_) probeSeconds_ = catchingUp.seconds();
   const Stopwatch stopwatch;
   Outlook outlook = policy_.outlook(times_.rows);
   do {
@@ -49,6 +69,8 @@ void Speculator::propose(std::span<const Grant> batch) {
   } while (times_.passes < sizes_.most && room > 0 && worthAPass(outlook));
   // A head has made its first guess while it observed.
   times_.draftSeconds = observeSeconds_ + stopwatch.seconds();
+  // A drafter that is still behind guesses nothing, in no time.
+  if (std::ranges::count(chains_, 0, &Chain::length) == std::ssize(chains_)) times_.passes = 0;
 }
 
 void Speculator::pass(Outlook& outlook, int& room) {
@@ -87,9 +109,18 @@ bool Speculator::worthAPass(const Outlook& outlook) const {
 
 void Speculator::observe(std::span<const Grant> batch, const Executable& target, double stepSeconds) {
   for (const Chain& chain : chains_) score(chain);
+  if (stepSeconds > 0) probeCredit_ -= std::exchange(probeSeconds_, 0) / stepSeconds;
   guessesNext_ = shouldGuessNext(batch);
   const Stopwatch stopwatch;
-  drafter_.observe(batch, target, guessesNext_);
+  try {
+    drafter_.observe(batch, target, guessesNext_);
+  } catch (const std::exception&) {
+    stopDrafting(batch);
+    // A head's pages would be published with the model's.
+    for (const Grant& grant : batch) {
+      if (grant.sequence->request().options().drafts) grant.sequence->abort(currentError());
+    }
+  }
   observeSeconds_ = stopwatch.seconds();
   times_.verifySeconds = stepSeconds;
   if (onlyDecodes_ && stepSeconds > 0) policy_.recordStep(times_);
@@ -105,6 +136,7 @@ void Speculator::score(const Chain& chain) {
 }
 
 bool Speculator::shouldGuessNext(std::span<const Grant> batch) {
+  probing_ = false;
   gather(batch, &Sequence::answering);
   if (open_.empty()) return true;
   const Outlook outlook = policy_.outlook(static_cast<int>(batch.size()));
@@ -112,6 +144,7 @@ bool Speculator::shouldGuessNext(std::span<const Grant> batch) {
   probeCredit_ += kProbeShare;
   if (probeCredit_ < outlook.passCost) return false;
   probeCredit_ = 0;
+  probing_ = true;
   return true;
 }
 

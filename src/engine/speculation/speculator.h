@@ -36,6 +36,7 @@ class Speculator {
   };
 
   void gather(std::span<const Grant> batch, bool (Sequence::*takesPart)() const);
+  void draft(int room);
   void pass(Outlook& outlook, int& room);
   bool worthAPass(const Outlook& outlook) const;
   void score(const Chain& chain);
@@ -46,7 +47,9 @@ class Speculator {
   const DraftSizes sizes_;
   DraftPolicy policy_;
   bool guessesNext_ = true;
-  double probeCredit_ = 0;
+  bool probing_ = false;     // the next guesses are not expected to pay
+  double probeCredit_ = 0;   // in steps. Catching up for a probe runs it into debt
+  double probeSeconds_ = 0;  // of that, not yet charged
   double observeSeconds_ = 0;
 
   // Of the current step.
