@@ -6,6 +6,18 @@
 #include "engine/current_error.h"
 
 namespace reprise {
+namespace {
+
+// Neighbouring rows share one pass over their adapter. This is a stable sort that, unlike the library's, never
+// allocates.
+void groupByAdapter(std::span<Grant> grants) {
+  const auto adapterOf = [](const Grant& grant) { return grant.sequence->adapter(); };
+  for (auto next = grants.begin(); next != grants.end(); ++next) {
+    std::rotate(std::ranges::upper_bound(grants.begin(), next, adapterOf(*next), {}, adapterOf), next, next + 1);
+  }
+}
+
+}  // namespace
 
 Scheduler::Scheduler(ContextCacheManager& cache, const StepLimits& limits, int prefillChunk)
     : cache_(cache),
@@ -20,6 +32,7 @@ std::span<const Grant> Scheduler::plan(std::list<Sequence>& queue) {
   grants_.clear();
   admit(queue);
   prepare();
+  groupByAdapter(grants_);
   return grants_;
 }
 

@@ -33,6 +33,7 @@ class Sequence {
   const SamplingParams& sampling() const { return job_.sampling; }
   Draft& draft() { return draft_; }
   const SpeculationReport& speculation() const { return speculation_; }
+  AdapterId adapter() const { return job_.adapter; }
   bool started() const { return startedAt_.has_value(); }
   bool running() const { return lease_.has_value(); }
   int generated() const { return request_.length() - request_.promptLength(); }

@@ -1,8 +1,9 @@
 #include <gmock/gmock.h>
 
-#include <filesystem>
+#include <algorithm>
 
 #include "api/cold_answers.h"
+#include "api/watched_generator.h"
 
 namespace reprise::testing {
 namespace {
@@ -36,6 +37,20 @@ TEST(Adapters, GiveTheSameBitsInAMixedBatchAsAlone) {
   EXPECT_NE(logprobsOf(handles[0].result()), logprobsOf(handles[1].result()));
   EXPECT_NE(logprobsOf(handles[0].result()), logprobsOf(handles[2].result()));
   ColdAnswers(smallPages(tinyModel("llama"))).expectEqual(requests[1], handles[1].result());
+}
+
+TEST(Adapters, HaveTheirRowsSideBySideInAStep) {
+  std::vector<AdapterId> widest;
+  const auto generator = watchedGenerator(twoAdapters(), [&](const StepInputs& inputs) {
+    if (inputs.sequences().size() <= widest.size()) return;
+    widest.clear();
+    for (const auto& sequence : inputs.sequences()) widest.push_back(inputs.adapterOfRow(sequence.firstRow));
+  });
+  std::vector<Request> requests;
+  for (const char* name : {"a", "b", "a", "b"}) requests.push_back(with(name, fromIds({5, 6}, 4)));
+  const std::vector<const Request*> together = {requests.data(), &requests[1], &requests[2], &requests[3]};
+  for (const RequestHandle& handle : generator->submitTogether(together, {})) EXPECT_FALSE(handle.result().error);
+  EXPECT_THAT(widest, ::testing::ElementsAre(AdapterId{0}, AdapterId{0}, AdapterId{1}, AdapterId{1}));
 }
 
 TEST(Adapters, AreKeyedIntoTheCacheByContentAndNotByName) {
