@@ -127,6 +127,12 @@ void trimHeap() {
 #endif
 }
 
+void wakeWithoutPreempting() {
+  // Another policy is the user's choice.
+  const sched_param none{};
+  if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &none);
+}
+
 CpuFeatures cpuFeatures() {
   CpuFeatures features;
 #if defined(__x86_64__)

@@ -29,6 +29,9 @@ std::string mathLibraryVersion();
 // Hands freed heap memory back to the system. Loading leaves much of it behind.
 void trimHeap();
 
+// From now on, the calling thread waits for its turn when it is woken, and does not push a running thread aside.
+void wakeWithoutPreempting();
+
 struct CpuFeatures {
   bool avx2 = false;        // with FMA and F16C
   bool avx512Vnni = false;  // with F, BW, DQ and VL

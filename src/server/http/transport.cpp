@@ -157,7 +157,11 @@ class Transport::Loop {
     commons_.site = std::move(site);
     accept();
     doorbell_.listen([this] { settleWhere([](const Session& session) { return session.woken(); }, answering_); });
-    thread_ = std::thread([this] { io_.run(); });
+    thread_ = std::thread([this] {
+      // With no core to spare, each token's event would otherwise stall a whole step at its next barrier.
+      wakeWithoutPreempting();
+      io_.run();
+    });
   }
 
   void drain() {

@@ -76,7 +76,7 @@ JsonText ChoiceGeneration::usage() const {
 }
 
 int64_t maxLogprobs(const Service& service) {
-  // Each takes some 300 bytes until it is sent, of the 32 that are set aside for a byte of body.
+  // Each takes some 300 bytes until it is sent, which fits in what is set aside for this many bytes of body.
   constexpr uint64_t kBodyBytesEach = 16;
   return static_cast<int64_t>(service.maxBodyBytes / kBodyBytesEach);
 }
