@@ -75,6 +75,25 @@ def test_a_history_with_thoughts_calls_and_an_image_in_a_result(scripted):
     assert scripted.post(f"{COUNT}?beta=true", body).json == {"input_tokens": count}
 
 
+def test_blocks_do_not_run_together_and_documents_and_failures_reach_the_model(scripted):
+    document = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "A note."}}
+    found = {"type": "search_result", "source": "wiki", "title": "T", "content": [text("No such city.")]}
+    messages = [
+        user([document, text("Sum it up.")]),
+        {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "weather", "input": {}}]},
+        user([{"type": "tool_result", "tool_use_id": "c", "is_error": True, "content": [found]}]),
+    ]
+    expected = turns(
+        ("tools", "weather(city)\n"),
+        ("system", "Be brief.\nUse French."),
+        ("user", "A note.\nSum it up."),
+        ("assistant", written_call("weather", "{}")),
+        ("tool", "Error: No such city."),
+    )
+    body = {"system": [text("Be brief."), text("Use French.")], "messages": messages, "tools": [tool(MESSAGES)]}
+    assert_prompt(scripted, MESSAGES, body, expected)
+
+
 def test_a_later_system_message_stays_in_place_as_the_users(scripted):
     messages = [user("Hi"), {"role": "assistant", "content": "Yes?"}, {"role": "system", "content": [text("Hurry.")]}]
     expected = turns(("system", "Be brief."), ("user", "Hi"), ("assistant", "Yes?"), ("user", "Hurry."))

@@ -143,6 +143,22 @@ def test_without_include_usage_every_chunk_has_a_choice_and_the_last_has_the_rep
     assert events[-1]["choices"][0]["finish_reason"] == "stop" and {"cache", "timing"} <= events[-1].keys()
 
 
+def test_thoughts_as_a_part_and_a_call_in_the_older_form_are_kept(scripted):
+    thoughts, call = [{"type": "reasoning", "reasoning": "Hm."}], {"name": "weather", "arguments": "{}"}
+    messages = [
+        user("Hi"),
+        {"role": "assistant", "content": thoughts, "function_call": call},
+        {"role": "function", "content": "Sun."},
+    ]
+    expected = turns(
+        ("tools", "weather(city)\n"),
+        ("user", "Hi"),
+        ("assistant", "<think>Hm.</think>" + written_call("weather", "{}")),
+        ("tool", "Sun."),
+    )
+    assert_prompt(scripted, CHAT, {"messages": messages, "tools": [tool(CHAT)]}, expected)
+
+
 def test_a_history_of_parts_calls_and_odd_roles_is_kept_in_order(scripted):
     parts = [{"type": "text", "text": "one "}, {"type": "text", "text": "two"}]
     call = {"id": "c", "type": "function", "function": {"name": "weather", "arguments": '{"z":1,"a":" x"}'}}

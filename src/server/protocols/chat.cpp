@@ -24,6 +24,7 @@ Message readMessage(const JsonField& field) {
   const JsonField reasoning = field[field["reasoning_content"].given() ? "reasoning_content" : "reasoning"];
   if (reasoning.isString()) message.reasoning = reasoning.as<std::string>();
   for (const JsonField& call : field["tool_calls"].items()) message.toolCalls.push_back(readToolCall(call));
+  if (field["function_call"].given()) message.toolCalls.push_back(readToolCall(field["function_call"]));
   message.toolCallId = field["tool_call_id"].get<std::string>().value_or("");
   return message;
 }

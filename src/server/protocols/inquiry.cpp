@@ -123,6 +123,20 @@ void readHeaders(const Service& service, const HttpRequest& http, GenerationSett
   if (!settings.conversationId && session != http.headers.end()) settings.conversationId = session->second;
 }
 
+// Clients send blocks that stand alone, and templates join them with nothing. The break opens the later part, so that a
+// part added to a message leaves the prefix as it was.
+void separateParts(std::vector<Message>& messages) {
+  const auto isSpace = [](char c) { return c == ' ' || c == '\n' || c == '\t' || c == '\r'; };
+  for (Message& message : messages) {
+    char last = ' ';
+    for (auto& [type, text] : message.contents) {
+      if (text.empty()) continue;
+      if (!isSpace(last) && !isSpace(text.front())) text.insert(0, "\n");
+      last = text.back();
+    }
+  }
+}
+
 }  // namespace
 
 Body::Body(const Service& service, const HttpRequest& http) : Body(http.body, "the request", service.maxJsonDepth) {}
@@ -144,11 +158,13 @@ Inquiry readInquiry(const Service& service, const HttpRequest& http, const Body&
 
 Replies serveChat(const Service& service, Generator::Request request, int choices, const Wake& wake) {
   request.separateReasoning = true;
+  separateParts(request.messages);
   return service.generator.serve(request, service.defaults,
                                  {.choices = choices, .thinkAsTemplateSays = true, .wake = wake});
 }
 
-Prompt chatPromptOf(const Service& service, const Generator::Request& request) {
+Prompt chatPromptOf(const Service& service, Generator::Request request) {
+  separateParts(request.messages);
   GenerationSettings settings = withFallback(request, service.defaults);
   if (settings.thinkingBudget) settings = withThinkingDecided(std::move(settings));
   return makePrompt(service.generator.model(), request, settings);
@@ -181,9 +197,12 @@ void readEffort(const JsonField& effort, GenerationSettings& settings) {
 void readFormat(const JsonField& format, GenerationSettings& settings) {
   const JsonField type = format["type"];
   if (!format.given() || type.is("text")) return;
-  if (type.is("json_object")) return setGuide(format, GuideType::kJsonObject, "", settings);
+  // llama.cpp's clients give a schema under this type.
+  if (type.is("json_object") && !format["schema"].given())
+    return setGuide(format, GuideType::kJsonObject, "", settings);
   if (type.is("structural_tag")) return setGuide(format, GuideType::kStructuralTag, format.dump(), settings);
-  if (!type.is("json_schema")) type.refuse("text, json_object, json_schema or structural_tag");
+  if (!type.is("json_schema") && !type.is("json_object"))
+    type.refuse("text, json_object, json_schema or structural_tag");
   const JsonField schema = (format["json_schema"].given() ? format["json_schema"] : format)["schema"];
   if (!schema.isObject()) schema.refuse("an object");
   setGuide(format, GuideType::kJsonSchema, schema.dump(), settings);
@@ -201,6 +220,16 @@ void addPart(const JsonField& part, Message& message) {
   const auto type = part["type"].as<std::string>();
   if (type == "text" || type == "input_text" || type == "output_text") return add(part["text"].as<std::string>());
   if (type == "refusal") return add(part["refusal"].as<std::string>());
+  if (message.role == "assistant" && (type == "thinking" || type == "reasoning")) {
+    if (part[type].isString()) message.reasoning += part[type].as<std::string>();
+    return;
+  }
+  if (type == "search_result") return addContent(part["content"], message);
+  if (type == "document" && part["source"].isObject()) {
+    const JsonField source = part["source"];
+    if (source["type"].is("text")) return add(source["data"].as<std::string>());
+    if (source["type"].is("content")) return addContent(source["content"], message);
+  }
   if (message.role == "tool") {
     return add(fmt::format("[{} omitted]", type.find("image") == std::string::npos ? "attachment" : "image"));
   }

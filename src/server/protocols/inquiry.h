@@ -45,7 +45,7 @@ Inquiry readInquiry(const Service& service, const HttpRequest& http, const Body&
 
 Replies serveChat(const Service& service, Generator::Request request, int choices, const Wake& wake);
 // The prompt that serveChat would compute.
-Prompt chatPromptOf(const Service& service, const Generator::Request& request);
+Prompt chatPromptOf(const Service& service, Generator::Request request);
 
 std::optional<int64_t> readCount(const JsonField& field, int64_t least, int64_t most = INT64_MAX);
 // The items of a list that must have some.

@@ -34,6 +34,7 @@ void addUser(const JsonField& content, std::vector<Message>& messages) {
   for (const JsonField& block : content.isString() ? std::vector{content} : content.items()) {
     if (block.isObject() && block["type"].is("tool_result")) {
       messages.push_back({.role = "tool", .toolCallId = block["tool_use_id"].get<std::string>().value_or("")});
+      if (block["is_error"].get<bool>().value_or(false)) messages.back().contents = {{"text", "Error: "}};
       addContent(block["content"], messages.back());
       continue;
     }
@@ -47,9 +48,7 @@ Message readAssistant(const JsonField& content) {
   Message message{"assistant"};
   for (const JsonField& block : content.isString() ? std::vector{content} : content.items()) {
     const std::string type = block.isString() ? "text" : block["type"].as<std::string>();
-    if (type == "thinking") {
-      message.reasoning += block["thinking"].as<std::string>();
-    } else if (type == "tool_use") {
+    if (type == "tool_use") {
       message.toolCalls.push_back({block["id"].get<std::string>().value_or(""), block["name"].as<std::string>(),
                                    block["input"].given() ? block["input"].dump() : "{}"});
     } else if (type != "redacted_thinking" && !type.ends_with("_tool_use") && !type.ends_with("_tool_result")) {
