@@ -72,6 +72,11 @@ void requireRoomBeside(const CacheState& state, const PinnedPrompt& added) {
   }
 }
 
+// A pin on disk replaces one of the same name, and must not take another head's state out of it.
+BlockHash draftPinName(const CacheLayout& layout, const BlockHash& digest) {
+  return derivedHash(digest, layout.draft.digest);
+}
+
 auto findPinned(auto& saved, const BlockHash& digest) {
   return std::ranges::find(saved, digest, [](const PinnedPrompt& pinned) { return pinned.prompt.digest; });
 }
@@ -150,7 +155,8 @@ SavedPrompt ContextCacheManager::save(CacheLease lease, std::string_view label) 
     if (state.disk) state.disk->listKeys(*state.blocks[block].node, block.pool, keys);
   }
   const SavedPrompt& prompt = state.saved.emplace_back(std::move(pinned)).prompt;
-  if (state.disk && !state.disk->store().pin(prompt.digest, label, keys)) {
+  const BlockHash name = usesDraft(state.layout, request) ? draftPinName(state.layout, prompt.digest) : prompt.digest;
+  if (state.disk && !state.disk->store().pin(name, label, keys)) {
     logWarning(
         "the system prompt is saved in memory, but could not be pinned on disk, where saved prompts may take half of "
         "--cache-disk. Raise it, or run `reprise cache clear`.");
@@ -174,6 +180,7 @@ bool ContextCacheManager::releaseSaved(const BlockHash& digest) {
   const auto found = findPinned(state.saved, digest);
   if (found == state.saved.end()) return false;
   if (state.disk) state.disk->store().unpin(digest);
+  if (state.disk && state.layout.hasDraft()) state.disk->store().unpin(draftPinName(state.layout, digest));
   for (const BlockRef block : found->blocks) state.blocks.release(block);
   state.saved.erase(found);
   ++state.epoch;

@@ -145,6 +145,24 @@ TEST(DraftState, SurvivesARestartForItsOwnHeadAlone) {
   });
 }
 
+TEST(DraftState, StaysPinnedOnDiskWhenThePromptIsSavedAgainWithoutTheHead) {
+  const TempDir folder;
+  const DiskStoreOptions small{.folder = folder.path(), .maxBytes = 60 * 4096, .queueBytes = 1 << 16};
+  const auto inAProcess = [&](const Pools& pools, auto work) {
+    DiskStore store(small);
+    Rig rig(pools, {}, &store);
+    work(rig);
+  };
+  inAProcess(withHead(kDense), [](Rig& rig) { rig.save(tokens(0, 16), kDrafts); });
+  inAProcess(kDense, [](Rig& rig) { rig.save(tokens(0, 16)); });
+  inAProcess(kDense, [](Rig& rig) { rig.flood(60); });
+  inAProcess(withHead(kDense), [](Rig& rig) {
+    EXPECT_EQ(rig.probe(tokens(0, 18), kDrafts), 12);
+    rig->releaseSaved(rig.save(tokens(0, 16), kDrafts).digest);
+  });
+  EXPECT_TRUE(listDiskStore(folder.path()).pins.empty());
+}
+
 TEST(DraftState, LeavesTheOtherKeysOnDiskAsTheyWere) {
   const TempDir folder;
   Restarted process(folder, withHead(kHybrid));
