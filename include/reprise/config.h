@@ -10,11 +10,14 @@ namespace reprise {
 
 inline constexpr const char* kDefaultModel = "HuggingFaceTB/SmolLM2-360M-Instruct";
 inline constexpr uint64_t kDefaultCacheDiskBytes = uint64_t{4} << 30;
+inline constexpr int kDefaultImageMaxTokens = 1024;
 
 // kAuto is kStored for a GGUF and kQ8 for safetensors.
 enum class WeightPrecision { kAuto, kStored, kQ8, kQ4 };
 
 enum class KvPrecision { kF32, kF16, kQ8 };
+
+enum class Device { kAuto, kCpu, kCuda };
 
 // How a model is loaded. A number left at 0 is derived from the model, the machine and the other numbers.
 struct RuntimeConfig {
@@ -43,6 +46,15 @@ struct RuntimeConfig {
   // `model` is. Empty for the default.
   std::string draft;
   int draftTokens = 0;  // in each step; 0 adapts to what pays
+
+  // The encoders: a folder or an mmproj file, named as `model` is. Empty for the model's own, if it has any.
+  std::string multimodalDir;
+  int imageMaxTokens = 0;   // larger images are scaled down; 0 for kDefaultImageMaxTokens
+  std::string transcriber;  // a Whisper model, named as `model` is, that turns audio parts into text; empty for none
+
+  Device device = Device::kAuto;
+  int tensorParallel = 1;  // devices that share each layer
+  bool graphs = true;      // replay captured decode steps on a GPU
 
   uint64_t reservedBytes = 0;  // of `memoryBytes`, left for what the caller allocates later
 };

@@ -23,4 +23,14 @@ struct LLMGenerationMetrics {
   int64_t acceptedTokens = 0;
 };
 
+struct MultimodalMetrics {
+  int64_t totalImages = 0;  // in the prompts
+  int64_t totalImageTokens = 0;
+  int64_t encodedImages = 0;  // the others came from the context cache
+  int64_t totalAudios = 0;
+  int64_t totalAudioTokens = 0;
+  double imageSeconds = 0;  // in the encoders
+  double audioSeconds = 0;
+};
+
 }  // namespace reprise

@@ -1,20 +1,26 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "reprise/cache.h"
+#include "reprise/media.h"
 #include "reprise/tools.h"
 
 namespace reprise {
 
 struct Message {
   struct MessageContent {
-    std::string type;  // "text"
-    std::string content;
+    std::string type;     // "text", "image" or "audio"
+    std::string content;  // the text, or the path of a file
+    // In place of a path, one of these:
+    std::string bytes;  // what the file would hold
+    std::shared_ptr<const Image> frame;
+    std::shared_ptr<const Audio> pcm;
   };
   std::string role;
   std::vector<MessageContent> contents;

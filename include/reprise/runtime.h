@@ -54,7 +54,7 @@ class LLMInferenceRuntime {
  public:
   // Both constructors download the model if need be, and throw Error on failure.
   explicit LLMInferenceRuntime(const RuntimeConfig& config);
-  // Encoders are not supported, so `multimodalDir` must be empty.
+  // An empty `multimodalDir` means the model's own encoders, if any.
   explicit LLMInferenceRuntime(const std::string& modelDir, const std::string& multimodalDir = {},
                                const std::unordered_map<std::string, std::string>& loraWeightsMap = {},
                                Stream stream = nullptr);
@@ -78,8 +78,12 @@ class LLMInferenceRuntime {
   // Leaves the state to ordinary eviction. False if it is not saved.
   bool releaseSystemPromptKVCache(const SystemPromptKVCache& saved);
 
+  // Captures the decode graphs now. False where there are none, and decoding works all the same.
+  bool captureDecodingCUDAGraph(Stream stream = nullptr);
+
   LLMPrefillMetrics getPrefillMetrics() const;
   LLMGenerationMetrics getGenerationMetrics() const;
+  MultimodalMetrics getMultimodalMetrics() const;
 
  private:
   std::unique_ptr<Generator> generator_;
