@@ -1,5 +1,6 @@
 #include "formats/hub.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -77,6 +78,16 @@ bool leavesNoDoubt(const HubSnapshot& snapshot, const std::set<std::string>& pre
          readJsonFile(snapshot.folder() / "tokenizer_config.json").contains("chat_template");
 }
 
+std::set<std::string> wholeFiles(const HubSnapshot& snapshot, const std::optional<HubListing>& listing) {
+  std::set<std::string> present = snapshot.presentFiles();
+  if (listing) {
+    std::erase_if(present, [&](const std::string& path) {
+      return !listing->contains(path) || !snapshot.has(path, listing->at(path));
+    });
+  }
+  return present;
+}
+
 struct CachedModel {
   fs::path path;
   bool complete = false;  // otherwise it serves only where the hub cannot be asked
@@ -85,13 +96,8 @@ struct CachedModel {
 std::optional<CachedModel> findInCache(const HubName& name, const HubSettings& settings) {
   const std::optional<HubSnapshot> snapshot = HubSnapshot::find(settings.cache, name.repo, name.revision);
   if (!snapshot) return std::nullopt;
-  std::set<std::string> present = snapshot->presentFiles();
   const std::optional<HubListing> listing = snapshot->readListing();
-  if (listing) {
-    std::erase_if(present, [&](const std::string& path) {
-      return !listing->contains(path) || !snapshot->has(path, listing->at(path));
-    });
-  }
+  const std::set<std::string> present = wholeFiles(*snapshot, listing);
   const std::optional<Selection> held = trySelect(name, *snapshot, present);
   if (!held) return std::nullopt;
 
@@ -107,26 +113,35 @@ std::optional<CachedModel> findInCache(const HubName& name, const HubSettings& s
   return CachedModel{modelPath(*snapshot, *held), gguf || leavesNoDoubt(*snapshot, present)};
 }
 
-fs::path download(HubClient& client, const HubName& name, const HubSnapshot& snapshot) {
-  const HubListing listing = client.list(snapshot.commit());
-  const std::set<std::string> paths = pathsOf(listing);
-  Selection selection = selectFiles(name, paths);
+void keepListing(const HubSnapshot& snapshot, const HubListing& listing) {
   try {
     snapshot.writeListing(listing);
   } catch (const Error& error) {
     logDebug("the listing is not kept: {}", error.what());  // a read-only cache may still hold every file
   }
-  if (isSharded(selection)) {
-    client.downloadUncounted(snapshot, kShardIndex, listing.at(kShardIndex));
-    addShards(selection, snapshot, paths);
-  }
+}
+
+void putInUse(HubClient& client, const HubName& name, const HubSnapshot& snapshot, const HubListing& listing,
+              const std::vector<std::string>& files) {
   // Files that the new revision left unchanged, such as other quantisations, stay usable offline.
   for (const auto& [path, file] : listing) {
     if (snapshot.hasBlob(file) && !snapshot.has(path, file)) snapshot.link(path, file);
   }
-  client.download(snapshot, listing, selection.files);
+  client.download(snapshot, listing, files);
   // Last, so that the previous revision stays in use until this one is whole.
   snapshot.writeRef(name.revision);
+}
+
+fs::path download(HubClient& client, const HubName& name, const HubSnapshot& snapshot) {
+  const HubListing listing = client.list(snapshot.commit());
+  const std::set<std::string> paths = pathsOf(listing);
+  Selection selection = selectFiles(name, paths);
+  keepListing(snapshot, listing);
+  if (isSharded(selection)) {
+    client.downloadUncounted(snapshot, kShardIndex, listing.at(kShardIndex));
+    addShards(selection, snapshot, paths);
+  }
+  putInUse(client, name, snapshot, listing, selection.files);
   return modelPath(snapshot, selection);
 }
 
@@ -150,14 +165,18 @@ std::optional<HubName> hubNameOf(std::string_view text, const HubSettings& setti
   return name;
 }
 
+[[noreturn]] void refuseOffline(const HubName& name, const HubSettings& settings) {
+  fail(ErrorKind::kNotFound,
+       "{}{} is no file or folder here, and is not complete in {}. Check the name, or unset HF_HUB_OFFLINE to "
+       "download it.",
+       name.repo, name.quant.empty() ? "" : ":" + name.quant, settings.cache.string());
+}
+
 fs::path pull(const HubName& name, const HubSettings& settings, const DownloadCallback& progress,
               const std::optional<CachedModel>& fallback) {
   if (settings.offline) {
     if (fallback) return fallback->path;
-    fail(ErrorKind::kNotFound,
-         "{}{} is no file or folder here, and is not complete in {}. Check the name, or unset HF_HUB_OFFLINE to "
-         "download it.",
-         name.repo, name.quant.empty() ? "" : ":" + name.quant, settings.cache.string());
+    refuseOffline(name, settings);
   }
   HubClient client(name, settings, progress);
   std::string commit;
@@ -173,6 +192,42 @@ fs::path pull(const HubName& name, const HubSettings& settings, const DownloadCa
   return download(client, name, HubSnapshot(settings.cache, name.repo, commit));
 }
 
+// The first path that ends in each of the names, as far as there is one.
+std::vector<std::string> findNamed(const std::set<std::string>& paths, const std::vector<std::string>& names) {
+  std::vector<std::string> found;
+  for (const std::string& name : names) {
+    const auto path = std::ranges::find(paths, fs::path(name), [](const fs::path& file) { return file.filename(); });
+    if (path == paths.end()) break;
+    found.push_back(*path);
+  }
+  return found;
+}
+
+std::vector<std::string> requireNamed(std::string_view collection, const std::set<std::string>& paths,
+                                      const std::vector<std::string>& names) {
+  std::vector<std::string> found = findNamed(paths, names);
+  if (found.size() < names.size()) {
+    fail(ErrorKind::kNotFound, "{} has no file {}. Check the name.", collection, printable(names[found.size()]));
+  }
+  return found;
+}
+
+std::set<std::string> filesUnder(const fs::path& folder) {
+  std::set<std::string> paths;
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+    paths.insert(entry->path().lexically_relative(folder).string());
+  }
+  if (error) failOnFile("list", folder, error.value());
+  return paths;
+}
+
+std::vector<fs::path> under(const fs::path& folder, const std::vector<std::string>& files) {
+  std::vector<fs::path> paths(files.size());
+  std::ranges::transform(files, paths.begin(), [&](const std::string& file) { return folder / file; });
+  return paths;
+}
+
 }  // namespace
 
 fs::path resolveModel(std::string_view name, const DownloadCallback& progress, const HubSettings& settings) {
@@ -186,6 +241,25 @@ fs::path pullModel(std::string_view name, const DownloadCallback& progress, cons
   if (settings.offline) return resolveModel(name, progress, settings);
   const std::optional<HubName> hubName = hubNameOf(name, settings);
   return hubName ? pull(*hubName, settings, progress, std::nullopt) : fs::path(name);
+}
+
+std::vector<fs::path> resolveFiles(std::string_view collection, const std::vector<std::string>& names,
+                                   const DownloadCallback& progress, const HubSettings& settings) {
+  const std::optional<HubName> name = hubNameOf(collection, settings);
+  if (!name) return under(collection, requireNamed(collection, filesUnder(collection), names));
+  if (const std::optional<HubSnapshot> cached = HubSnapshot::find(settings.cache, name->repo, name->revision)) {
+    const std::vector<std::string> held = findNamed(wholeFiles(*cached, cached->readListing()), names);
+    if (held.size() == names.size()) return under(cached->folder(), held);
+  }
+  if (settings.offline) refuseOffline(*name, settings);
+
+  HubClient client(*name, settings, progress);
+  const HubSnapshot snapshot(settings.cache, name->repo, client.currentCommit());
+  const HubListing listing = client.list(snapshot.commit());
+  const std::vector<std::string> files = requireNamed(name->repo, pathsOf(listing), names);
+  keepListing(snapshot, listing);
+  putInUse(client, *name, snapshot, listing, files);
+  return under(snapshot.folder(), files);
 }
 
 }  // namespace reprise

@@ -5,6 +5,7 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace reprise {
 
@@ -39,5 +40,11 @@ std::filesystem::path resolveModel(std::string_view name, const DownloadCallback
 // Like resolveModel, but asks the hub for the current revision even where the cache holds one.
 std::filesystem::path pullModel(std::string_view name, const DownloadCallback& progress = {},
                                 const HubSettings& settings = HubSettings::fromEnvironment());
+
+// The files of these names, wherever they stand in a folder or a hub repository that holds many models, such as voices.
+// Only they are downloaded.
+std::vector<std::filesystem::path> resolveFiles(std::string_view collection, const std::vector<std::string>& names,
+                                                const DownloadCallback& progress = {},
+                                                const HubSettings& settings = HubSettings::fromEnvironment());
 
 }  // namespace reprise

@@ -145,6 +145,22 @@ TEST_F(Hub, FetchesOnlyWhatIsNeededIntoTheHubsLayout) {
   expectResolvesWithoutNetwork(snapshot(), "@" + hub.commit);
 }
 
+TEST_F(Hub, FetchesSingleFilesOfACollectionByTheirNames) {
+  hub.files = {{"en/a/a.onnx", "voice a"}, {"en/a/a.onnx.json", "{}"}, {"en/b/b.onnx", "voice b"}};
+  const auto files = [&](const std::string& collection, const std::vector<std::string>& names) {
+    return resolveFiles(collection, names, {}, settings);
+  };
+  const auto expected = ElementsAre(snapshot() / "en/a/a.onnx.json", snapshot() / "en/a/a.onnx");
+  EXPECT_THAT(files("owner/model", {"a.onnx.json", "a.onnx"}), expected);
+  EXPECT_EQ(read(snapshot() / "en/a/a.onnx"), "voice a");
+  EXPECT_THAT([&] { files("owner/model", {"c.onnx"}); }, failsWith(ErrorKind::kNotFound, "has no file c.onnx"));
+
+  settings.offline = true;
+  EXPECT_THAT(files("owner/model", {"a.onnx.json", "a.onnx"}), expected);
+  EXPECT_THAT(files(snapshot().string(), {"a.onnx.json", "a.onnx"}), expected);
+  EXPECT_THAT([&] { files("owner/model", {"b.onnx"}); }, failsWith(ErrorKind::kNotFound, "HF_HUB_OFFLINE"));
+}
+
 TEST_F(Hub, FetchesTheShardsOfTheIndexAndReportsTheirProgress) {
   hub.files = {{"config.json", "{}"},
                {"model.safetensors.index.json", R"({"weight_map": {"x": "a.safetensors", "y": "b c.safetensors"}})"},
