@@ -214,7 +214,7 @@ TEST(ToolsWithAGuide, AllowEitherACallOrTheGuidesAnswer) {
 }
 
 TEST(ToolLoop, ReusesEachTurnAndTheToolsOnAHybridModel) {
-  LLMInferenceRuntime runtime({.model = tinyModel("qwen3_5"), .context = 2048});
+  LLMInferenceRuntime runtime(RuntimeConfig{.model = tinyModel("qwen3_5"), .context = 2048});
   Request request = requestWithTools();
   request.temperature = 0;
   request.toolChoice.name = "now";
