@@ -4,6 +4,7 @@ project(reprise VERSION 0.1.0 LANGUAGES CXX)
 option(REPRISE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(REPRISE_BUILD_CLI "Build the reprise command" ON)
 option(REPRISE_BUILD_SERVER "Build the HTTP server" ON)
+option(REPRISE_BUILD_MEDIA "Decode image and audio files, and resample audio" ON)
 set(REPRISE_SANITIZE "" CACHE STRING "The value of -fsanitize, such as address,undefined")
 set(REPRISE_TEST_PYTHON "" CACHE FILEPATH "A Python with pytest, for the tests of the command and the scripts")
 
@@ -11,7 +12,7 @@ include(cmake/settings.cmake)
 include(cmake/layers.cmake)
 
 # Each layer may use only those before it.
-set(REPRISE_LAYERS base formats text program backends/reference backends/cpu models cache engine api)
+set(REPRISE_LAYERS base formats text media program backends/reference backends/cpu models cache engine api)
 if(REPRISE_BUILD_SERVER)
   list(APPEND REPRISE_LAYERS server)
 endif()

@@ -1,0 +1,13 @@
+reprise_add_layer(media PUBLIC reprise_base)
+
+if(REPRISE_BUILD_MEDIA)
+  find_package(PkgConfig REQUIRED)
+  find_package(GIF 5 REQUIRED)
+  pkg_check_modules(CODECS REQUIRED IMPORTED_TARGET libjpeg libpng libwebpdemux libwebp libexif sndfile soxr)
+  target_link_libraries(reprise_media PRIVATE GIF::GIF PkgConfig::CODECS)
+  target_compile_definitions(reprise_media PRIVATE REPRISE_WITH_CODECS)
+else()
+  get_target_property(sources reprise_media SOURCES)
+  list(FILTER sources EXCLUDE REGEX "/src/media/codecs/")
+  set_target_properties(reprise_media PROPERTIES SOURCES "${sources}")
+endif()

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <string_view>
+
+#include "reprise/media.h"
+
+// Files become pixels and samples here. A format is told by its bytes, never by its name. Errors start with `name`.
+namespace reprise {
+
+// A header that claims more is refused before anything is decoded.
+struct MediaLimits {
+  int64_t maxPixels = 64'000'000;
+  int maxSeconds = 2 * 3600;
+};
+
+inline constexpr size_t kMaxMediaFileBytes = size_t{2} << 30;
+
+// Upright, and onto white where it is transparent. An animation gives its first frame.
+Image decodeImage(std::string_view bytes, std::string_view name, const MediaLimits& limits = {});
+Image readImage(const std::filesystem::path& path, const MediaLimits& limits = {});
+
+// Mixed down to one channel, at `sampleRate`. With 0 it keeps the file's rate, where that is at most 48,000.
+Audio decodeAudio(std::string_view bytes, std::string_view name, int sampleRate = 0, const MediaLimits& limits = {});
+Audio readAudio(const std::filesystem::path& path, int sampleRate = 0, const MediaLimits& limits = {});
+
+}  // namespace reprise

@@ -1,0 +1,116 @@
+#include "media/resample.h"
+
+#ifdef REPRISE_WITH_CODECS
+#include <soxr.h>
+#endif
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <utility>
+
+#include "base/error.h"
+
+namespace reprise {
+namespace {
+
+// soxr's queues grow to fit the calls that it has seen. So calls are bounded, and reset() makes them first, on silence.
+constexpr size_t kBlock = 1024;
+constexpr size_t kLeadInSamples = 96 * kBlock;
+
+void checkRate(int rate) {
+  if (rate >= kMinSampleRate && rate <= kMaxSampleRate) return;
+  fail(ErrorKind::kInvalidInput, "a sample rate of {} is not between {} and {}", rate, kMinSampleRate, kMaxSampleRate);
+}
+
+#ifdef REPRISE_WITH_CODECS
+void check(soxr_error_t error) {
+  if (error != nullptr) fail(ErrorKind::kInternal, "cannot resample: {}", error);
+}
+
+soxr* openConverter(int fromRate, int toRate) {
+  soxr_error_t error = nullptr;
+  soxr* converter = soxr_create(fromRate, toRate, 1, &error, nullptr, nullptr, nullptr);
+  check(error);
+  return converter;
+}
+
+void closeConverter(soxr* converter) { soxr_delete(converter); }
+
+// A null `in` ends the stream.
+Resampler::Progress runConverter(soxr* converter, const float* in, size_t count, std::span<float> out) {
+  Resampler::Progress progress;
+  check(soxr_process(converter, in, count, &progress.read, out.data(), out.size(), &progress.written));
+  return progress;
+}
+#else
+soxr* openConverter(int fromRate, int toRate) {
+  fail(ErrorKind::kUnsupported, "this build cannot resample {} Hz. Pass audio at {} Hz, or build with {}.", fromRate,
+       toRate, "-DREPRISE_BUILD_MEDIA=ON");
+}
+void closeConverter(soxr*) {}
+Resampler::Progress runConverter(soxr*, const float*, size_t, std::span<float>) { return {}; }
+#endif
+
+}  // namespace
+
+Resampler::Resampler(int fromRate, int toRate) : fromRate_(fromRate), toRate_(toRate) {
+  checkRate(fromRate);
+  checkRate(toRate);
+  reset();
+}
+
+Resampler::~Resampler() { closeConverter(converter_); }
+
+void Resampler::reset() {
+  if (fromRate_ == toRate_) return;
+  closeConverter(std::exchange(converter_, openConverter(fromRate_, toRate_)));
+  // Whole seconds end on a sample at both rates.
+  const size_t seconds = kLeadInSamples / std::max(fromRate_, toRate_) + 1;
+  const std::array<float, kBlock> silence{};
+  leadIn_ = seconds * toRate_;
+  for (size_t left = seconds * fromRate_; left > 0;) left -= convert(silence.data(), std::min(left, kBlock), {}).read;
+}
+
+Resampler::Progress Resampler::convert(const float* in, size_t count, std::span<float> out) {
+  count = std::min(count, kBlock);
+  if (leadIn_ == 0) return runConverter(converter_, in, count, out.first(std::min(out.size(), kBlock)));
+  std::array<float, kBlock> dropped;
+  const Progress progress = runConverter(converter_, in, count, std::span(dropped).first(std::min(leadIn_, kBlock)));
+  leadIn_ -= progress.written;
+  return {.read = progress.read};
+}
+
+Resampler::Progress Resampler::process(std::span<const float> in, std::span<float> out) {
+  if (converter_ == nullptr) {
+    const size_t count = std::min(in.size(), out.size());
+    std::copy_n(in.begin(), count, out.begin());
+    return {count, count};
+  }
+  Progress total;
+  while (total.read < in.size() && total.written < out.size()) {
+    const Progress step = convert(&in[total.read], in.size() - total.read, out.subspan(total.written));
+    total.read += step.read;
+    total.written += step.written;
+  }
+  return total;
+}
+
+size_t Resampler::drain(std::span<float> out) {
+  if (converter_ == nullptr) return 0;
+  while (leadIn_ > 0) convert(nullptr, 0, {});
+  return convert(nullptr, 0, out).written;
+}
+
+Audio resample(Audio audio, int sampleRate) {
+  if (audio.sampleRate == sampleRate) return audio;
+  Resampler resampler(audio.sampleRate, sampleRate);
+  Audio result{.sampleRate = sampleRate};
+  result.samples.resize(static_cast<uint64_t>(audio.samples.size()) * sampleRate / audio.sampleRate + 2);
+  size_t count = resampler.process(audio.samples, result.samples).written;
+  while (const size_t more = resampler.drain(std::span(result.samples).subspan(count))) count += more;
+  result.samples.resize(count);
+  return result;
+}
+
+}  // namespace reprise

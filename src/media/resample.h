@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "reprise/media.h"
+
+struct soxr;
+
+namespace reprise {
+
+inline constexpr int kMinSampleRate = 1'000;
+inline constexpr int kMaxSampleRate = 768'000;
+
+// Changes the rate of a stream of samples. However the stream is cut, it gives the bits of resample(). Equal rates
+// copy. Only the constructor and reset() allocate.
+class Resampler {
+ public:
+  Resampler(int fromRate, int toRate);
+  ~Resampler();
+  Resampler(const Resampler&) = delete;
+  Resampler& operator=(const Resampler&) = delete;
+
+  struct Progress {
+    size_t read = 0;
+    size_t written = 0;
+  };
+
+  // Reads all of `in`, unless `out` fills first. The output lags by some tens of milliseconds.
+  Progress process(std::span<const float> in, std::span<float> out);
+
+  // After the last input, writes what lags. Call it until it returns 0.
+  size_t drain(std::span<float> out);
+
+  // Starts another stream.
+  void reset();
+
+ private:
+  Progress convert(const float* in, size_t count, std::span<float> out);
+
+  int fromRate_;
+  int toRate_;
+  soxr* converter_ = nullptr;
+  size_t leadIn_ = 0;  // output that stems from reset(), still to be dropped
+};
+
+Audio resample(Audio audio, int sampleRate);
+
+}  // namespace reprise
