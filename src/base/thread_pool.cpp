@@ -7,6 +7,7 @@
 #include <climits>
 #include <system_error>
 
+#include "base/core_turn.h"
 #include "base/error.h"
 #include "base/stopwatch.h"
 #include "base/system.h"
@@ -26,8 +27,9 @@ void pauseCore() {
 #endif
 }
 
-// Yields now and then: on a busy machine, the thread that we wait for may need this very core.
-bool spinUntilChanged(const std::atomic<uint32_t>& word, uint32_t old) {
+// Yields now and then: on a busy machine, the thread that we wait for may need this very core. Gives up once fewer than
+// `spareCores` are free of turns.
+bool spinUntilChanged(const std::atomic<uint32_t>& word, uint32_t old, int spareCores) {
   const Stopwatch waited;
   do {
     for (int i = 0; i < kPausesPerYield; ++i) {
@@ -35,7 +37,7 @@ bool spinUntilChanged(const std::atomic<uint32_t>& word, uint32_t old) {
       pauseCore();
     }
     std::this_thread::yield();
-  } while (waited.seconds() < kSpinSeconds);
+  } while (waited.seconds() < kSpinSeconds && CoreTurn::freeCores() >= spareCores);
   return false;
 }
 
@@ -67,13 +69,13 @@ void ThreadPool::stop() {
 }
 
 void ThreadPool::serve(int thread) {
-  for (barrier(); call_ != nullptr; barrier()) {
+  for (meet(true); call_ != nullptr; meet(true)) {
     call_(work_, thread);
     barrier();
   }
 }
 
-void ThreadPool::barrier() {
+void ThreadPool::meet(bool idle) {
   const uint32_t generation = generation_.load(std::memory_order_acquire);
   if (arrived_.fetch_add(1, std::memory_order_acq_rel) + 1 == size_) {
     arrived_.store(0, std::memory_order_relaxed);
@@ -82,7 +84,8 @@ void ThreadPool::barrier() {
     if (sleepers_ > 0) futex(generation_, FUTEX_WAKE_PRIVATE, INT_MAX);
     return;
   }
-  if (spin_ && spinUntilChanged(generation_, generation)) return;
+  // An idle team does not spin on cores that another has been given.
+  if (spin_ && spinUntilChanged(generation_, generation, idle ? size_ : 0)) return;
   ++sleepers_;
   while (generation_ == generation) futex(generation_, FUTEX_WAIT_PRIVATE, generation);
   --sleepers_;

@@ -29,12 +29,13 @@ class ThreadPool {
   }
 
   // Inside `run`: returns once every thread has called it.
-  void barrier();
+  void barrier() { meet(false); }
 
   // Inside `run`: hands out 0, 1, 2, ... across the threads, starting again after each barrier.
   int nextTask() { return nextTask_.fetch_add(1, std::memory_order_relaxed); }
 
  private:
+  void meet(bool idle);
   void serve(int thread);
   void stop();
 

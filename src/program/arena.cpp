@@ -30,7 +30,7 @@ ArenaPlan planArena(const Program& program, const StepLimits& limits, std::span<
   for (size_t op = 0; op < program.ops.size(); ++op) {
     for (const ValueId* id : operandsOf(program.ops[op]).reads) lastRead[static_cast<size_t>(*id)] = phaseOfOp[op];
   }
-  lastRead[static_cast<size_t>(program.logits)] = std::numeric_limits<int>::max();
+  if (program.logits != kNoValue) lastRead[static_cast<size_t>(program.logits)] = std::numeric_limits<int>::max();
   for (const Exposed& exposed : program.exposed)
     lastRead[static_cast<size_t>(exposed.value)] = std::numeric_limits<int>::max();
 

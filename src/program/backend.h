@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -20,7 +21,7 @@ struct MemoryNeed {
   std::vector<uint64_t> perBlock;
 };
 
-// A row of logits for each output that a step asked for, in order.
+// A row of logits for each output that a step asked for, in order. An encoder has none.
 struct Logits {
   const float* data = nullptr;
   int vocabularySize = 0;
@@ -42,6 +43,8 @@ struct ValueRows {
   }
 };
 
+class TokenPicker;
+
 // A Program bound to a device. One thread drives it.
 class Executable {
  public:
@@ -56,12 +59,19 @@ class Executable {
   virtual ValueRows exposed(ExposedId /*id*/) const { return {}; }
 
   // Between steps, these move one block of a pool: a page or a slot. Its bytes are as many as MemoryNeed::perBlock
-  // says, and mean the same to any Executable with the same Program, page size, state type and numerics.
+  // says, and mean the same to any Executable with the same Program, page size, state type and numerics. Of the
+  // Program, only the shapes and order of the pool's states count: so an encoder's pages serve a decoder's
+  // cross-attention.
   virtual void copyState(int pool, int32_t from, int32_t to) = 0;
   virtual void readState(int pool, int32_t block, std::span<std::byte> bytes) = 0;
   virtual void writeState(int pool, int32_t block, std::span<const std::byte> bytes) = 0;
   // Gives a block its memory now, which spares the step that first uses it the page faults. No state changes.
   virtual void touchState(int /*pool*/, int32_t /*block*/) {}
+
+  // Captures the graphs of decode steps now. False where there are none. No state changes.
+  virtual bool captureGraphs() { return false; }
+  // Null where logits are in the host's memory anyway.
+  virtual TokenPicker* picker() { return nullptr; }
 };
 
 // Told the bytes done and the total, on the thread that binds. It may throw to abandon the load.
@@ -76,6 +86,11 @@ class Backend {
 
   // Names all in the back end that the bits of results and state depend on. Threads are not among it.
   virtual std::string numerics() const = 0;
+
+  // The free bytes of a device with memory of its own, which `measure` then speaks of. Empty where it uses the host's.
+  virtual std::optional<uint64_t> deviceMemory() const { return std::nullopt; }
+  // Whether all blocks of the pools take their memory at binding.
+  virtual bool commitsPools() const { return false; }
 
   // Cheap, and reads no weights. It does not depend on the counts of pages and slots.
   virtual MemoryNeed measure(const Program& program, const StepLimits& limits) const = 0;

@@ -1,5 +1,6 @@
 #include "program/builder.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -72,6 +73,17 @@ Value Builder::input(int width) {
   return out;
 }
 
+Value Builder::features(Value x, FeaturesOp::Mode mode) {
+  const Value out = newValue(x.width);
+  program_.ops.emplace_back(FeaturesOp{x.id, mode, program_.featureWidth, out.id});
+  program_.featureWidth += x.width;
+  return out;
+}
+
+Value Builder::replaceByFeatures(Value x) { return features(x, FeaturesOp::Mode::kReplace); }
+
+Value Builder::addFeatures(Value x) { return features(x, FeaturesOp::Mode::kAdd); }
+
 Value Builder::norm(Value x, Norm norm) {
   const size_t size = norm.gain.size();
   require(size > 0 && x.width % size == 0 && size % norm.runLength() == 0 &&
@@ -124,13 +136,55 @@ Value Builder::concat(Value left, Value right) {
   return out;
 }
 
+Value Builder::gather(Value x, std::vector<GatherOp::Source> sources) {
+  const Value out = newValue(std::ssize(sources));
+  program_.ops.emplace_back(GatherOp{x.id, std::move(sources), out.id});
+  return out;
+}
+
+Value Builder::conv1d(Value x, const LinearWeights& weights, int taps, int stride, Activation activation) {
+  const int64_t channels = taps > 0 ? weights.matrix.cols() / taps : 0;
+  require(channels > 0 && taps % 2 == 1 && stride > 0 && x.width % (channels * stride) == 0, "a convolution");
+  const int frames = static_cast<int>(x.width / channels);
+  const auto convolveAt = [&](int centre) {
+    std::vector<GatherOp::Source> sources;
+    for (int channel = 0; channel < channels; ++channel) {
+      for (int frame = centre - taps / 2; frame <= centre + taps / 2; ++frame) {
+        const int row = frame < 0 ? -ceilDiv(-frame, frames) : frame / frames;
+        sources.push_back({row, static_cast<int32_t>((frame - row * frames) * channels + channel)});
+      }
+    }
+    return linear(gather(x, std::move(sources)), weights, activation);
+  };
+  Value out = convolveAt(0);
+  for (int centre = stride; centre < frames; centre += stride) out = concat(out, convolveAt(centre));
+  return out;
+}
+
+Value Builder::mergeRows(Value x, int count) {
+  require(count > 0 && count <= kMaxWidth / x.width && (program_.mergedRows == 0 || program_.mergedRows == count),
+          "the merging of rows");
+  program_.mergedRows = count;
+  std::vector<GatherOp::Source> sources;
+  for (int row = 1 - count; row <= 0; ++row) {
+    for (int channel = 0; channel < x.width; ++channel) sources.push_back({row, channel});
+  }
+  const Value out = gather(x, std::move(sources));
+  program_.values.back().rows = Rows::kOutputs;
+  return out;
+}
+
 ValueId Builder::anglesFor(const Rope& rope) {
   for (const auto& [known, id] : angles_) {
     if (known == rope) return id;
   }
   const Value out = newValue(2 * std::ssize(rope.frequencies));
+  std::vector<int32_t> axes = rope.axes.empty() ? std::vector<int32_t>(rope.frequencies.size()) : rope.axes;
+  require(axes.size() == rope.frequencies.size() &&
+              std::ranges::all_of(axes, [](int32_t axis) { return axis >= 0 && axis < kRotaryAxes; }),
+          "the axes of rope");
   // Angles depend on positions alone. At the front they keep no fusable neighbours apart.
-  program_.ops.insert(program_.ops.begin(), AnglesOp{rope.frequencies, rope.scale, out.id});
+  program_.ops.insert(program_.ops.begin(), AnglesOp{rope.frequencies, std::move(axes), rope.scale, out.id});
   return angles_.emplace_back(rope, out.id).second;
 }
 
@@ -158,6 +212,20 @@ Value Builder::attend(Value queries, StateId state, float scale) {
   require(queries.width % (program_[state].kvHeads * program_[state].headDim) == 0, "the attention heads");
   const Value out = newValue(queries.width);
   program_.ops.emplace_back(AttentionOp{queries.id, state, scale, out.id});
+  return out;
+}
+
+StateId Builder::crossState(int kvHeads, int headDim, int tokens) {
+  require(kvHeads > 0 && headDim > 0 && tokens > 0, "cross-attention");
+  program_.states.push_back({kvHeads, headDim, {.cross = tokens}});
+  return static_cast<StateId>(program_.states.size() - 1);
+}
+
+Value Builder::encoderAttention(Value queries, Value keys, Value values, int headDim, float scale) {
+  require(headDim > 0 && queries.width % headDim == 0 && keys.width == queries.width && values.width == queries.width,
+          "the attention heads");
+  const Value out = newValue(queries.width);
+  program_.ops.emplace_back(EncoderAttentionOp{queries.id, keys.id, values.id, headDim, scale, out.id});
   return out;
 }
 
@@ -238,9 +306,21 @@ ExposedId Builder::expose(Value x, Rows rows) {
 }
 
 Program Builder::finish(Value logits) {
+  if (program_.mergedRows > 0) fail(ErrorKind::kInternal, "only an encoder can merge rows.");
   program_.logits = logits.id;
   fuseLinearOps(program_);
   narrowToOutputRows(program_);
+  return takeProgram();
+}
+
+Program Builder::finish() {
+  program_.logits = kNoValue;
+  fuseLinearOps(program_);
+  followMergedRows(program_);
+  return takeProgram();
+}
+
+Program Builder::takeProgram() {
   groupPages(program_);
   weightsByView_.clear();
   angles_.clear();

@@ -37,6 +37,7 @@ struct Rope {
   int headDim = 0;
   std::vector<float> frequencies;  // radians per position, one for each rotated pair
   float scale = 1;                 // on the cosines and sines
+  std::vector<int32_t> axes;       // of the RotaryPosition, for each frequency; empty for the first throughout
   bool operator==(const Rope&) const = default;
 };
 
@@ -62,6 +63,10 @@ class Builder {
   Value embedPositions(const Matrix& table);
   // A row for each token, which the caller gives through StepInputs::input.
   Value input(int width);
+  // x, but in the rows that the caller gives features (StepInputs::setFeatures), those in its place, or added to it.
+  // Each call takes the next x.width of a row's features.
+  Value replaceByFeatures(Value x);
+  Value addFeatures(Value x);
   Value norm(Value x, Norm norm);
   Value linear(Value x, LinearWeights weights, Activation activation = Activation::kNone);
   // activation(gate(x)) * up(x)
@@ -72,12 +77,23 @@ class Builder {
   // `count` channels from `first` on; with a period, those of every `period` channels.
   Value slice(Value x, int first, int count, int period = 0);
   Value concat(Value left, Value right);
+  // A convolution along each sequence's frames, padded with taps / 2 zeros. The matrix is [out][in][tap], as PyTorch
+  // stores it. A step's count of rows is fixed, so a row holds several frames side by side, a multiple of the stride.
+  Value conv1d(Value x, const LinearWeights& weights, int taps, int stride, Activation activation);
+  // Each `count` consecutive rows of an encoder, side by side. The result, and all that is made of it, has a row for
+  // each output, and can go through no op that mixes rows.
+  Value mergeRows(Value x, int count);
   Value rope(Value x, const Rope& rope);
   // Declares the layer's state. The counts of heads follow from the widths.
   Value attention(Value queries, Value keys, Value values, AttentionShape shape);
   // The two halves of `attention`, for layers that read an earlier layer's state.
   StateId storeKv(Value keys, Value values, int headDim, int window);
   Value attend(Value queries, StateId state, float scale);
+  // For `attend`: `tokens` keys and values of another sequence, which an encoder's `storeKv` has written and the caller
+  // has copied here, page by page. They are a page group of their own, after the global one.
+  StateId crossState(int kvHeads, int headDim, int tokens);
+  // Each row attends to all rows of its sequence, with no state.
+  Value encoderAttention(Value queries, Value keys, Value values, int headDim, float scale);
   Value causalConv(Value x, const ConvWeights& weights, Activation activation);
   // Mamba-2's, with its own names.
   Value stateScan(Value x, Value b, Value c, Value dt, Scan scan);
@@ -93,12 +109,17 @@ class Builder {
 
   // Ends the program. The builder is empty afterwards.
   Program finish(Value logits);
+  // Ends an encoder, which has no logits: its results are what it exposes and stores.
+  Program finish();
 
  private:
   Value newValue(int64_t width);
   WeightId addWeight(const Matrix& matrix, WeightRole role);
   Affine addAffine(Value x, LinearWeights weights);
   Value embed(const Matrix& table, WeightRole role, EmbedOp::Key key);
+  Value features(Value x, FeaturesOp::Mode mode);
+  Value gather(Value x, std::vector<GatherOp::Source> sources);
+  Program takeProgram();
   Value scan(Value queries, Value keys, Value values, Value steps, std::optional<ValueId> betas, Scan scan);
   RecurrentId addRecurrent(RecurrentState state);
   ValueId anglesFor(const Rope& rope);

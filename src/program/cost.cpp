@@ -40,14 +40,22 @@ struct CostModel {
   OpCost operator()(const AttentionOp& op) const {
     const AttentionState& state = program[op.state];
     const double elementBytes = kv == KvType::kF32 ? 4 : kv == KvType::kF16 ? 2 : 1 + 4.0 / kKvBlock;
-    OpCost cost{"attention"};
+    OpCost cost{state.reach.cross > 0 ? "cross-attention" : "attention"};
     const auto seen = [&](int first, int last) {
-      return last + 1 - state.reach.firstInWindow(first) + state.reach.sinksOutsideWindow(first);
+      return state.reach.lastSeen(last) + 1 - state.reach.firstInWindow(first) + state.reach.sinksOutsideWindow(first);
     };
     for (const StepInputs::Sequence& sequence : inputs.sequences()) {
       const auto positions = inputs.positions().subspan(sequence.firstRow, sequence.rowCount);
       cost.bytes += 2 * elementBytes * seen(positions.front(), positions.back()) * state.kvHeads * state.headDim;
       for (const int position : positions) cost.fp32Ops += 4.0 * seen(position, position) * program[op.queries].width;
+    }
+    return cost;
+  }
+
+  OpCost operator()(const EncoderAttentionOp& op) const {
+    OpCost cost{"attention"};
+    for (const StepInputs::Sequence& sequence : inputs.sequences()) {
+      cost.fp32Ops += 4.0 * sequence.rowCount * sequence.rowCount * program[op.queries].width;
     }
     return cost;
   }
@@ -82,6 +90,9 @@ struct CostModel {
   OpCost operator()(const SliceOp& /*op*/) const { return {"slice"}; }
   OpCost operator()(const ConcatOp& /*op*/) const { return {"concat"}; }
   OpCost operator()(const InputOp& /*op*/) const { return {"input"}; }
+  OpCost operator()(const FeaturesOp& /*op*/) const { return {"features"}; }
+  OpCost operator()(const GatherOp& /*op*/) const { return {"gather"}; }
+  OpCost operator()(const AllReduceOp& /*op*/) const { return {"sum over ranks"}; }
   OpCost operator()(const EmbedOp& /*op*/) const { return {"embed"}; }
   OpCost operator()(const NormOp& /*op*/) const { return {"norm"}; }
   OpCost operator()(const AddOp& /*op*/) const { return {"add"}; }

@@ -32,11 +32,14 @@ Operands<Id> operandsOfKind(Kind& op) {
     return {{&op.keys, &op.values}, {}};
   } else if constexpr (std::is_same_v<Plain, AttentionOp>) {
     return {{&op.queries}, {&op.out}};
+  } else if constexpr (std::is_same_v<Plain, EncoderAttentionOp>) {
+    return {{&op.queries, &op.keys, &op.values}, {&op.out}};
   } else if constexpr (std::is_same_v<Plain, ExpertsOp>) {
     return {{&op.in, &op.routerLogits}, {&op.out}};
   } else {
     static_assert(std::is_same_v<Plain, NormOp> || std::is_same_v<Plain, SliceOp> || std::is_same_v<Plain, ConvOp> ||
-                  std::is_same_v<Plain, SelectRowsOp>);
+                  std::is_same_v<Plain, SelectRowsOp> || std::is_same_v<Plain, FeaturesOp> ||
+                  std::is_same_v<Plain, GatherOp> || std::is_same_v<Plain, AllReduceOp>);
     return {{&op.in}, {&op.out}};
   }
 }

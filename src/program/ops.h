@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <variant>
 #include <vector>
@@ -12,11 +14,13 @@ namespace reprise {
 
 // Indexes into a Program's tables.
 enum class ValueId : int32_t {};
+inline constexpr ValueId kNoValue{-1};
 enum class WeightId : int32_t {};
 enum class StateId : int32_t {};
 enum class RecurrentId : int32_t {};
 
-enum class Activation { kNone, kSilu, kGeluTanh, kSigmoid, kTanh, kReluSquared };
+// kGelu is the exact one, x * (1 + erf(x / sqrt(2))) / 2.
+enum class Activation { kNone, kSilu, kGeluTanh, kSigmoid, kTanh, kReluSquared, kGelu };
 
 // Normalises each run of channels on its own: a whole row, a head or a group. The gain and bias repeat along the row.
 struct Norm {
@@ -56,6 +60,16 @@ struct EmbedOp {
 // The rows that the caller put into StepInputs.
 struct InputOp {
   InputId input{};
+  ValueId out{};
+};
+
+// Where the caller has given a row features, those from `first` on replace it or are added to it. Other rows are
+// copied.
+struct FeaturesOp {
+  enum class Mode { kReplace, kAdd };
+  ValueId in{};
+  Mode mode = Mode::kReplace;
+  int first = 0;
   ValueId out{};
 };
 
@@ -108,9 +122,22 @@ struct ConcatOp {
   ValueId out{};
 };
 
-// scale * cos(position * frequency) for each frequency, then the sines likewise.
+// Each channel of a row comes from a row nearby, or is zero where that lies outside its sequence's run in the step.
+// `in` has a row for each token. So has `out`, or for each output, and then it counts from the output's token.
+struct GatherOp {
+  struct Source {
+    int32_t row = 0;  // relative
+    int32_t channel = 0;
+  };
+  ValueId in{};
+  std::vector<Source> sources;
+  ValueId out{};
+};
+
+// scale * cos(rotary position * frequency) for each frequency, then the sines likewise.
 struct AnglesOp {
   std::vector<float> frequencies;
+  std::vector<int32_t> axes;  // of the position, for each frequency
   float scale = 1;
   ValueId out{};
 };
@@ -130,10 +157,20 @@ struct StoreKvOp {
   StateId state{};
 };
 
-// Causal attention over the stored keys and values, this step's included.
+// Attention over the stored keys and values within the state's Reach, this step's included.
 struct AttentionOp {
   ValueId queries{};
   StateId state{};
+  float scale = 1;
+  ValueId out{};
+};
+
+// Each row attends to all rows that its sequence has in the step, in fp32. It keeps no state.
+struct EncoderAttentionOp {
+  ValueId queries{};  // these three are equally wide
+  ValueId keys{};
+  ValueId values{};
+  int headDim = 0;
   float scale = 1;
   ValueId out{};
 };
@@ -212,8 +249,24 @@ struct SelectRowsOp {
   ValueId out{};
 };
 
-using Op = std::variant<EmbedOp, InputOp, NormOp, LinearOp, AddOp, PointwiseOp, SliceOp, ConcatOp, AnglesOp, RopeOp,
-                        StoreKvOp, AttentionOp, ConvOp, ScanOp, ExpertsOp, SelectRowsOp>;
+// One rank's end of what joins the ranks of a tensor-parallel Program.
+class RankLink {
+ public:
+  virtual ~RankLink() = default;
+
+  // Every rank calls it at the same op, with its back end's memory and stream. Each gets the sum, added in order of rank.
+  virtual void sum(const float* in, float* out, size_t floats, void* stream) = 0;
+};
+
+struct AllReduceOp {
+  ValueId in{};
+  std::shared_ptr<RankLink> link;
+  ValueId out{};
+};
+
+using Op =
+    std::variant<EmbedOp, InputOp, NormOp, LinearOp, AddOp, PointwiseOp, SliceOp, ConcatOp, AnglesOp, RopeOp, StoreKvOp,
+                 AttentionOp, ConvOp, ScanOp, ExpertsOp, SelectRowsOp, FeaturesOp, GatherOp, EncoderAttentionOp, AllReduceOp>;
 
 // An op's operands, for passes that need not know its kind. `Id` is ValueId, or const ValueId for a const op.
 template <class Id>

@@ -5,6 +5,8 @@
 #include <set>
 #include <utility>
 
+#include "base/error.h"
+
 namespace reprise {
 namespace {
 
@@ -65,7 +67,8 @@ bool needsAllRows(const Op& op) {
   return std::holds_alternative<AttentionOp>(op) || std::holds_alternative<StoreKvOp>(op) ||
          std::holds_alternative<ConvOp>(op) || std::holds_alternative<ScanOp>(op) ||
          std::holds_alternative<EmbedOp>(op) || std::holds_alternative<InputOp>(op) ||
-         std::holds_alternative<AnglesOp>(op);
+         std::holds_alternative<AnglesOp>(op) || std::holds_alternative<FeaturesOp>(op) ||
+         std::holds_alternative<GatherOp>(op) || std::holds_alternative<EncoderAttentionOp>(op);
 }
 
 bool exposesAllRows(const Program& program, const Op& op) {
@@ -110,6 +113,23 @@ void narrowToOutputRows(Program& program) {
   program.ops.insert(tail, selections.begin(), selections.end());
 }
 
+void followMergedRows(Program& program) {
+  const auto merged = [&](const ValueId* id) { return program[*id].rows == Rows::kOutputs; };
+  for (const Op& op : program.ops) {
+    const Operands<const ValueId> operands = operandsOf(op);
+    if (std::ranges::none_of(operands.reads, merged)) continue;
+    if (needsAllRows(op) || !std::ranges::all_of(operands.reads, merged)) {
+      fail(ErrorKind::kInternal, "merged rows go into an op that needs a row for each token.");
+    }
+    for (const ValueId* id : operands.writes) program.values[static_cast<size_t>(*id)].rows = Rows::kOutputs;
+  }
+  for (const Exposed& exposed : program.exposed) {
+    if (program[exposed.value].rows != exposed.rows) {
+      fail(ErrorKind::kInternal, "an encoder exposes merged rows as outputs, and others as tokens.");
+    }
+  }
+}
+
 void groupPages(Program& program) {
   std::set<Reach> reaches;
   for (const AttentionState& state : program.states) reaches.insert(state.reach);
@@ -121,7 +141,7 @@ void groupPages(Program& program) {
 
 void imposeWindow(Program& program, Reach reach) {
   for (AttentionState& state : program.states) {
-    if (state.reach.window == 0 && reach.window > 0) state.reach = reach;
+    if (state.reach.window == 0 && state.reach.cross == 0 && reach.window > 0) state.reach = reach;
   }
   groupPages(program);
 }

@@ -11,6 +11,9 @@ void fuseLinearOps(Program& program);
 // once every value that is exposed for all tokens is there.
 void narrowToOutputRows(Program& program);
 
+// In an encoder, all that is made of merged rows has a row for each output. Throws where the two kinds of rows meet.
+void followMergedRows(Program& program);
+
 // Sets pageGroups, and each state's group.
 void groupPages(Program& program);
 

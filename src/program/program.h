@@ -60,10 +60,12 @@ struct Program {
   // Layers with the same reach share their pages, so that window pages can go while global ones stay. Global is first.
   std::vector<Reach> pageGroups;
   std::vector<RecurrentState> recurrent;
-  ValueId logits{};
+  ValueId logits{};  // kNoValue in an encoder
   std::vector<int> inputWidths;
   std::vector<Exposed> exposed;
   std::vector<Adapter> adapters;
+  int featureWidth = 0;  // of what StepInputs::setFeatures takes
+  int mergedRows = 0;    // where an encoder merges rows, it has an output for each this many
 
   const ValueInfo& operator[](ValueId id) const { return values[static_cast<size_t>(id)]; }
   const Weight& operator[](WeightId id) const { return weights[static_cast<size_t>(id)]; }
@@ -83,7 +85,7 @@ struct Program {
     const Operands<const ValueId> operands = operandsOf(op);
     return operands.writes.empty() ? Rows::kTokens : (*this)[*operands.writes.front()].rows;
   }
-  int vocabularySize() const { return (*this)[logits].width; }
+  int vocabularySize() const { return logits == kNoValue ? 0 : (*this)[logits].width; }
 };
 
 }  // namespace reprise

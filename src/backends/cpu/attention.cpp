@@ -42,7 +42,7 @@ class QueryBlock {
   }
 
   // Splits are numbered from 0 for each block: those of the sinks, and then those of the window.
-  int splitCount() const { return sinkSplits() + positionOf(rows_.end - 1) / kSplitTokens + 1 - firstWindowSplit(); }
+  int splitCount() const { return sinkSplits() + lastSeenBy(rows_.end - 1) / kSplitTokens + 1 - firstWindowSplit(); }
   // How many Partials one split fills.
   int partialCount() const { return (rows_.end - rows_.begin) * group_ * Partial::stride(tile_); }
 
@@ -78,7 +78,7 @@ class QueryBlock {
         blend(old, total.values(), added, part.values(), total.values(), state_.headDim);
         total = {higher ? part.largest : total.largest, old * total.sum + added * part.sum};
       }
-      if (split >= sinkSplits() && startOf(split) + seen.end > positionOf(row)) {
+      if (split >= sinkSplits() && startOf(split) + seen.end > lastSeenBy(row)) {
         blend(1 / total.sum, total.values(), 0, total.values(), worker_[op_.out][row] + channel, state_.headDim);
       }
     });
@@ -95,18 +95,18 @@ class QueryBlock {
     }
   }
 
-  int positionOf(int row) const { return worker_.inputs.positions()[row]; }
-  int sinkSplits() const { return ceilDiv(state_.reach.sinksOutsideWindow(positionOf(rows_.end - 1)), kSplitTokens); }
-  int firstWindowSplit() const { return state_.reach.firstInWindow(positionOf(rows_.begin)) / kSplitTokens; }
+  int lastSeenBy(int row) const { return state_.reach.lastSeen(worker_.inputs.positions()[row]); }
+  int sinkSplits() const { return ceilDiv(state_.reach.sinksOutsideWindow(lastSeenBy(rows_.end - 1)), kSplitTokens); }
+  int firstWindowSplit() const { return state_.reach.firstInWindow(lastSeenBy(rows_.begin)) / kSplitTokens; }
   int startOf(int split) const {
     return (split < sinkSplits() ? split : split - sinkSplits() + firstWindowSplit()) * kSplitTokens;
   }
 
   // The tokens of a split that any of the rows sees, counted from its start.
   Range seenBy(Range rows, int split) const {
-    const int last = positionOf(rows.end - 1);
+    const int last = lastSeenBy(rows.end - 1);
     const Range seen = split < sinkSplits() ? Range{0, state_.reach.sinksOutsideWindow(last)}
-                                            : Range{state_.reach.firstInWindow(positionOf(rows.begin)), last + 1};
+                                            : Range{state_.reach.firstInWindow(lastSeenBy(rows.begin)), last + 1};
     return {std::max(seen.begin - startOf(split), 0), std::min(seen.end - startOf(split), kSplitTokens)};
   }
 
@@ -182,7 +182,7 @@ void runTogether(const Worker& worker, const AttentionOp& op) {
   const auto blockAt = [&](int index) { return QueryBlock(worker, op, index / perHead, rowsAt(index)); };
 
   const int threads = worker.pool.size();
-  const int lastPosition = std::ranges::max(worker.inputs.positions());
+  const int lastPosition = state.reach.lastSeen(std::ranges::max(worker.inputs.positions()));
   const int splitCount =
       ceilDiv(state.reach.sinksOutsideWindow(lastPosition), kSplitTokens) + lastPosition / kSplitTokens + 1;
   if (worker.inputs.rows() > kSpreadRows || splitCount == 1 || threads == 1) {
@@ -220,6 +220,40 @@ void runTogether(const Worker& worker, const AttentionOp& op) {
   worker.forOwnShare(blocks, [&](int index) {
     const QueryBlock block = blockAt(index);
     for (int split = 0; split < block.splitCount(); ++split) block.merge(split, partialsAt(index, split));
+  });
+}
+
+void runTogether(const Worker& worker, const EncoderAttentionOp& op) {
+  const int heads = worker.widthOf(op.out) / op.headDim;
+  // A head's keys, and its values, are laid end to end: at the stride of a row, they would crowd into few cache sets.
+  const auto packed = [&](float* floats, int head, int row) {
+    return floats + (static_cast<size_t>(head) * worker.inputs.rows() + row) * op.headDim;
+  };
+  const Scratch& scratch = worker.scratch;
+  worker.forOwnShare(worker.inputs.rows(), [&](int row) {
+    for (int head = 0; head < heads; ++head) {
+      std::copy_n(worker[op.keys][row] + head * op.headDim, op.headDim, packed(scratch.encoderKeys, head, row));
+      std::copy_n(worker[op.values][row] + head * op.headDim, op.headDim, packed(scratch.encoderValues, head, row));
+    }
+  });
+  worker.pool.barrier();
+
+  const RowBlocks blocks{worker.inputs.sequences(), kEncoderQueries};
+  const int perHead = blocks.count();
+  worker.forTasks(heads * perHead, [&](int task) {
+    const int head = task / perHead;
+    const Range rows = blocks[task % perHead];
+    const StepInputs::Sequence& sequence = worker.inputs.sequenceOfRow(rows.begin);
+    worker.kernels.attendToAll({.headDim = op.headDim,
+                                .scale = op.scale,
+                                .keys = packed(scratch.encoderKeys, head, sequence.firstRow),
+                                .values = packed(scratch.encoderValues, head, sequence.firstRow),
+                                .keyCount = sequence.rowCount,
+                                .queries = worker[op.queries][rows.begin] + head * op.headDim,
+                                .out = worker[op.out][rows.begin] + head * op.headDim,
+                                .stride = worker[op.out].stride,
+                                .queryCount = rows.end - rows.begin,
+                                .scratch = worker.own().encoderLanes});
   });
 }
 

@@ -1,10 +1,12 @@
 #include "backends/cpu/cpu_backend.h"
 
 #include <algorithm>
+#include <atomic>
 #include <optional>
 #include <utility>
 
 #include "backends/cpu/linear.h"
+#include "base/core_turn.h"
 #include "base/error.h"
 #include "base/stopwatch.h"
 #include "base/system.h"
@@ -59,6 +61,7 @@ class CpuExecutable : public HostExecutable {
         scratch_(program_, limits, pool_.size(), work_.data() + plan_.floats * sizeof(float)) {
     linears_.resize(program_.ops.size());
     for (size_t index = 0; index < program_.ops.size(); ++index) {
+      waitsForRanks_ = waitsForRanks_ || std::holds_alternative<AllReduceOp>(program_.ops[index]);
       rows_.push_back(program_.rowsOf(program_.ops[index]));
       if (const auto* op = std::get_if<LinearOp>(&program_.ops[index])) {
         linears_[index].emplace(*op, weights_, adapters_.ofOp(index), arena());
@@ -67,11 +70,15 @@ class CpuExecutable : public HostExecutable {
   }
 
   Logits step(const StepInputs& inputs, std::span<double> opSeconds) override {
-    if (inputs.rows() > 0) {
+    for (size_t next = 0; inputs.rows() > 0 && next < program_.ops.size() && !inputs.abandoned(); next = pauseAt_) {
+      std::optional<CoreTurn> turn;
+      if (!waitsForRanks_) turn.emplace(pool_.size());
+      pauseAt_ = program_.ops.size();
       pool_.run([&](int thread) {
-        runOps({program_, limits_, kernels_, weights_, states_, arena(), scratch_, inputs, pool_, thread}, opSeconds);
+        runOps({program_, limits_, kernels_, weights_, states_, arena(), scratch_, inputs, pool_, thread}, next, turn, opSeconds);
       });
     }
+    if (program_.logits == kNoValue) return {};
     const ValueRows logits = rowsOf(program_.logits);
     return {logits.data, logits.width, logits.stride};
   }
@@ -82,11 +89,13 @@ class CpuExecutable : public HostExecutable {
   Arena arena() const { return {plan_, work_.as<float>()}; }
   ValueRows rowsOf(ValueId id) const { return {arena()[id].data, program_[id].width, plan_[id].stride}; }
 
-  void runOps(const Worker& worker, std::span<double> opSeconds) {
+  // From op `first` to the end, or to a pause: a long step lets others have the cores between its phases.
+  void runOps(const Worker& worker, size_t first, const std::optional<CoreTurn>& turn, std::span<double> opSeconds) {
     // The last thread is the one whose share is never empty.
     const bool timed = !opSeconds.empty() && worker.thread == pool_.size() - 1;
+    const bool mayPause = turn && worker.thread == 0 && worker.inputs.rows() > kPrivateRows;
     Stopwatch watch;
-    for (size_t index = 0; index < program_.ops.size(); ++index) {
+    for (size_t index = first; index < pauseAt_.load(std::memory_order_relaxed); ++index) {
       std::visit(
           [&]<class Kind>(const Kind& op) {
             if constexpr (RowOp<Kind>) {
@@ -98,7 +107,10 @@ class CpuExecutable : public HostExecutable {
             }
           },
           program_.ops[index]);
-      if (index + 1 == phases_.size() || phases_[index + 1] != phases_[index]) pool_.barrier();
+      if (index + 1 == phases_.size() || phases_[index + 1] != phases_[index]) {
+        if (mayPause && (turn->overdue() || worker.inputs.abandoned())) pauseAt_ = index + 1;
+        pool_.barrier();
+      }
       if (timed) opSeconds[index] += std::exchange(watch, {}).seconds();
     }
   }
@@ -116,6 +128,8 @@ class CpuExecutable : public HostExecutable {
   Buffer work_;
   Scratch scratch_;
   std::vector<std::optional<BoundLinear>> linears_;  // by op
+  bool waitsForRanks_ = false;  // which could not come while it held the cores
+  std::atomic<size_t> pauseAt_ = 0;
 };
 
 class CpuBackend : public Backend {

@@ -102,6 +102,23 @@ struct AttendArgs {
   Partial* partials;
 };
 
+// An encoder's queries go past the keys in blocks of up to this many.
+inline constexpr int kEncoderQueries = 64;
+
+// One head of an EncoderAttentionOp, for one block of queries.
+struct EncoderAttendArgs {
+  int headDim;
+  float scale;
+  const float* keys;  // these two are [key][channel]
+  const float* values;
+  int keyCount;
+  const float* queries;  // these two have rows `stride` apart
+  float* out;
+  size_t stride;
+  int queryCount;
+  float* scratch;  // 2 * headDim * kEncoderQueries, on a cache line
+};
+
 // One token of a ConvOp, from `firstChannel` on.
 struct ConvArgs {
   const ConvOp* op;
@@ -144,6 +161,7 @@ struct Kernels {
   void (*blend)(float a, const float* x, float b, const float* y, float* out, int count);
   void (*storeKv)(const KvTile&, const float* key, const float* value, int token, std::byte* keys, std::byte* values);
   void (*attend)(const AttendArgs&);
+  void (*attendToAll)(const EncoderAttendArgs&);
   void (*convolve)(const ConvArgs&);
   void (*scan)(const ScanArgs&);
 

@@ -15,6 +15,16 @@ void runOnRow(const Worker& worker, const InputOp& op, int row) {
   std::ranges::copy(worker.inputs.input(op.input, row), worker[op.out][row]);
 }
 
+void runOnRow(const Worker& worker, const FeaturesOp& op, int row) {
+  const float* features = worker.inputs.featuresOfRow(row);
+  const float* in = worker[op.in][row];
+  if (features != nullptr && op.mode == FeaturesOp::Mode::kAdd) {
+    worker.kernels.blend(1, in, 1, features + op.first, worker[op.out][row], worker.widthOf(op.out));
+  } else {
+    std::copy_n(features == nullptr ? in : features + op.first, worker.widthOf(op.out), worker[op.out][row]);
+  }
+}
+
 void runOnRow(const Worker& worker, const NormOp& op, int row) {
   worker.kernels.normalize(op.norm, worker[op.in][row], worker[op.out][row], worker.widthOf(op.in));
 }
@@ -45,8 +55,8 @@ void runOnRow(const Worker& worker, const ConcatOp& op, int row) {
 void runOnRow(const Worker& worker, const AnglesOp& op, int row) {
   float* cosines = worker[op.out][row];
   float* sines = cosines + op.frequencies.size();
-  for (const float frequency : op.frequencies) {
-    const float angle = static_cast<float>(worker.inputs.positions()[row]) * frequency;
+  for (size_t i = 0; i < op.frequencies.size(); ++i) {
+    const float angle = static_cast<float>(worker.inputs.rotaryPositions()[row][op.axes[i]]) * op.frequencies[i];
     const float cosine = std::cos(angle);
     const float sine = std::sin(angle);
     *cosines++ = op.scale * cosine;
@@ -76,6 +86,23 @@ void runTogether(const Worker& worker, const SelectRowsOp& op) {
   worker.forOwnShare(worker.rowsOf(op.out), [&](int row) {
     std::copy_n(worker[op.in][worker.inputs.outputRows()[row]], worker.widthOf(op.in), worker[op.out][row]);
   });
+}
+
+void runTogether(const Worker& worker, const GatherOp& op) {
+  const RowsView in = worker[op.in];
+  worker.forOwnShare(worker.rowsOf(op.out), [&](int row) {
+    const int token = worker.program[op.out].rows == Rows::kTokens ? row : worker.inputs.outputRows()[row];
+    const StepInputs::Sequence sequence = worker.inputs.sequenceOfRow(token);
+    std::ranges::transform(op.sources, worker[op.out][row], [&](GatherOp::Source source) {
+      const int from = token + source.row;
+      return from >= sequence.firstRow && from < sequence.firstRow + sequence.rowCount ? in[from][source.channel] : 0;
+    });
+  });
+}
+
+void runTogether(const Worker& worker, const AllReduceOp& op) {
+  if (worker.thread > 0) return;
+  op.link->sum(worker[op.in][0], worker[op.out][0], worker.rowsOf(op.in) * worker[op.in].stride, nullptr);
 }
 
 }  // namespace reprise::cpu

@@ -16,13 +16,16 @@ struct Extents {
   size_t partialsPerRow = 0;
   size_t tileBytes = 0;
   size_t sinkSplits = 0;
+  size_t splits = 0;
+  size_t encoderWidth = 0;
+  size_t encoderHeadDim = 0;
   size_t experts = 0;
   size_t chosen = 0;
   size_t expertWidth = 0;
   size_t expertHidden = 0;
 };
 
-Extents extentsOf(const Program& program, KvType kv) {
+Extents extentsOf(const Program& program, const StepLimits& limits) {
   Extents most;
   const auto raise = [](size_t& extent, size_t value) { extent = std::max(extent, value); };
   for (const Op& op : program.ops) {
@@ -31,13 +34,17 @@ Extents extentsOf(const Program& program, KvType kv) {
       if (linear->norm) raise(most.normedWidth, program[linear->in].width);
     } else if (const auto* attention = std::get_if<AttentionOp>(&op)) {
       const AttentionState& state = program[attention->state];
-      const KvTile tile{kv, state.headDim};
+      const KvTile tile{limits.kv, state.headDim};
       const int heads = program[attention->queries].width / state.headDim;
       raise(most.blockQueries, std::max(kBlockQueries, heads / state.kvHeads));
       raise(most.partialsPerQuery, Partial::stride(tile));
       raise(most.partialsPerRow, static_cast<size_t>(heads) * Partial::stride(tile));
       raise(most.tileBytes, tile.bytes());
       raise(most.sinkSplits, ceilDiv(state.reach.sinks, kSplitTokens));
+      raise(most.splits, state.reach.lastSeen(limits.context - 1) / kSplitTokens + 1);
+    } else if (const auto* encoder = std::get_if<EncoderAttentionOp>(&op)) {
+      raise(most.encoderWidth, program[encoder->out].width);
+      raise(most.encoderHeadDim, encoder->headDim);
     } else if (const auto* experts = std::get_if<ExpertsOp>(&op)) {
       raise(most.experts, experts->experts.size());
       raise(most.chosen, experts->chosen);
@@ -52,7 +59,7 @@ Extents extentsOf(const Program& program, KvType kv) {
 
 Scratch::Scratch(const Program& program, const StepLimits& limits, int threadCount, std::byte* memory)
     : threads(threadCount) {
-  const Extents most = extentsOf(program, limits.kv);
+  const Extents most = extentsOf(program, limits);
   const auto take = [&]<class T>(T*& pointer, size_t count) {
     if (memory != nullptr) pointer = reinterpret_cast<T*>(memory + bytes);
     bytes += roundUp(count * sizeof(T), 64);
@@ -70,6 +77,7 @@ Scratch::Scratch(const Program& program, const StepLimits& limits, int threadCou
     take(thread.splitPartials, most.blockQueries * most.partialsPerQuery);
     take(thread.mergedPartials, most.blockQueries * most.partialsPerQuery);
     take(thread.gatheredTiles, limits.pageSize < kTileTokens ? most.tileBytes * 2 * kSplitTiles : 0);
+    take(thread.encoderLanes, 2 * most.encoderHeadDim * kEncoderQueries);
   }
   takeInput(input, limits.maxRows);
   reduced.width = PackedAdapters::reducedWidth(program);
@@ -87,7 +95,9 @@ Scratch::Scratch(const Program& program, const StepLimits& limits, int threadCou
   take(experts.hidden, slots * most.expertHidden);
   take(experts.blocks, slots * (std::max(most.expertWidth, most.expertHidden) / kSliceColumns));
 
-  take(spreadPartials, most.partialsPerRow * kSpreadRows * (most.sinkSplits + ceilDiv(limits.context, kSplitTokens)));
+  take(spreadPartials, most.partialsPerRow * kSpreadRows * (most.sinkSplits + most.splits));
+  take(encoderKeys, limits.maxRows * most.encoderWidth);
+  take(encoderValues, limits.maxRows * most.encoderWidth);
 }
 
 }  // namespace reprise::cpu

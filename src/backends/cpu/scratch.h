@@ -32,6 +32,7 @@ struct ThreadScratch {
   Partial* splitPartials = nullptr;
   Partial* mergedPartials = nullptr;
   std::byte* gatheredTiles = nullptr;  // a split's keys and values, where pages are smaller than tiles
+  float* encoderLanes = nullptr;
 };
 
 // A slot is one row's visit to one expert. Slots are sorted by expert.
@@ -56,6 +57,8 @@ struct Scratch {
   ReducedRows reduced;
   ExpertScratch experts;
   Partial* spreadPartials = nullptr;
+  float* encoderKeys = nullptr;  // these two are [head][row][channel]
+  float* encoderValues = nullptr;
   std::vector<ThreadScratch> threads;
   size_t bytes = 0;
 };

@@ -72,6 +72,7 @@ struct Worker {
 // Ops in which each thread keeps to its own share of the rows, so that they need no barrier between them.
 void runOnRow(const Worker& worker, const EmbedOp& op, int row);
 void runOnRow(const Worker& worker, const InputOp& op, int row);
+void runOnRow(const Worker& worker, const FeaturesOp& op, int row);
 void runOnRow(const Worker& worker, const NormOp& op, int row);
 void runOnRow(const Worker& worker, const AddOp& op, int row);
 void runOnRow(const Worker& worker, const PointwiseOp& op, int row);
@@ -83,7 +84,10 @@ void runOnRow(const Worker& worker, const StoreKvOp& op, int row);
 
 // Ops in which any thread may read or write any row. So may a BoundLinear.
 void runTogether(const Worker& worker, const SelectRowsOp& op);
+void runTogether(const Worker& worker, const GatherOp& op);
+void runTogether(const Worker& worker, const AllReduceOp& op);
 void runTogether(const Worker& worker, const AttentionOp& op);
+void runTogether(const Worker& worker, const EncoderAttentionOp& op);
 void runTogether(const Worker& worker, const ConvOp& op);
 void runTogether(const Worker& worker, const ScanOp& op);
 void runTogether(const Worker& worker, const ExpertsOp& op);

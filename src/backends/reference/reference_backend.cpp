@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 #include "base/half.h"
@@ -22,6 +23,7 @@ float dot(ConstRow a, ConstRow b) { return std::inner_product(a.begin(), a.end()
 float activate(Activation activation, float x) {
   if (activation == Activation::kSilu) return x / (1 + std::exp(-x));
   if (activation == Activation::kGeluTanh) return x / 2 * (1 + std::tanh(0.7978845608F * (x + 0.044715F * x * x * x)));
+  if (activation == Activation::kGelu) return x / 2 * std::erfc(-x / std::numbers::sqrt2_v<float>);
   if (activation == Activation::kSigmoid) return 1 / (1 + std::exp(-x));
   if (activation == Activation::kTanh) return std::tanh(x);
   if (activation == Activation::kReluSquared) return x < 0 ? 0 : x * x;
@@ -33,6 +35,18 @@ void softmax(Row x) {
   for (float& value : x) value = std::exp(value - largest);
   const float sum = std::accumulate(x.begin(), x.end(), 0.0F);
   for (float& value : x) value /= sum;
+}
+
+// Adds one head's attention to `out`.
+template <class KeyOf, class ValueOf>
+void attend(ConstRow query, float scale, int64_t tokens, KeyOf keyOf, ValueOf valueOf, Row out) {
+  std::vector<float> scores(tokens);
+  for (int token = 0; token < tokens; ++token) scores[token] = scale * dot(query, keyOf(token));
+  softmax(scores);
+  for (int token = 0; token < tokens; ++token) {
+    const ConstRow value = valueOf(token);
+    for (size_t i = 0; i < out.size(); ++i) out[i] += scores[token] * value[i];
+  }
 }
 
 void normalize(const Norm& norm, Row row) {
@@ -99,6 +113,7 @@ class ReferenceExecutable : public HostExecutable {
       for (int row = 0; row < rows; ++row) std::visit([&](const auto& kind) { run(kind, row); }, op);
       if (!opSeconds.empty()) opSeconds[index] += watch.seconds();
     }
+    if (program_.logits == kNoValue) return {};
     return {storage(program_.logits).data(), program_.vocabularySize(), program_.vocabularySize()};
   }
 
@@ -111,6 +126,10 @@ class ReferenceExecutable : public HostExecutable {
   size_t width(ValueId id) const { return program_[id].width; }
   std::vector<float>& storage(ValueId id) { return values_[static_cast<size_t>(id)]; }
   Row at(ValueId id, int row) { return Row(storage(id)).subspan(row * width(id), width(id)); }
+
+  int tokenOf(ValueId id, int row) const {
+    return program_[id].rows == Rows::kTokens ? row : inputs_->outputRows()[row];
+  }
 
   ConstRow weightRow(WeightId id, size_t row) const {
     const size_t cols = program_[id].source.cols();
@@ -159,8 +178,7 @@ class ReferenceExecutable : public HostExecutable {
       std::byte* layer = &pools().block(program_.recurrentPool(), static_cast<int32_t>(slot))[layout_[id]];
       return Row(reinterpret_cast<float*>(layer), program_[id].matrices * program_[id].rows * program_[id].columns);
     };
-    const auto holdsRow = [&](const StepInputs::Sequence& run) { return row < run.firstRow + run.rowCount; };
-    const Row state = in(std::ranges::find_if(inputs_->sequences(), holdsRow)->slot);
+    const Row state = in(inputs_->sequenceOfRow(row).slot);
     if (inputs_->positions()[row] == 0) std::ranges::fill(state, 0.0F);
     advance(state);
     if (inputs_->snapshotAfter(row) != kNoSlot) std::ranges::copy(state, in(inputs_->snapshotAfter(row)).begin());
@@ -173,6 +191,15 @@ class ReferenceExecutable : public HostExecutable {
 
   void run(const InputOp& op, int row) { std::ranges::copy(inputs_->input(op.input, row), at(op.out, row).begin()); }
 
+  void run(const FeaturesOp& op, int row) {
+    const float* features = inputs_->featuresOfRow(row);
+    const Row out = at(op.out, row);
+    std::ranges::copy(at(op.in, row), out.begin());
+    for (size_t i = 0; features != nullptr && i < out.size(); ++i) {
+      out[i] = op.mode == FeaturesOp::Mode::kAdd ? out[i] + features[op.first + i] : features[op.first + i];
+    }
+  }
+
   void run(const NormOp& op, int row) {
     std::ranges::copy(at(op.in, row), at(op.out, row).begin());
     normalize(op.norm, at(op.out, row));
@@ -181,7 +208,7 @@ class ReferenceExecutable : public HostExecutable {
   void run(const LinearOp& op, int row) {
     std::vector<float> x(at(op.in, row).begin(), at(op.in, row).end());
     if (op.norm) normalize(*op.norm, x);
-    const int token = program_[op.in].rows == Rows::kTokens ? row : inputs_->outputRows()[row];
+    const int token = tokenOf(op.in, row);
     for (const Projection& projection : op.projections) {
       const std::vector<float> y = project(projection, x, inputs_->adapterOfRow(token));
       const Row out = at(projection.out, row);
@@ -211,10 +238,20 @@ class ReferenceExecutable : public HostExecutable {
     std::ranges::copy(at(op.right, row), std::ranges::copy(at(op.left, row), at(op.out, row).begin()).out);
   }
 
+  void run(const GatherOp& op, int row) {
+    const int token = tokenOf(op.out, row);
+    const StepInputs::Sequence& sequence = inputs_->sequenceOfRow(token);
+    std::ranges::transform(op.sources, at(op.out, row).begin(), [&](GatherOp::Source source) {
+      const int from = token + source.row;
+      return from >= sequence.firstRow && from < sequence.firstRow + sequence.rowCount ? at(op.in, from)[source.channel]
+                                                                                       : 0;
+    });
+  }
+
   void run(const AnglesOp& op, int row) {
     const Row out = at(op.out, row);
     for (size_t i = 0; i < op.frequencies.size(); ++i) {
-      const float angle = static_cast<float>(inputs_->positions()[row]) * op.frequencies[i];
+      const float angle = static_cast<float>(inputs_->rotaryPositions()[row][op.axes[i]]) * op.frequencies[i];
       out[i] = op.scale * std::cos(angle);
       out[op.frequencies.size() + i] = op.scale * std::sin(angle);
     }
@@ -249,25 +286,31 @@ class ReferenceExecutable : public HostExecutable {
     const AttentionState& state = program_[op.state];
     const size_t dim = state.headDim;
     const size_t heads = width(op.queries) / dim;
-    const int last = inputs_->positions()[row];
+    const int last = state.reach.lastSeen(inputs_->positions()[row]);
     std::vector<int> seen;
     for (int position = 0; position <= last; ++position) {
-      const auto [window, sinks] = state.reach;
+      const auto [window, sinks, cross] = state.reach;
       if (window == 0 || last - position < window || position < sinks) seen.push_back(position);
     }
     for (size_t head = 0; head < heads; ++head) {
       const auto stored = [&](int position) {
         return keyAndValue(op.state, row, position, head * state.kvHeads / heads);
       };
-      std::vector<float> scores;
-      for (const int position : seen) {
-        scores.push_back(op.scale * dot(at(op.queries, row).subspan(head * dim, dim), stored(position).first(dim)));
-      }
-      softmax(scores);
-      for (size_t token = 0; token < seen.size(); ++token) {
-        const Row value = stored(seen[token]).last(dim);
-        for (size_t i = 0; i < dim; ++i) at(op.out, row)[head * dim + i] += scores[token] * value[i];
-      }
+      attend(
+          at(op.queries, row).subspan(head * dim, dim), op.scale, std::ssize(seen),
+          [&](int token) { return stored(seen[token]).first(dim); },
+          [&](int token) { return stored(seen[token]).last(dim); }, at(op.out, row).subspan(head * dim, dim));
+    }
+  }
+
+  void run(const EncoderAttentionOp& op, int row) {
+    const StepInputs::Sequence& sequence = inputs_->sequenceOfRow(row);
+    for (size_t channel = 0; channel < width(op.out); channel += op.headDim) {
+      const auto head = [&](ValueId id, int of) { return at(id, of).subspan(channel, op.headDim); };
+      attend(
+          head(op.queries, row), op.scale, sequence.rowCount,
+          [&](int token) { return head(op.keys, sequence.firstRow + token); },
+          [&](int token) { return head(op.values, sequence.firstRow + token); }, head(op.out, row));
     }
   }
 
@@ -333,6 +376,10 @@ class ReferenceExecutable : public HostExecutable {
           shares[index] / (op.renormalize ? total : 1) * (routing.scales.empty() ? 1 : routing.scales[index]);
       for (size_t i = 0; i < y.size(); ++i) at(op.out, row)[i] += weight * y[i];
     }
+  }
+
+  void run(const AllReduceOp& op, int row) {
+    if (row == 0) op.link->sum(storage(op.in).data(), storage(op.out).data(), storage(op.in).size(), nullptr);
   }
 
   void run(const SelectRowsOp& op, int row) {

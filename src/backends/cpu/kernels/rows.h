@@ -38,9 +38,20 @@ inline float roundBlock(const float* values, Ints (&codes)[kVectorsPerBlock]) {
   }
 }
 
+// The normal distribution's share below x, within 1e-7: formula 26.2.17 of Abramowitz and Stegun.
+inline Floats normalShare(Floats x) {
+  const Floats t = 1.0F / fma(abs(x), splat(0.2316419F), splat(1.0F));
+  Floats series = splat(1.330274429F);
+  REPRISE_UNROLL
+  for (const float term : {-1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F}) series = fma(series, t, splat(term));
+  const Floats tail = series * t * exp(fma(x * x, splat(-0.5F), splat(-0.918938533F)));
+  return x < 0.0F ? tail : 1.0F - tail;
+}
+
 inline Floats activate(Activation activation, Floats x) {
   if (activation == Activation::kNone) return x;
   if (activation == Activation::kReluSquared) return x < 0.0F ? Floats{} : x * x;
+  if (activation == Activation::kGelu) return x * normalShare(x);
   if (activation == Activation::kSigmoid) return 1.0F / (1.0F + exp(-x));
   if (activation == Activation::kTanh) return 1.0F - 2.0F / (1.0F + exp(x + x));
   // (1 + tanh(u)) / 2 is the logistic function of 2u, so SiLU and GELU are both x times a logistic.

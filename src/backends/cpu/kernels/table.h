@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/encoder_attention.h"
 #include "backends/cpu/kernels/low_rank.h"
 #include "backends/cpu/kernels/matmul.h"
 #include "backends/cpu/kernels/peaks.h"
@@ -26,6 +27,7 @@ constexpr Kernels kernelTable() {
           .blend = blend,
           .storeKv = storeKv,
           .attend = attend,
+          .attendToAll = attendToAll,
           .convolve = convolve,
           .scan = scan,
           .readAll = readAll,
