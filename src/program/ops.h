@@ -254,7 +254,8 @@ class RankLink {
  public:
   virtual ~RankLink() = default;
 
-  // Every rank calls it at the same op, with its back end's memory and stream. Each gets the sum, added in order of rank.
+  // Every rank calls it at the same op, with its back end's memory and stream. Each gets the sum, added in order of
+  // rank.
   virtual void sum(const float* in, float* out, size_t floats, void* stream) = 0;
 };
 
@@ -264,9 +265,9 @@ struct AllReduceOp {
   ValueId out{};
 };
 
-using Op =
-    std::variant<EmbedOp, InputOp, NormOp, LinearOp, AddOp, PointwiseOp, SliceOp, ConcatOp, AnglesOp, RopeOp, StoreKvOp,
-                 AttentionOp, ConvOp, ScanOp, ExpertsOp, SelectRowsOp, FeaturesOp, GatherOp, EncoderAttentionOp, AllReduceOp>;
+using Op = std::variant<EmbedOp, InputOp, NormOp, LinearOp, AddOp, PointwiseOp, SliceOp, ConcatOp, AnglesOp, RopeOp,
+                        StoreKvOp, AttentionOp, ConvOp, ScanOp, ExpertsOp, SelectRowsOp, FeaturesOp, GatherOp,
+                        EncoderAttentionOp, AllReduceOp>;
 
 // An op's operands, for passes that need not know its kind. `Id` is ValueId, or const ValueId for a const op.
 template <class Id>

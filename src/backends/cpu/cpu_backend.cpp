@@ -75,7 +75,8 @@ class CpuExecutable : public HostExecutable {
       if (!waitsForRanks_) turn.emplace(pool_.size());
       pauseAt_ = program_.ops.size();
       pool_.run([&](int thread) {
-        runOps({program_, limits_, kernels_, weights_, states_, arena(), scratch_, inputs, pool_, thread}, next, turn, opSeconds);
+        runOps({program_, limits_, kernels_, weights_, states_, arena(), scratch_, inputs, pool_, thread}, next, turn,
+               opSeconds);
       });
     }
     if (program_.logits == kNoValue) return {};
@@ -128,7 +129,7 @@ class CpuExecutable : public HostExecutable {
   Buffer work_;
   Scratch scratch_;
   std::vector<std::optional<BoundLinear>> linears_;  // by op
-  bool waitsForRanks_ = false;  // which could not come while it held the cores
+  bool waitsForRanks_ = false;                       // which could not come while it held the cores
   std::atomic<size_t> pauseAt_ = 0;
 };
 

@@ -83,7 +83,8 @@ template <bool Fading>
   QueryLanes* sums = queries + dim;
   for (int query = 0; query < kQueryLanes; ++query) {
     const float* row = args.queries + (first + lesser(query, count - 1)) * args.stride;
-    for (int channel = 0; channel < dim; ++channel) args.scratch[channel * kQueryLanes + query] = row[channel] * args.scale;
+    for (int channel = 0; channel < dim; ++channel)
+      args.scratch[channel * kQueryLanes + query] = row[channel] * args.scale;
   }
   std::memset(sums, 0, dim * sizeof(QueryLanes));
   RunningSoftmax softmax{};

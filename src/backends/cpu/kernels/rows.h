@@ -43,7 +43,8 @@ inline Floats normalShare(Floats x) {
   const Floats t = 1.0F / fma(abs(x), splat(0.2316419F), splat(1.0F));
   Floats series = splat(1.330274429F);
   REPRISE_UNROLL
-  for (const float term : {-1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F}) series = fma(series, t, splat(term));
+  for (const float term : {-1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F})
+    series = fma(series, t, splat(term));
   const Floats tail = series * t * exp(fma(x * x, splat(-0.5F), splat(-0.918938533F)));
   return x < 0.0F ? tail : 1.0F - tail;
 }
