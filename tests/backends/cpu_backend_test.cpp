@@ -2,8 +2,13 @@
 
 #include <gmock/gmock.h>
 
+#include <atomic>
+#include <thread>
+
 #include "backends/cpu/weight_cache.h"
 #include "backends/harness.h"
+#include "base/core_turn.h"
+#include "base/system.h"
 #include "support/expect_error.h"
 #include "support/temp_dir.h"
 
@@ -20,6 +25,73 @@ TEST(CpuBackend, NamesTheInstructionSetsThatWork) {
 
 TEST(CpuBackend, RefusesAnAbsurdCountOfThreads) {
   EXPECT_THAT([] { makeCpuBackend({.threads = 100000}); }, failsWith(ErrorKind::kInvalidInput, "--threads"));
+}
+
+// A step of many phases, each of which doubles a value that starts at 1.
+class LongStep : public ::testing::Test {
+ protected:
+  static constexpr int kPhases = 12;
+  static constexpr int kRows = 20;
+
+  static Program doubling(RandomWeights& random) {
+    Builder b(Precision::kStored);
+    Value x = b.input(1);
+    for (int phase = 0; phase < kPhases; ++phase) x = b.linear(x, {random.fromValues({2}, 1)});
+    b.expose(x, Rows::kTokens);
+    return b.finish();
+  }
+
+  LongStep() { inputs.input({}, inputs.addRows(kRows) + kRows - 1)[0] = 1; }
+  float result() const { return executable->exposed({})[kRows - 1][0]; }
+
+  RandomWeights random;
+  Program program = doubling(random);
+  StepLimits limits{kRows, 0, 1, kRows};
+  std::unique_ptr<Executable> executable = makeCpuBackend({.threads = 2})->bind(program, limits);
+  StepInputs inputs{program, limits};
+};
+
+TEST_F(LongStep, WaitsForItsTurnOnTheCores) {
+  std::jthread stepper;
+  {
+    const CoreTurn all(usableCores());
+    stepper = std::jthread([&] { executable->step(inputs); });
+    while (CoreTurn::waiting() == 0) std::this_thread::yield();
+    EXPECT_EQ(result(), 0);
+  }
+  stepper.join();
+  EXPECT_EQ(result(), 1 << kPhases);
+}
+
+TEST_F(LongStep, HandsTheCoresToAnotherAndThenGoesOn) {
+  std::atomic<int> asked = 0;
+  int askedAtHandOver = 0;
+  std::jthread other;
+  // Asked between phases, this makes one of them long.
+  inputs.abandonWhen([&] {
+    if (++asked != 3) return false;
+    other = std::jthread([&] {
+      const CoreTurn all(usableCores());
+      askedAtHandOver = asked;
+    });
+    while (CoreTurn::waiting() == 0) std::this_thread::yield();
+    std::this_thread::sleep_for(std::chrono::milliseconds(30));
+    return false;
+  });
+  executable->step(inputs);
+  other.join();
+  EXPECT_LT(askedAtHandOver, kPhases / 2);
+  EXPECT_EQ(result(), 1 << kPhases);
+}
+
+TEST_F(LongStep, StopsWhenAbandonedAndCanRunAgain) {
+  int asked = 0;
+  inputs.abandonWhen([&] { return ++asked > 3; });
+  executable->step(inputs);
+  EXPECT_LT(result(), 1 << kPhases);
+  inputs.abandonWhen({});
+  executable->step(inputs);
+  EXPECT_EQ(result(), 1 << kPhases);
 }
 
 TEST(WeightCache, RemovesTheEntryUsedLongestAgo) {

@@ -3,18 +3,11 @@
 #include <array>
 #include <numeric>
 
-#include "backends/cpu/cpu_backend.h"
-#include "backends/cpu/kernels.h"
 #include "backends/reference/reference_backend.h"
+#include "base/numbers.h"
 
 namespace reprise::testing {
 namespace {
-
-std::vector<std::string> instructionSetNames() {
-  std::vector<std::string> names;
-  for (const cpu::InstructionSet& set : cpu::instructionSets()) names.emplace_back(set.name);
-  return names;
-}
 
 std::vector<int32_t> randomTokens(int count) {
   std::mt19937 random(0);
@@ -125,27 +118,24 @@ std::vector<float> feed(const Backend& backend, const Program& program, const Fe
   return logits;
 }
 
-void OpSuite::SetUp() {
-  for (const cpu::InstructionSet& set : cpu::instructionSets()) {
-    if (set.name == GetParam() && set.kernels == nullptr) GTEST_SKIP() << "this processor has no " << set.label;
-  }
-}
-
 std::vector<float> OpSuite::runCpu(const Program& program, const Feeding& feeding) const {
-  return feed(*makeCpuBackend({.threads = feeding.threads, .isa = GetParam()}), program, feeding);
+  return feed(*backend(feeding.threads), program, feeding);
 }
 
 void OpSuite::expectNearReference(const Program& program, double tolerance, const Feeding& feeding) const {
   const std::vector<float> expected = feed(*makeReferenceBackend(), program, feeding);
-  const std::vector<float> actual = runCpu(program, feeding);
+  expectNear(runCpu(program, feeding), expected, tolerance, program.vocabularySize());
+}
+
+void expectNear(const std::vector<float>& actual, const std::vector<float>& expected, double tolerance, int width) {
   ASSERT_EQ(actual.size(), expected.size());
   const double squares = std::inner_product(expected.begin(), expected.end(), expected.begin(), 0.0);
   const double bound = tolerance * std::sqrt(squares / static_cast<double>(expected.size()));
   ASSERT_GT(bound, 0);
   for (size_t i = 0; i < expected.size(); ++i) {
     if (std::abs(actual[i] - expected[i]) <= bound) continue;
-    FAIL() << "position " << i / program.vocabularySize() << ", channel " << i % program.vocabularySize() << ": "
-           << actual[i] << " is not within " << bound << " of " << expected[i];
+    FAIL() << "position " << i / width << ", channel " << i % width << ": " << actual[i] << " is not within " << bound
+           << " of " << expected[i];
   }
 }
 
@@ -157,8 +147,5 @@ std::vector<ExpertWeights> OpSuite::experts(int count, int width, int hidden, DT
   }
   return all;
 }
-
-INSTANTIATE_TEST_SUITE_P(Cpu, OpSuite, ::testing::ValuesIn(instructionSetNames()),
-                         [](const auto& info) { return info.param; });
 
 }  // namespace reprise::testing

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -31,13 +32,16 @@ struct Feeding {
 // The logits of every position, one after another.
 std::vector<float> feed(const Backend& backend, const Program& program, const Feeding& feeding);
 
-// Runs on each instruction set, and says so where this machine lacks one.
+// The largest difference is at most `tolerance` times the root mean square of what is expected, in rows of `width`.
+void expectNear(const std::vector<float>& actual, const std::vector<float>& expected, double tolerance, int width);
+
+// Each test program defines SetUp and `backend`, and instantiates the suite for its back ends.
 class OpSuite : public ::testing::TestWithParam<std::string> {
  protected:
   void SetUp() override;
 
+  static std::unique_ptr<Backend> backend(int threads);
   std::vector<float> runCpu(const Program& program, const Feeding& feeding) const;
-  // The largest difference is at most `tolerance` times the root mean square of the reference's result.
   void expectNearReference(const Program& program, double tolerance, const Feeding& feeding = {}) const;
 
   Value input(int width) { return b.embedTokens(random.exactRows(kTokens, width)); }

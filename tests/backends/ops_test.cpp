@@ -62,8 +62,8 @@ TEST_P(OpSuite, DoesNotSaturateOnTheLargestProducts) {
 }
 
 TEST_P(OpSuite, ActivatesAndGatesOverAWideRange) {
-  for (const Activation activation :
-       {Activation::kSilu, Activation::kGeluTanh, Activation::kSigmoid, Activation::kTanh, Activation::kReluSquared}) {
+  for (const Activation activation : {Activation::kSilu, Activation::kGeluTanh, Activation::kSigmoid, Activation::kTanh,
+                                      Activation::kReluSquared, Activation::kGelu}) {
     expectNearReference(b.finish(b.linear(input(40), weights(53, 40), activation)), kExact);
     expectNearReference(b.finish(b.linear(input(40), {random.matrix(53, 40), random.vector(53, 200)}, activation)),
                         1e-6);

@@ -6,6 +6,9 @@
 #include <chrono>
 #include <set>
 
+#include "base/core_turn.h"
+#include "base/system.h"
+
 namespace reprise {
 namespace {
 
@@ -60,6 +63,46 @@ TEST_P(Team, WakesAfterIdling) {
     pool_.run([&](int /*thread*/) { ++calls; });
   }
   EXPECT_EQ(calls, 5 * GetParam());
+}
+
+void awaitWaiting(int count) {
+  while (CoreTurn::waiting() != count) std::this_thread::yield();
+}
+
+TEST(CoreTurn, IsGivenInTheOrderAsked) {
+  std::vector<int> order;
+  {
+    std::vector<std::jthread> askers;
+    const CoreTurn first(usableCores());
+    for (int asker = 0; asker < 5; ++asker) {
+      askers.emplace_back([&, asker] {
+        const CoreTurn turn(usableCores() + asker);
+        order.push_back(asker);
+      });
+      awaitWaiting(asker + 1);
+    }
+    EXPECT_THAT(order, ::testing::IsEmpty());
+  }
+  EXPECT_THAT(order, ::testing::ElementsAre(0, 1, 2, 3, 4));
+  EXPECT_EQ(CoreTurn::freeCores(), usableCores());
+}
+
+TEST(CoreTurn, RunsSideBySideAsFarAsTheCoresGoAndNeverJumpsTheQueue) {
+  if (usableCores() < 2) GTEST_SKIP() << "this needs two cores";
+  std::vector<int> order;
+  {
+    std::vector<std::jthread> askers;
+    const CoreTurn first(1);
+    std::jthread([] { const CoreTurn beside(usableCores() - 1); }).join();
+    for (const int threads : {usableCores(), 1}) {
+      askers.emplace_back([&, threads] {
+        const CoreTurn turn(threads);
+        order.push_back(threads);
+      });
+      awaitWaiting(static_cast<int>(askers.size()));
+    }
+  }
+  EXPECT_THAT(order, ::testing::ElementsAre(usableCores(), 1));
 }
 
 }  // namespace

@@ -80,6 +80,23 @@ TEST(Builder, NamesAMatrixThatDoesNotFit) {
   EXPECT_THAT([&] { b.linear(x, {wrong}); }, failsWith(ErrorKind::kInvalidInput, wrong.tensor().name));
 }
 
+TEST(Builder, RefusesToMixMergedRowsWithTokens) {
+  const auto finishWith = [](auto write) {
+    return [write] {
+      Builder b(Precision::kStored);
+      const Value x = b.input(4);
+      write(b, x, b.slice(b.mergeRows(x, 2), 0, 4));
+      b.finish();
+    };
+  };
+  EXPECT_THAT(finishWith([](Builder& b, Value x, Value merged) { b.add(x, merged); }),
+              failsWith(ErrorKind::kInternal, "merged rows"));
+  EXPECT_THAT(finishWith([](Builder& b, Value /*x*/, Value y) { b.encoderAttention(y, y, y, 4, 1); }),
+              failsWith(ErrorKind::kInternal, "merged rows"));
+  EXPECT_THAT(finishWith([](Builder& b, Value /*x*/, Value merged) { b.expose(merged, Rows::kTokens); }),
+              failsWith(ErrorKind::kInternal, "as outputs"));
+}
+
 TEST(Precision, NarrowsOnlyWhatFitsABlock) {
   RandomWeights random;
   const auto typeOf = [&](int cols, DType stored, WeightRole role, Precision precision) {
@@ -138,6 +155,23 @@ TEST(StepInputs, RefusesWhatTheArenaHasNoRoomFor) {
   EXPECT_THROW(inputs.add(three, 14, kPages, 1), Error);
   EXPECT_THROW(inputs.add(three, 2, {std::array{kTables[0].first(1)}}, 1), Error);
   EXPECT_THROW(inputs.add(three, 0, {std::array{std::span<const PageId>(beyond)}}, 1), Error);
+}
+
+TEST(StepInputs, NeedsEveryPageOfTheOtherSequenceForCrossAttention) {
+  const Program program{.pageGroups = {Reach{.cross = 13}}};
+  StepInputs inputs(program, kLimits);
+  const std::array tooShort = {std::span<const PageId>(kPageIds).first(3)};
+  EXPECT_THAT([&] { inputs.add(std::array{1}, 0, {tooShort}, 1); }, failsWith(ErrorKind::kInternal, "limits or state"));
+  inputs.add(std::array{1}, 0, kPages, 1);
+  EXPECT_EQ(inputs.pagesOfRow(0, 0)[3], PageId{3});
+}
+
+TEST(StepInputs, MakesAnOutputOfEachRunOfMergedRows) {
+  StepInputs inputs({.mergedRows = 3}, {.maxRows = 9, .maxOutputs = 3, .maxSequences = 2, .context = 6});
+  EXPECT_THAT([&] { inputs.addRows(4); }, failsWith(ErrorKind::kInternal, "runs of 3"));
+  EXPECT_EQ(inputs.addRows(3), 0);
+  EXPECT_EQ(inputs.addRows(6), 3);
+  EXPECT_THAT(std::vector(inputs.outputRows().begin(), inputs.outputRows().end()), ElementsAre(2, 5, 8));
 }
 
 TEST(StepInputs, NeedsOnlyTheSinksAndTheWindow) {
