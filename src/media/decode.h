@@ -12,7 +12,7 @@ namespace reprise {
 
 // A header that claims more is refused before anything is decoded.
 struct MediaLimits {
-  int64_t maxPixels = 64'000'000;
+  int64_t maxPixels = 120'000'000;
   int maxSeconds = 2 * 3600;
 };
 
