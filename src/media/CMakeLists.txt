@@ -1,4 +1,5 @@
 reprise_add_layer(media PUBLIC reprise_base)
+set_source_files_properties(resize.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 
 if(REPRISE_BUILD_MEDIA)
   find_package(PkgConfig REQUIRED)
