@@ -10,6 +10,7 @@
 #include "base/files.h"
 #include "base/utf8.h"
 #include "formats/gguf.h"
+#include "formats/projector_names.h"
 #include "formats/safetensors.h"
 
 namespace reprise {
@@ -102,6 +103,17 @@ std::set<std::string> listModels(const fs::path& folder) {
   return names;
 }
 
+// A model may be readable where its folder cannot be listed, so that is no error.
+fs::path projectorIn(const fs::path& folder, const std::string& model) {
+  std::set<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+    names.insert(entry->path().filename().string());
+  }
+  const std::string name = chooseProjector(model, names);
+  return name.empty() ? fs::path() : folder / name;
+}
+
 fs::path findWeights(const fs::path& folder) {
   for (const std::string_view name : {kWeightsName, kIndexName}) {
     if (isPresent(folder / name)) return folder / name;
@@ -146,6 +158,20 @@ Checkpoint openCheckpoint(const fs::path& path) {
   const fs::file_status status = fs::status(path, error);
   if (error) failOnFile("read", path, error.value());
   return openFile(fs::is_directory(status) ? findWeights(path) : path);
+}
+
+Checkpoint openEncoderFiles(const fs::path& path) {
+  const fs::path projector = projectorIn(path, "");
+  const bool meant = !projector.empty() && !isPresent(path / kWeightsName) && !isPresent(path / kIndexName);
+  return openCheckpoint(meant ? projector : path);
+}
+
+fs::path findProjector(const Checkpoint& model) {
+  if (!model.gguf) return {};
+  const std::string name = model.path.filename().string();
+  fs::path beside = projectorIn(model.folder, name);
+  if (!beside.empty() || !isPrecisionName(model.folder.filename().string())) return beside;
+  return projectorIn(folderOf(model.folder), name);
 }
 
 }  // namespace reprise

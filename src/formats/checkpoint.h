@@ -32,6 +32,13 @@ struct Checkpoint {
 // Opens a Hugging Face folder, a .safetensors file in one, a GGUF, or a folder that holds one GGUF model.
 Checkpoint openCheckpoint(const std::filesystem::path& path);
 
+// The same for a model's encoders: where a folder holds no safetensors, its mmproj is meant.
+Checkpoint openEncoderFiles(const std::filesystem::path& path);
+
+// The mmproj that lies with a GGUF model. Empty where there is none, and for safetensors, which hold their own
+// encoders.
+std::filesystem::path findProjector(const Checkpoint& model);
+
 // Whether the name is one that PyTorch's pickled weights go by.
 bool hasPickleName(const std::filesystem::path& path);
 

@@ -106,7 +106,8 @@ std::optional<CachedModel> findInCache(const HubName& name, const HubSettings& s
     const std::optional<Selection> wanted = trySelect(name, *snapshot, pathsOf(*listing));
     const bool complete = wanted && wanted->files == held->files;
     // Another quantisation can stand in for the preferred one, but a folder that lacks a file is no model.
-    if (!complete && !gguf) return std::nullopt;
+    const auto isNoLoss = [&](const std::string& file) { return present.contains(file) || isOnlyForImages(file); };
+    if (!gguf && !(wanted && wanted->gguf.empty() && std::ranges::all_of(wanted->files, isNoLoss))) return std::nullopt;
     return CachedModel{modelPath(*snapshot, *held), complete};
   }
   if (!gguf && !holdsTokenizer(present)) return std::nullopt;
@@ -192,6 +193,11 @@ fs::path pull(const HubName& name, const HubSettings& settings, const DownloadCa
   return download(client, name, HubSnapshot(settings.cache, name.repo, commit));
 }
 
+fs::path resolve(const HubName& name, const HubSettings& settings, const DownloadCallback& progress) {
+  const std::optional<CachedModel> cached = findInCache(name, settings);
+  return cached && cached->complete ? cached->path : pull(name, settings, progress, cached);
+}
+
 // The first path that ends in each of the names, as far as there is one.
 std::vector<std::string> findNamed(const std::set<std::string>& paths, const std::vector<std::string>& names) {
   std::vector<std::string> found;
@@ -232,9 +238,14 @@ std::vector<fs::path> under(const fs::path& folder, const std::vector<std::strin
 
 fs::path resolveModel(std::string_view name, const DownloadCallback& progress, const HubSettings& settings) {
   const std::optional<HubName> hubName = hubNameOf(name, settings);
+  return hubName ? resolve(*hubName, settings, progress) : fs::path(name);
+}
+
+fs::path resolveProjector(std::string_view name, const DownloadCallback& progress, const HubSettings& settings) {
+  std::optional<HubName> hubName = hubNameOf(name, settings);
   if (!hubName) return name;
-  const std::optional<CachedModel> cached = findInCache(*hubName, settings);
-  return cached && cached->complete ? cached->path : pull(*hubName, settings, progress, cached);
+  hubName->encoders = true;
+  return resolve(*hubName, settings, progress);
 }
 
 fs::path pullModel(std::string_view name, const DownloadCallback& progress, const HubSettings& settings) {

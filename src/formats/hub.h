@@ -33,9 +33,13 @@ struct HubSettings {
 
 // Gives the local folder or file of a model. `name` is a path, or a hub name: [owner/]model[:QUANT][@revision].
 // A model that is complete in the hub's cache costs no network call and no write. Otherwise it is downloaded there.
-// A split GGUF is named by its first part.
+// A split GGUF is named by its first part, and a GGUF comes with its mmproj.
 std::filesystem::path resolveModel(std::string_view name, const DownloadCallback& progress = {},
                                    const HubSettings& settings = HubSettings::fromEnvironment());
+
+// Like resolveModel, for a model's encoders alone: of GGUF files it takes the mmproj, and :QUANT chooses among those.
+std::filesystem::path resolveProjector(std::string_view name, const DownloadCallback& progress = {},
+                                       const HubSettings& settings = HubSettings::fromEnvironment());
 
 // Like resolveModel, but asks the hub for the current revision even where the cache holds one.
 std::filesystem::path pullModel(std::string_view name, const DownloadCallback& progress = {},

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "formats/checkpoint.h"
 #include "formats/gguf.h"
+#include "formats/projector_names.h"
 
 namespace reprise {
 namespace {
@@ -17,6 +18,7 @@ using Names = std::vector<std::string>;
 
 constexpr std::array kSettingsFiles = {"config.json",         "generation_config.json",  "tokenizer_config.json",
                                        "chat_template.jinja", "special_tokens_map.json", "tokenizer.json"};
+constexpr std::array kProcessorFiles = {"preprocessor_config.json", "processor_config.json", "chat_template.json"};
 constexpr std::array kAdapterFiles = {"adapter_config.json", "adapter_model.safetensors"};
 constexpr std::array kOlderTokenizerFiles = {"vocab.json", "merges.txt", "added_tokens.json", "tokenizer.model"};
 
@@ -66,7 +68,7 @@ Names ggufModels(const std::set<std::string>& files) {
   Names models;
   for (const std::string& file : files) {
     const std::string base = lowerCase(baseName(file));
-    if (!base.ends_with(".gguf") || base.find("mmproj") != std::string::npos || base.starts_with("imatrix")) continue;
+    if (!base.ends_with(".gguf") || isProjectorName(base) || base.starts_with("imatrix")) continue;
     if (const auto split = SplitName::parse(file); !split || split->part(1) == baseName(file)) models.push_back(file);
   }
   return models;
@@ -118,13 +120,27 @@ Selection selectGguf(const HubName& name, const std::string& model, const std::s
     if (!files.contains(file)) fail(ErrorKind::kNotFound, "{} lacks {}. Choose another :QUANT.", name.repo, file);
     selection.files.push_back(std::move(file));
   }
+  if (std::string projector = chooseProjector(model, files); !projector.empty()) {
+    selection.files.push_back(std::move(projector));
+  }
   return selection;
+}
+
+Selection selectProjector(const HubName& name, const std::set<std::string>& files) {
+  Names projectors;
+  std::ranges::copy_if(files, std::back_inserter(projectors), isProjectorName);
+  if (projectors.empty()) {
+    fail(ErrorKind::kNotFound, "{} has no mmproj file. Name a repository that has one, or safetensors.", name.repo);
+  }
+  const std::string file = name.quant.empty() ? chooseProjector("", files) : chooseGguf(name, projectors);
+  return {.files = {file}, .gguf = file};
 }
 
 Selection selectFolder(const char* weights, const std::set<std::string>& files) {
   Selection selection;
   const auto exists = [&](const char* file) { return files.contains(file); };
   std::ranges::copy_if(kSettingsFiles, std::back_inserter(selection.files), exists);
+  std::ranges::copy_if(kProcessorFiles, std::back_inserter(selection.files), exists);
   if (!exists("tokenizer.json"))
     std::ranges::copy_if(kOlderTokenizerFiles, std::back_inserter(selection.files), exists);
   selection.files.emplace_back(weights);
@@ -177,12 +193,17 @@ std::string lowerCase(std::string_view text) {
   return lower;
 }
 
+bool isOnlyForImages(std::string_view file) {
+  return isProjectorName(file) || std::ranges::count(kProcessorFiles, file) > 0;
+}
+
 Selection selectFiles(const HubName& name, const std::set<std::string>& files) {
   if (name.quant.empty() && files.contains("config.json")) {
     for (const char* weights : {"model.safetensors", kShardIndex}) {
       if (files.contains(weights)) return selectFolder(weights, files);
     }
   }
+  if (name.encoders) return selectProjector(name, files);
   if (name.quant.empty() &&
       std::ranges::all_of(kAdapterFiles, [&](const char* file) { return files.contains(file); })) {
     return {.files = {kAdapterFiles.begin(), kAdapterFiles.end()}};

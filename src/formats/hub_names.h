@@ -13,6 +13,7 @@ struct HubName {
   std::string repo;  // "owner/model"
   std::string quant;
   std::string revision = "main";
+  bool encoders = false;  // those are wanted, so of GGUF files only the mmproj counts
 };
 
 // Nothing where the text can only be a path.
@@ -32,6 +33,9 @@ struct Selection {
   std::vector<std::string> files;  // small ones first; the shards that kShardIndex names are not among them
   std::string gguf;                // the file to open, or empty for the whole folder
 };
+
+// Whether only images need the file, so that a model runs text without it.
+bool isOnlyForImages(std::string_view file);
 
 // Picks what the engine reads. Throws, saying what the repository has instead, where that is not to be had.
 Selection selectFiles(const HubName& name, const std::set<std::string>& files);
