@@ -1,1 +1,1 @@
-reprise_add_layer(models PUBLIC reprise_program PRIVATE reprise_text)
+reprise_add_layer(models PUBLIC reprise_program PRIVATE reprise_media reprise_text)

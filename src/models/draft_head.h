@@ -31,7 +31,8 @@ struct ModelWithHead {
 bool isEagleHead(const Checkpoint& checkpoint);
 
 // These two throw where the head is missing, does not fit its target, or needs what we lack.
-ModelWithHead buildWithEagleHead(const Checkpoint& target, const Checkpoint& head, Precision precision);
-ModelWithHead buildWithMtpHead(const Checkpoint& target, Precision precision);
+ModelWithHead buildWithEagleHead(const Checkpoint& target, const Checkpoint& head, Precision precision,
+                                 int imageDepth = 0);
+ModelWithHead buildWithMtpHead(const Checkpoint& target, Precision precision, int imageDepth = 0);
 
 }  // namespace reprise

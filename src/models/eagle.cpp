@@ -91,11 +91,12 @@ void keepEveryPage(Program& program) {
 
 }  // namespace
 
-ModelWithHead buildWithEagleHead(const Checkpoint& target, const Checkpoint& head, Precision precision) {
+ModelWithHead buildWithEagleHead(const Checkpoint& target, const Checkpoint& head, Precision precision,
+                                 int imageDepth) {
   EagleConfig eagle = readEagleConfig(head, readConfig(target));
   std::vector<UsedTensor> used;
   const Weights weights(head, eagle.decoder, used);
-  Assembly assembly = assemble(target, precision, {.onLayer = Fusion(eagle, weights)});
+  Assembly assembly = assemble(target, precision, {.onLayer = Fusion(eagle, weights), .imageDepth = imageDepth});
   ModelBuilder builder(eagle.decoder, precision);
   Program program = builder.finish(writeEagle(builder, eagle, weights, assembly));
   refuseUnusedTensors(head, used);

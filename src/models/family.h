@@ -68,6 +68,9 @@ Model modelOf(Assembly assembly, const Checkpoint& checkpoint);
 Value writeLlama(ModelBuilder& b, const Weights& model);
 Value llamaAttention(ModelBuilder& b, const LayerConfig& config, const Weights& attention, Value x);
 void readQwenWindows(const Settings& settings, Config& config);
+void readQwenExperts(const Settings& settings, const ExpertsConfig& defaults, Config& config);
+Value writeQwen3(ModelBuilder& b, const Weights& model);
+Value writeQwen3Moe(ModelBuilder& b, const Weights& model);
 Value qwen3Attention(ModelBuilder& b, const LayerConfig& config, const Weights& attention, Value x);
 
 }  // namespace reprise

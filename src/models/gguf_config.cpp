@@ -13,6 +13,7 @@ using Scaling = RopeSettings::Scaling;
 
 constexpr std::string_view kArchitectureKey = "general.architecture";
 constexpr std::string_view kRotationKey = "prism.hadamard.version";
+constexpr std::string_view kSectionsKey = "rope.dimension_sections";
 constexpr std::string_view kRmsEpsilonKey = "attention.layer_norm_rms_epsilon";
 
 std::string_view epsilonKey(const Family& family) {
@@ -156,6 +157,8 @@ RopeSettings readGgufRope(const GgufKeys& keys, int channels, int context) {
   RopeSettings rope{.channels = channels};
   rope.theta = keys.positive("rope.freq_base", rope.theta);
   rope.divisors = readRopeDivisors(keys.checkpoint(), channels);
+  if (keys.has(kSectionsKey))
+    rope.sections = checkedRopeSections(keys.describe(kSectionsKey), keys.integers(kSectionsKey));
   const std::string_view factorKey = keys.number("rope.scaling.factor") ? "rope.scaling.factor" : "rope.scale_linear";
   if (type != "none" && keys.number(factorKey).value_or(0) != 0) {
     rope.scaling = type == "yarn" ? Scaling::kYarn : Scaling::kLinear;

@@ -52,6 +52,10 @@ std::vector<int> GgufKeys::perLayer(std::string_view key, size_t layers, int max
   return values;
 }
 
+std::vector<int64_t> GgufKeys::integers(std::string_view key) const {
+  return required(key, checkpoint_.gguf->getIntegers(fullName(key)), {});
+}
+
 double GgufKeys::positive(std::string_view key, std::optional<double> fallback) const {
   return checkedPositive(describe(key), required(key, number(key), fallback));
 }

@@ -26,6 +26,7 @@ class GgufKeys {
   int count(std::string_view key, int max) const;                                       // from 0, as where it is absent
   // From 0. The key holds a list of numbers or booleans, or one number for all layers.
   std::vector<int> perLayer(std::string_view key, size_t layers, int max, std::optional<int64_t> fallback = {}) const;
+  std::vector<int64_t> integers(std::string_view key) const;
   double positive(std::string_view key, std::optional<double> fallback = {}) const;
   std::optional<double> number(std::string_view key) const;
   std::optional<bool> flag(std::string_view key) const;

@@ -38,8 +38,8 @@ Model modelOf(Assembly assembly, const Checkpoint& checkpoint) {
   return {std::move(facts), std::move(assembly.program)};
 }
 
-Model buildModel(const Checkpoint& checkpoint, Precision precision) {
-  return modelOf(assemble(checkpoint, precision), checkpoint);
+Model buildModel(const Checkpoint& checkpoint, Precision precision, int imageDepth) {
+  return modelOf(assemble(checkpoint, precision, {.imageDepth = imageDepth}), checkpoint);
 }
 
 }  // namespace reprise

@@ -46,7 +46,7 @@ struct Model {
 };
 
 // Checks the config and every tensor's shape, and writes the family's Program. It reads norms and biases but no whole
-// matrix, so it is quick at any size.
-Model buildModel(const Checkpoint& checkpoint, Precision precision);
+// matrix, so it is quick at any size. With the depth of an image encoder's features, the Program takes those too.
+Model buildModel(const Checkpoint& checkpoint, Precision precision, int imageDepth = 0);
 
 }  // namespace reprise

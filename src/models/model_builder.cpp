@@ -14,7 +14,8 @@ ModelBuilder::ModelBuilder(const Config& config, Precision precision, Taps taps)
 
 Value ModelBuilder::embedTokens(const Weights& table) {
   embeddings_ = table.embeddings();
-  return builder_.embedTokens(embeddings_);
+  const Value x = builder_.embedTokens(embeddings_);
+  return taps_.imageDepth > 0 ? builder_.replaceByFeatures(x) : x;
 }
 
 Value ModelBuilder::embedPositions(const Weights& table) {
@@ -26,6 +27,7 @@ Value ModelBuilder::layers(Value x, const Weights& stack, const Layer& layer) {
   for (int index = 0; index < count; ++index) {
     if (taps_.onLayer) taps_.onLayer(builder_, index, x);
     x = layer(*this, config_.layers[index], stack[index], x);
+    if (index + 1 < taps_.imageDepth) x = builder_.addFeatures(x);
   }
   if (taps_.onLayer) taps_.onLayer(builder_, count, x);
   return x;

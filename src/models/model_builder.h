@@ -9,11 +9,12 @@
 
 namespace reprise {
 
-// What a draft head reads of its target. Families need not know of it.
+// What a draft head reads of its target, and what an image encoder gives it. Families need not know of either.
 struct Taps {
   // Is shown the input of each layer, and then the last one's output, as the input of one layer more.
   std::function<void(Builder& ops, int layer, Value x)> onLayer;
   bool exposeLastNorm = false;  // the rows that the logits are computed from, for every token
+  int imageDepth = 0;           // as in VisionEncoder::Facts; 0 for text alone
 };
 
 // The blocks that families are written in. Each takes its tensors from `Weights`, and from the config the sizes that it

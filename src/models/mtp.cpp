@@ -10,8 +10,8 @@
 
 namespace reprise {
 
-ModelWithHead buildWithMtpHead(const Checkpoint& target, Precision precision) {
-  Assembly assembly = assemble(target, precision, {.exposeLastNorm = true});
+ModelWithHead buildWithMtpHead(const Checkpoint& target, Precision precision, int imageDepth) {
+  Assembly assembly = assemble(target, precision, {.exposeLastNorm = true, .imageDepth = imageDepth});
   const Config& config = assembly.config;
   if (!config.family->writeMtp) {
     fail(ErrorKind::kUnsupported,

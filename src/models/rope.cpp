@@ -92,9 +92,26 @@ float frequencyOf(const RopeSettings& settings, int headDim, int pair) {
 
 double yarnScale(double factor, double weight) { return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1; }
 
+Settings ropeKeys(const Settings& config) {
+  return config.section(config.section("rope_scaling").keys().empty() ? "rope_parameters" : "rope_scaling");
+}
+
+std::vector<int64_t> readRopeSections(const Settings& rope, const std::vector<int64_t>& fallback) {
+  constexpr std::string_view kKey = "mrope_section";
+  return rope.has(kKey) ? checkedRopeSections(rope.describe(kKey), rope.integers(kKey)) : fallback;
+}
+
+std::vector<int64_t> checkedRopeSections(std::string_view what, std::vector<int64_t> sections) {
+  if (sections.size() < kRotaryAxes || std::ranges::min(sections) < 0) {
+    fail(ErrorKind::kInvalidInput,
+         "{} must count the pairs of time, height and width. Correct it, or download the model again.", what);
+  }
+  sections.resize(kRotaryAxes);  // a GGUF has a fourth, which is unused
+  return sections;
+}
+
 RopeSettings readRopeSettings(const Settings& config, int context) {
-  const Settings older = config.section("rope_scaling");
-  const Settings rope = older.keys().empty() ? config.section("rope_parameters") : older;
+  const Settings rope = ropeKeys(config);
   refuseOtherLayouts(config);
   refuseOtherLayouts(rope);
   return readRopeParameters(config, rope, context, RopeSettings().theta);
@@ -135,6 +152,9 @@ Rope makeRope(const RopeSettings& settings, int headDim) {
   for (int pair = 0; pair < channels / 2; ++pair) {
     const float divisor = settings.divisors.empty() ? 1 : settings.divisors[pair];
     rope.frequencies.push_back(frequencyOf(settings, channels, pair) / divisor);
+    if (settings.sections.empty()) continue;
+    const int axis = pair % kRotaryAxes;
+    rope.axes.push_back(pair / kRotaryAxes < settings.sections[axis] ? axis : 0);
   }
   const auto isFinite = [](float value) { return std::isfinite(value); };
   if (!isFinite(rope.scale) || !std::ranges::all_of(rope.frequencies, isFinite)) {

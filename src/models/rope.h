@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <string_view>
 #include <vector>
 
 #include "models/settings.h"
@@ -26,7 +28,12 @@ struct RopeSettings {
   bool truncate = true;         // YaRN's blend starts and ends at whole pairs
   double scale = 1;             // on the cosines and sines
   std::vector<float> divisors;  // of each frequency, or empty: how GGUF carries Llama 3's scaling
+  // How many pairs turn with time, height and width, which take turns from the first pair on. Empty for one axis.
+  std::vector<int64_t> sections;
 };
+
+// Where a config keeps its rope: in rope_parameters, or the older rope_scaling.
+Settings ropeKeys(const Settings& config);
 
 // Reads rope_parameters, or the older rope_theta and rope_scaling.
 RopeSettings readRopeSettings(const Settings& config, int context);
@@ -34,6 +41,10 @@ RopeSettings readRopeSettings(const Settings& config, int context);
 // Reads one set of parameters, `rope`, and unless it is proportional leaves partial_rotary_factor to the family.
 // `theta` is the default.
 RopeSettings readRopeParameters(const Settings& config, const Settings& rope, int context, double theta);
+
+// These give RopeSettings::sections: from mrope_section, and from the list that `what` held.
+std::vector<int64_t> readRopeSections(const Settings& rope, const std::vector<int64_t>& fallback);
+std::vector<int64_t> checkedRopeSections(std::string_view what, std::vector<int64_t> sections);
 
 // YaRN's default for RopeSettings::scale.
 double yarnScale(double factor, double weight = 1);

@@ -178,6 +178,16 @@ LinearWeights Weights::linear(int64_t outputs, int64_t inputs, bool biasInConfig
   return {matrix(outputs, inputs, role), bias(outputs, biasInConfig), role};
 }
 
+// Qwen3-VL was published with each expert transposed. As in transformers, only the shape tells.
+Matrix Weights::stackedExpert(std::string_view suffix, int64_t expert, int64_t rows, int64_t cols) const {
+  const int64_t count = config_->experts.count;
+  const Tensor& stored = checkpoint_->tensor(storedName(suffix));
+  if (!inGguf() && rows != cols && stored.shape == std::vector{count, cols, rows}) {
+    return Matrix(stored).sliceRows(expert * cols, cols).transposed();
+  }
+  return Matrix(tensor(suffix, {count, rows, cols})).sliceRows(expert * rows, rows);
+}
+
 // Experts come stacked, perhaps with gate and up fused, or in safetensors each with its own tensors.
 std::vector<Matrix> Weights::expertMatrices(std::string_view projection, int64_t rows, int64_t cols) const {
   const int64_t count = config_->experts.count;
@@ -186,12 +196,9 @@ std::vector<Matrix> Weights::expertMatrices(std::string_view projection, int64_t
   const std::string_view suffix = inGguf() ? ".weight" : "";
   const bool isFused = projection != "down_proj" && fused.has(suffix);
   const auto matrixOf = [&](int64_t expert) {
-    if (isFused) {
-      const int64_t half = 2 * expert + (projection == "up_proj" ? 1 : 0);
-      return Matrix(fused.tensor(suffix, {count, 2 * rows, cols})).sliceRows(half * rows, rows);
-    }
-    if (inGguf() || stack.has(""))
-      return Matrix(stack.tensor(suffix, {count, rows, cols})).sliceRows(expert * rows, rows);
+    if (isFused)
+      return fused.stackedExpert(suffix, expert, 2 * rows, cols).sliceRows(projection == "up_proj" ? rows : 0, rows);
+    if (inGguf() || stack.has("")) return stack.stackedExpert(suffix, expert, rows, cols);
     return Matrix(tensor(fmt::format(".{}.{}.weight", expert, projection), {rows, cols}));
   };
   std::vector<Matrix> matrices;

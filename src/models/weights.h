@@ -72,6 +72,7 @@ class Weights {
   TensorName module() const;
   void refuseSeparateScale() const;
   const Tensor& tensor(std::string_view suffix, const std::vector<int64_t>& shape) const;
+  Matrix stackedExpert(std::string_view suffix, int64_t expert, int64_t rows, int64_t cols) const;
   void noteGateAndUpAsFused() const;
   bool hasAdjacentPairs() const;
   Matrix note(std::string_view suffix, Matrix stored, std::vector<int64_t> shape, WeightRole role) const;

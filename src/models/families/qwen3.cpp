@@ -18,9 +18,9 @@ Value qwen3Layer(ModelBuilder& b, const LayerConfig& config, const Weights& laye
   return x + b.gatedMlp(b.rmsNorm(x, layer["post_attention_layernorm"]), layer["mlp"]);
 }
 
-Value writeQwen3(ModelBuilder& b, const Weights& model) { return b.decoder(model, qwen3Layer); }
-
 }  // namespace
+
+Value writeQwen3(ModelBuilder& b, const Weights& model) { return b.decoder(model, qwen3Layer); }
 
 Value qwen3Attention(ModelBuilder& b, const LayerConfig& config, const Weights& attention, Value x) {
   auto [q, k, v] = b.qkv(x, attention);

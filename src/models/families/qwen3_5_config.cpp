@@ -27,16 +27,15 @@ std::vector<bool> readRecurrentLayers(const Settings& settings, size_t layers) {
   return recurrent;
 }
 
-// The mrope keys share the pairs among three axes of position, which are equal for text.
 RopeSettings readPartialRope(const Settings& settings, const Config& config) {
   constexpr std::string_view kKey = "partial_rotary_factor";
-  const Settings rope =
-      settings.section(settings.section("rope_scaling").keys().empty() ? "rope_parameters" : "rope_scaling");
+  const Settings rope = ropeKeys(settings);
   const Settings& holder = rope.has(kKey) ? rope : settings;
   const double channels = std::min<double>(config.headDim * holder.positive(kKey).value_or(0.25), kMaxChannels);
   RopeSettings result = readRopeParameters(settings, rope, config.context, RopeSettings().theta);
   result.channels = checkedSize("the count of channels that follows from " + holder.describe(kKey),
                                 static_cast<int64_t>(channels), config.headDim);
+  result.sections = readRopeSections(rope, {11, 11, 10});
   return result;
 }
 

@@ -5,25 +5,12 @@
 namespace reprise {
 namespace {
 
-ExpertsConfig readExperts(const Settings& settings) {
-  const std::string_view countKey = settings.has("num_local_experts") ? "num_local_experts" : "num_experts";
-  return {.count = settings.size(countKey, kMaxCount).value_or(128),
-          .chosen = settings.size("num_experts_per_tok", kMaxCount).value_or(8),
-          .hidden = settings.size("moe_intermediate_size", kMaxChannels).value_or(768),
-          .renormalize = settings.flag("norm_topk_prob").value_or(false)};
-}
-
 Config configureQwen3Moe(const Settings& settings) {
   Config config = readDecoderConfig(
       settings, {.vocabulary = 151936, .context = 32768, .width = 2048, .hidden = 6144, .layers = 24, .kvHeads = 4});
   config.qkvBias = config.outputBias = settings.flag("attention_bias").value_or(false);
   if (settings.flag("use_sliding_window").value_or(false)) readWindows(settings, 0, config);
-  config.experts = readExperts(settings);
-  const int step = settings.size("decoder_sparse_step", kMaxCount).value_or(1);
-  for (int index = step - 1; index < std::ssize(config.layers); index += step) config.layers[index].sparse = true;
-  for (const int64_t index : settings.integers("mlp_only_layers")) {
-    if (index >= 0 && index < std::ssize(config.layers)) config.layers[index].sparse = false;
-  }
+  readQwenExperts(settings, {.count = 128, .chosen = 8, .hidden = 768}, config);
   return config;
 }
 
@@ -33,9 +20,22 @@ Value qwen3MoeLayer(ModelBuilder& b, const LayerConfig& config, const Weights& l
   return x + (config.sparse ? b.experts(h, layer["mlp"]) : b.gatedMlp(h, layer["mlp"]));
 }
 
-Value writeQwen3Moe(ModelBuilder& b, const Weights& model) { return b.decoder(model, qwen3MoeLayer); }
-
 }  // namespace
+
+void readQwenExperts(const Settings& settings, const ExpertsConfig& defaults, Config& config) {
+  const std::string_view countKey = settings.has("num_local_experts") ? "num_local_experts" : "num_experts";
+  config.experts = {.count = settings.size(countKey, kMaxCount).value_or(defaults.count),
+                    .chosen = settings.size("num_experts_per_tok", kMaxCount).value_or(defaults.chosen),
+                    .hidden = settings.size("moe_intermediate_size", kMaxChannels).value_or(defaults.hidden),
+                    .renormalize = settings.flag("norm_topk_prob").value_or(false)};
+  const int step = settings.size("decoder_sparse_step", kMaxCount).value_or(1);
+  for (int index = step - 1; index < std::ssize(config.layers); index += step) config.layers[index].sparse = true;
+  for (const int64_t index : settings.integers("mlp_only_layers")) {
+    if (index >= 0 && index < std::ssize(config.layers)) config.layers[index].sparse = false;
+  }
+}
+
+Value writeQwen3Moe(ModelBuilder& b, const Weights& model) { return b.decoder(model, qwen3MoeLayer); }
 
 const Family kQwen3Moe = {"Qwen3-MoE",       {"qwen3_moe"}, "qwen3moe",
                           configureQwen3Moe, writeQwen3Moe, {.exports = true, .experts = true}};

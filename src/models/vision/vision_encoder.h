@@ -1,10 +1,8 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
-#include <filesystem>
+#include <cstdint>
 #include <memory>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,6 +15,8 @@ namespace reprise {
 
 struct Checkpoint;
 
+inline constexpr int kMaxImageTokens = 1 << 14;
+
 // What an image becomes in a prompt. It follows from the image's size alone.
 struct ImageLayout {
   // Takes the place of the image token that a chat template wrote, and is tokenized together with the text around it,
@@ -28,7 +28,7 @@ struct ImageLayout {
       0;  // of the grid that the tokens lie in, side by side in the prompt; 0 where they count on as text does
 
   // In a grid, a token's rotary position on the axes of time, height and width, counted from the first token's.
-  std::array<int, 3> offsetOf(int token) const { return {0, token / columns, token % columns}; }
+  RotaryPosition offsetOf(int token) const { return {0, token / columns, token % columns}; }
   // In a grid, how far past the first token's position the text goes on, on every axis.
   int extent() const { return std::max(columns, tokens / columns); }
 };
@@ -48,10 +48,12 @@ class VisionEncoder {
     int maxTokens = 0;  // that an image becomes
   };
 
+  static constexpr ExposedId kFeatures{0};
+
   virtual ~VisionEncoder() = default;
 
   const Facts& facts() const { return facts_; }
-  // It keeps no state, and its logits are the features, a row for each image token of the step.
+  // It keeps no state, and exposes kFeatures: a row for each image token of the step, for StepInputs::setFeatures.
   const Program& program() const { return program_; }
   const StepLimits& limits() const { return limits_; }
 
@@ -68,16 +70,9 @@ class VisionEncoder {
   StepLimits limits_;
 };
 
-// The file that holds the encoder of a GGUF model: the mmproj beside it. Empty where there is none, and for
-// safetensors, which hold their own.
-std::filesystem::path findProjector(const Checkpoint& model);
-
 // The encoder of `model`, from `files`: the model itself, another folder of safetensors, or an mmproj. Null where
 // `files` hold no encoder of a family that we know. Throws where it is damaged, or does not fit the model.
 std::unique_ptr<VisionEncoder> loadVisionEncoder(const Checkpoint& model, const Checkpoint& files, Precision precision,
                                                  int imageMaxTokens);
-
-// Gives a row that has been added to the language model's step its token's features.
-void setImageFeatures(StepInputs& inputs, int row, std::span<const float> features);
 
 }  // namespace reprise

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <string>
+
+#include "models/gguf_keys.h"
+#include "models/settings.h"
+#include "models/vision/tower.h"
+
+namespace reprise {
+
+struct TransformerSizes {
+  int width = 0;
+  int hidden = 0;
+  int layers = 0;
+  int heads = 0;
+  double epsilon = 1e-6;
+  Activation activation = Activation::kGeluTanh;
+};
+Config towerTransformer(const Checkpoint& files, const TransformerSizes& sizes);
+
+// The config.json of safetensors, with its vision_config.
+Settings outerSettings(const Checkpoint& files);
+
+// The image processor's settings beside safetensors: those in processor_config.json, or preprocessor_config.json.
+class ProcessorSettings {
+ public:
+  explicit ProcessorSettings(const Checkpoint& files);
+
+  const Settings& keys() const { return keys_; }
+  // The defaults are for values from 0 to 1.
+  PixelSettings pixels(const PixelSettings& defaults) const;
+
+ private:
+  std::shared_ptr<const Json> json_;
+  Settings keys_{nullptr, ""};
+};
+
+inline GgufKeys projectorKeys(const Checkpoint& files) { return {files, "clip.vision"}; }
+// All but `frames` and `merge`. An mmproj does not say which filter its family scales with.
+TowerConfig readProjectorConfig(const Checkpoint& files, ResizeFilter filter);
+
+}  // namespace reprise
