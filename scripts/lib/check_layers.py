@@ -13,6 +13,7 @@ ROWS = [
     ["media"],
     ["program"],
     ["backends/reference", "backends/cpu", "backends/cuda"],
+    ["device"],
     ["models"],
     ["cache"],
     ["engine"],

@@ -1,3 +1,3 @@
 find_package(nlohmann_json REQUIRED)
 
-reprise_add_layer(api PUBLIC reprise_pipeline PRIVATE reprise_cpu nlohmann_json::nlohmann_json)
+reprise_add_layer(api PUBLIC reprise_pipeline PRIVATE nlohmann_json::nlohmann_json)

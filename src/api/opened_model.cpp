@@ -4,7 +4,6 @@
 #include <ranges>
 #include <utility>
 
-#include "backends/cpu/cpu_backend.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/numbers.h"
@@ -85,6 +84,7 @@ OpenedModel openModel(const RuntimeConfig& config, const DownloadCallback& progr
   const Precision precision = precisionFor(config.weights, checkpoint);
   auto [model, draft] = buildWithDraft(checkpoint, precision, config, progress);
   if (config.window > 0) imposeWindow(model.program, {config.window, config.sinkTokens});
+  requireSplittable(model.program, model.facts.family, config);
   auto adapters = addAdapters(model, checkpoint, config, progress);
   const Tokenizer tokenizer = Tokenizer::load(checkpoint);
   std::vector<int32_t> endTokens = endTokensOf(model.facts, tokenizer.special());
@@ -97,10 +97,6 @@ OpenedModel openModel(const RuntimeConfig& config, const DownloadCallback& progr
           ModelContent(checkpoint),
           std::move(adapters),
           std::move(draft)};
-}
-
-std::unique_ptr<Backend> makeBackend(const RuntimeConfig& config) {
-  return makeCpuBackend({.threads = config.threads, .weightCache = defaultWeightCache()});
 }
 
 MemoryPlan planMemory(const OpenedModel& model, const Backend& backend, const RuntimeConfig& config, Outputs outputs) {

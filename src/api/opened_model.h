@@ -9,6 +9,7 @@
 
 #include "api/draft.h"
 #include "api/model_digest.h"
+#include "device/device.h"
 #include "engine/memory_plan.h"
 #include "formats/hub.h"
 #include "models/adapter.h"
@@ -49,8 +50,6 @@ void checkConfig(const RuntimeConfig& config);
 
 // Downloads `config.model` if need be, and imposes `config.window`.
 OpenedModel openModel(const RuntimeConfig& config, const DownloadCallback& progress = {});
-
-std::unique_ptr<Backend> makeBackend(const RuntimeConfig& config);
 
 // Plans for this process as it stands. The plan may not fit: see MemoryPlan::fits.
 MemoryPlan planMemory(const OpenedModel& model, const Backend& backend, const RuntimeConfig& config,

@@ -243,6 +243,8 @@ void runCommandLine(int argc, const char* const* argv) {
   } catch (const Error& error) {
     throw UsageError(error.what());
   }
+  // A missing GPU is reported before any download.
+  if (options.config.device == Device::kCuda) chooseDevice(options.config);
   command->run(options);
 }
 

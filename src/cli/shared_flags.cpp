@@ -6,6 +6,7 @@
 
 #include "base/numbers.h"
 #include "cache/reuse_config.h"
+#include "device/device.h"
 #include "engine/speculation/draft_spec.h"
 
 namespace reprise::cli {
@@ -74,11 +75,10 @@ void addLoading(CommandSyntax& command, RuntimeConfig& config, bool positional) 
   flags.choice("--kv", {"f32", "f16", "q8"}, "Precision of attention state (f16)", [&config](size_t chosen) {
     config.kv = std::array{KvPrecision::kF32, KvPrecision::kF16, KvPrecision::kQ8}[chosen];
   });
-  flags.value("--device", "auto|cpu", "Where it runs (auto)", [](const std::string& device) {
-    if (device == "cuda") throw std::runtime_error("this build has no CUDA back end. Use --device cpu.");
-    if (device == "auto" || device == "cpu") return;
-    fail(ErrorKind::kInvalidInput, "\"{}\" is not one of auto, cpu.", printable(device));
-  });
+  flags.value("--device", "auto|cpu|cuda", "Where it runs (auto: a GPU if there is one)",
+              [&config](const std::string& name) { config.device = deviceNamed(name); });
+  flags.count("--tensor-parallel", config.tensorParallel, "Devices that share each layer (1)", kMaxRanks);
+  flags.toggle("--no-graphs", config.graphs, "On a GPU, launch each kernel of a decode step by itself", false);
   flags.count("--threads", config.threads, "Threads to compute with (the usable cores)");
   flags.count("--window", config.window, "Make layers of full attention see only this many tokens; changes answers");
   flags.number("--sink-tokens", config.sinkTokens, "With --window, tokens at the start that stay in sight (0)");

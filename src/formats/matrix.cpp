@@ -14,12 +14,23 @@ Matrix::Matrix(Tensor tensor)
 }
 
 Matrix Matrix::sliceRows(int64_t first, int64_t count) const {
-  if (first < 0 || count < 0 || first + count > rows_ || headDim_ != 1) {
+  if (first < 0 || count < 0 || first + count > rows_ || first % headDim_ != 0 || count % headDim_ != 0) {
     fail(ErrorKind::kInternal, "cannot take {} rows at {} from {}.", count, first, tensor_.name);
   }
   Matrix view = *this;
   view.offset_ += static_cast<size_t>(first) * rowStride_;
   view.rows_ = count;
+  return view;
+}
+
+Matrix Matrix::sliceColumns(int64_t first, int64_t count) const {
+  const int block = infoOf(type()).blockSize;
+  if (first < 0 || count < 0 || first + count > cols_ || first % block != 0 || count % block != 0) {
+    fail(ErrorKind::kInternal, "cannot take {} columns at {} from {}.", count, first, tensor_.name);
+  }
+  Matrix view = *this;
+  view.offset_ += colStride_ == 0 ? storedBytes(type(), first) : static_cast<size_t>(first) * colStride_;
+  view.cols_ = count;
   return view;
 }
 

@@ -19,10 +19,12 @@ class Matrix {
   explicit Matrix(Tensor tensor);
 
   Matrix sliceRows(int64_t first, int64_t count) const;
+  // Whole blocks only.
+  Matrix sliceColumns(int64_t first, int64_t count) const;
   // For float types only.
   Matrix transposed() const;
   // GGUF stores each head's rotary pairs of Llama side by side. These go between that order and ours, in which a
-  // pair's rows are half a head apart. Slice first.
+  // pair's rows are half a head apart. Only whole heads can be sliced from the result.
   Matrix withPairsSeparated(int64_t headDim) const;
   Matrix withPairsAdjacent(int64_t headDim) const;
 

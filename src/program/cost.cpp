@@ -111,4 +111,30 @@ std::vector<OpCost> costOfStep(const Program& program, const StepInputs& inputs,
   return costs;
 }
 
+void countProducts(const Program& program, const StepInputs& inputs, std::vector<Product>& products) {
+  const auto channelsOf = [&](WeightId id) { return static_cast<int>(program[id].source.rows()); };
+  const auto add = [&](Product product) {
+    if (product.rows == 0) return;
+    const auto like = std::ranges::find_if(products, [&](const Product& other) {
+      return other.rows == product.rows && other.channels == product.channels && other.columns == product.columns;
+    });
+    like == products.end() ? products.push_back(product) : void(like->times += product.times);
+  };
+  for (const Op& op : program.ops) {
+    const int rows = inputs.rowsOf(program.rowsOf(op));
+    if (const auto* linear = std::get_if<LinearOp>(&op)) {
+      int channels = 0;
+      for (const Projection& each : linear->projections) channels += channelsOf(each.map.weight) * (each.gate ? 2 : 1);
+      add({rows, channels, program[linear->in].width});
+    } else if (const auto* layer = std::get_if<ExpertsOp>(&op); layer != nullptr && rows > 0) {
+      // As if the rows chose evenly.
+      const int used = std::min(rows * layer->chosen, static_cast<int>(layer->experts.size()));
+      const Expert& expert = layer->experts.front();
+      const int width = program[layer->in].width;
+      add({rows * layer->chosen / used, channelsOf(expert.up) * (expert.gate ? 2 : 1), width, used});
+      add({rows * layer->chosen / used, width, channelsOf(expert.up), used});
+    }
+  }
+}
+
 }  // namespace reprise

@@ -20,4 +20,15 @@ struct OpCost {
 // One entry for each op of the program.
 std::vector<OpCost> costOfStep(const Program& program, const StepInputs& inputs, KvType kv);
 
+// `times` products of `rows` rows with a matrix of channels x columns.
+struct Product {
+  int rows = 0;
+  int channels = 0;
+  int columns = 0;
+  int times = 1;
+};
+
+// Adds a step's matrix products, with those of one op as one, and like ones counted together.
+void countProducts(const Program& program, const StepInputs& inputs, std::vector<Product>& products);
+
 }  // namespace reprise

@@ -58,7 +58,8 @@ def test_wrong_usage_exits_with_2_before_any_model_is_opened(arguments, cause, m
 
 
 def test_cuda_is_a_clear_failure():
-    assert "no CUDA" in reprise("run", "hi", *TINY, "--device", "cuda", code=1).err
+    error = reprise("run", "hi", *TINY, "--device", "cuda", code=1, env={"CUDA_VISIBLE_DEVICES": ""}).err
+    assert "CUDA" in error and "--device cpu" in error
 
 
 def test_a_missing_model_is_a_failure_that_names_it():
