@@ -129,7 +129,8 @@ void separateParts(std::vector<Message>& messages) {
   const auto isSpace = [](char c) { return c == ' ' || c == '\n' || c == '\t' || c == '\r'; };
   for (Message& message : messages) {
     char last = ' ';
-    for (auto& [type, text] : message.contents) {
+    for (Message::MessageContent& part : message.contents) {
+      std::string& text = part.content;
       if (text.empty()) continue;
       if (!isSpace(last) && !isSpace(text.front())) text.insert(0, "\n");
       last = text.back();

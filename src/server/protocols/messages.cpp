@@ -17,7 +17,8 @@ void addSystem(const JsonField& content, std::vector<Message>& messages) {
   const bool opens = messages.empty() || messages.back().role == "system";
   Message message{opens ? "system" : "user"};
   addContent(content, message);
-  for (auto& [type, text] : message.contents) {
+  for (Message::MessageContent& part : message.contents) {
+    std::string& text = part.content;
     if (!text.starts_with(kBillingHeader)) continue;
     // A proxy may have joined the blocks into one string.
     text.erase(0, content.isString() ? text.find_first_not_of('\n', text.find('\n')) : std::string::npos);
