@@ -12,6 +12,7 @@
 #include "cli/console.h"
 #include "cli/loading.h"
 #include "cli/sequence_runner.h"
+#include "device/gpu.h"
 #include "program/cost.h"
 
 namespace reprise::cli {
@@ -61,7 +62,7 @@ class Trial {
       });
     }
 
-    BenchResult result = {.test = test_, .ops = warmUp()};
+    BenchResult result = warmUp();
     ProgressBar bar(fmt::format("Timing {}", test_.name), ProgressBar::Unit::kCount);
     for (int run = 0; run < repeat; ++run) {
       bar.update(run, repeat);
@@ -82,17 +83,20 @@ class Trial {
   using Step = std::function<void()>;
 
   // Also counts what a pass reads and computes.
-  std::vector<OpTotal> warmUp() {
-    std::vector<OpTotal> totals(program_.ops.size());
+  BenchResult warmUp() {
+    BenchResult result = {.test = test_};
+    std::vector<OpTotal>& totals = result.ops;
+    totals.resize(program_.ops.size());
     pass([&] {
       const std::vector<OpCost> costs = costOfStep(program_, runner_.inputs(), runner_.plan().limits.kv);
       for (size_t op = 0; op < costs.size(); ++op) {
         totals[op].name = costs[op].name;
         totals[op] += {.bytes = costs[op].bytes, .int8Ops = costs[op].int8Ops, .fp32Ops = costs[op].fp32Ops};
       }
+      if (test_.prefill) countProducts(program_, runner_.inputs(), result.products);
       runner_.step();
     });
-    return totals;
+    return result;
   }
 
   void pass(const Step& step) {
@@ -122,9 +126,8 @@ class Trial {
   std::vector<int32_t> tokens_;
 };
 
-BenchReport runTests(const Options& options) {
-  const OpenedModel model = openWithProgress(options.config);
-  const std::vector<BenchTest> tests = chooseTests(options.bench, model.facts.context);
+BenchReport runTests(const OpenedModel& model, RuntimeConfig config, const std::vector<BenchTest>& tests, int repeat,
+                     bool profile) {
   std::vector<SequenceRunner::Shape> shapes;
   for (const BenchTest& test : tests) {
     shapes.push_back(shapeOf(test));
@@ -134,34 +137,72 @@ BenchReport runTests(const Options& options) {
            withCommas(shapes.back().length), withCommas(model.facts.context));
     }
   }
-  RuntimeConfig config = options.config;
   // A plan has a row of logits for each request of a batch.
   config.maxBatch = std::max(config.maxBatch, std::ranges::max(tests, {}, &BenchTest::run).run);
   SequenceRunner runner(model, config, shapes, Outputs::kLastToken);
+  runner.runAsEngine();
 
-  BenchReport report = {.model = options.config.model,
+  BenchReport report = {.model = config.model,
                         .weights = describeWeights(model),
                         .kv = std::string(nameOf(runner.plan().limits.kv)),
                         .processor = processorName(),
                         .backend = runner.backend().description(),
-                        .profiled = options.bench.profile};
+                        .profiled = profile};
   for (const BenchTest& test : tests) {
-    report.results.push_back(Trial(model.program, runner, test).measure(options.bench.repeat, options.bench.profile));
+    report.results.push_back(Trial(model.program, runner, test).measure(repeat, profile));
   }
   report.peakMemoryBytes = peakResidentBytes();
   return report;
 }
 
+// The model is loaded again, since two copies might not fit.
+void addEagerSamples(const OpenedModel& model, RuntimeConfig config, int repeat, BenchReport& report) {
+  std::vector<BenchTest> tests;
+  for (const BenchResult& result : report.results) {
+    if (!result.test.prefill) tests.push_back(result.test);
+  }
+  if (tests.empty()) return;
+  config.graphs = false;
+  const BenchReport eager = runTests(model, config, tests, repeat, false);
+  auto next = eager.results.begin();
+  for (BenchResult& result : report.results) {
+    if (!result.test.prefill) result.eagerSamples = next++->samples;
+  }
+}
+
+void addGpuCeilings(const RuntimeConfig& config, BenchReport& report) {
+  Ceilings& ceilings = report.ceilings.emplace();
+  for (int device = 0; device < std::max(config.tensorParallel, 1); ++device) {
+    ceilings.bytesPerSecond += gpu::measureBandwidth(device);
+  }
+  for (BenchResult& result : report.results) {
+    try {
+      if (result.test.prefill) result.cublasSeconds = gpu::measureCublas(result.products);
+    } catch (const Error& error) {
+      printNote(fmt::format("note: the prefill is not compared with cuBLAS: {}", error.what()));
+    }
+  }
+}
+
 }  // namespace
 
 void benchCommand(const Options& options) {
-  BenchReport report = runTests(options);
+  RuntimeConfig config = options.config;
+  config.device = chooseDevice(config);
+  const bool onGpu = config.device == Device::kCuda;
+  const OpenedModel model = openWithProgress(config);
+  const Options::Bench& bench = options.bench;
+  BenchReport report = runTests(model, config, chooseTests(bench, model.facts.context), bench.repeat, bench.profile);
+  if (onGpu && config.graphs) addEagerSamples(model, config, bench.repeat, report);
+
   // The ceilings come last, since their buffer is larger than many models and must not count in the peak.
-  if (!options.bench.noCeilings) {
-    if (options.config.memoryBytes == 0) {
-      report.ceilings = measureCeilings({.threads = options.config.threads});
-    } else {
+  if (!bench.noCeilings) {
+    if (config.memoryBytes > 0) {
       printNote("note: the ceilings are not measured under --memory, since that takes a large buffer.");
+    } else if (onGpu) {
+      addGpuCeilings(config, report);
+    } else {
+      report.ceilings = measureCeilings({.threads = config.threads});
     }
   }
   options.json ? printBenchJson(report) : printBenchTable(report);

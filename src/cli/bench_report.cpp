@@ -30,12 +30,48 @@ OpTotal totalOf(const BenchResult& result) {
   return total;
 }
 
-// Tokens a second, if reading weights and state, or else the matrix products, were all that took time.
-double ceilingOf(const BenchResult& result, const Ceilings& ceilings) {
+bool knowsArithmetic(const Ceilings& ceilings) { return ceilings.fp32OpsPerSecond > 0; }
+
+// Of the speed that there would be if reading weights and state, or else the matrix products, were all that took time.
+std::optional<double> shareOfCeiling(const BenchResult& result, const std::optional<Ceilings>& ceilings) {
+  if (!ceilings) return std::nullopt;
   const OpTotal total = totalOf(result);
-  const double arithmetic =
-      total.int8Ops > 0 ? total.int8Ops / ceilings.int8OpsPerSecond : total.fp32Ops / ceilings.fp32OpsPerSecond;
-  return result.test.timedTokens() / std::max(arithmetic, total.bytes / ceilings.bytesPerSecond);
+  double seconds = total.bytes / ceilings->bytesPerSecond;
+  if (knowsArithmetic(*ceilings)) {
+    seconds = std::max(seconds, total.int8Ops > 0 ? total.int8Ops / ceilings->int8OpsPerSecond
+                                                  : total.fp32Ops / ceilings->fp32OpsPerSecond);
+  } else if (result.test.prefill) {
+    return std::nullopt;
+  }
+  return median(result.samples) * seconds / result.test.timedTokens();
+}
+
+// What a GPU's speed is held against.
+struct Baseline {
+  const char* key;
+  const char* label;
+  double tokensPerSecond;
+};
+
+std::optional<Baseline> baselineOf(const BenchResult& result) {
+  if (result.cublasSeconds) {
+    return Baseline{"cublas", "its matrix products alone in fp16 cuBLAS",
+                    result.test.timedTokens() / *result.cublasSeconds};
+  }
+  if (result.eagerSamples.empty()) return std::nullopt;
+  return Baseline{"eager", "without graphs", median(result.eagerSamples)};
+}
+
+std::string baselineTable(const BenchReport& report) {
+  std::string table;
+  for (const BenchResult& result : report.results) {
+    if (const std::optional<Baseline> baseline = baselineOf(result)) {
+      table +=
+          fmt::format("{:<9}{:>7.2f}x{:>21.1f}  {}\n", result.test.name,
+                      median(result.samples) / baseline->tokensPerSecond, baseline->tokensPerSecond, baseline->label);
+    }
+  }
+  return table.empty() ? "" : fmt::format("\n{:<9}{:>8}{:>21}\n{}", "Test", "Ratio", "Tokens/s of baseline", table);
 }
 
 // The kinds of op that took any time, the slowest first.
@@ -73,15 +109,22 @@ Json rates(double bytes, double int8Ops, double fp32Ops) {
   return {{"bytes_per_second", bytes}, {"int8_ops_per_second", int8Ops}, {"fp32_ops_per_second", fp32Ops}};
 }
 
+Json toJson(const Ceilings& ceilings) {
+  if (!knowsArithmetic(ceilings)) return {{"bytes_per_second", ceilings.bytesPerSecond}};
+  return rates(ceilings.bytesPerSecond, ceilings.int8OpsPerSecond, ceilings.fp32OpsPerSecond);
+}
+
 Json toJson(const BenchResult& result, const BenchReport& report) {
   const double speed = median(result.samples);
-  Json test = {{"tokens_per_second", speed},
-               {"samples", result.samples},
-               {"spread", spread(result.samples)},
-               {"share_of_ceiling", report.ceilings ? Json(speed / ceilingOf(result, *report.ceilings)) : Json()},
-               {"sequences", result.test.sequences},
-               {"depth", result.test.depth},
+  const std::optional<double> share = shareOfCeiling(result, report.ceilings);
+  Json test = {{"tokens_per_second", speed},         {"samples", result.samples},
+               {"spread", spread(result.samples)},   {"share_of_ceiling", share ? Json(*share) : Json()},
+               {"sequences", result.test.sequences}, {"depth", result.test.depth},
                {"tokens", result.test.tokens}};
+  if (const std::optional<Baseline> baseline = baselineOf(result)) {
+    test[baseline->key] = {{"tokens_per_second", baseline->tokensPerSecond},
+                           {"ratio", speed / baseline->tokensPerSecond}};
+  }
   for (const OpTotal& op : profileOf(result)) {
     Json& entry = test["profile"][op.name];
     entry = rates(op.bytes / op.seconds, op.int8Ops / op.seconds, op.fp32Ops / op.seconds);
@@ -104,7 +147,9 @@ void printBenchTable(const BenchReport& report) {
   const std::optional<Ceilings>& ceilings = report.ceilings;
   std::string text = fmt::format("Model        {}, weights {}, kv {}\nProcessor    {}\nBack end     {}\n", report.model,
                                  report.weights, report.kv, report.processor, report.backend);
-  if (ceilings) {
+  if (ceilings && !knowsArithmetic(*ceilings)) {
+    text += fmt::format("Ceiling      {:.1f} GB/s\n", ceilings->bytesPerSecond / kGiga);
+  } else if (ceilings) {
     text += fmt::format("Ceilings     {:.1f} GB/s, {:.0f} int8 GOP/s, {:.0f} fp32 GOP/s\n",
                         ceilings->bytesPerSecond / kGiga, ceilings->int8OpsPerSecond / kGiga,
                         ceilings->fp32OpsPerSecond / kGiga);
@@ -113,10 +158,11 @@ void printBenchTable(const BenchReport& report) {
                       "Tokens", "Tokens/s", "Spread", ceilings ? "  Of ceiling" : "");
   for (const BenchResult& result : report.results) {
     const double speed = median(result.samples);
+    const std::optional<double> share = shareOfCeiling(result, ceilings);
     text += fmt::format("{:<9}{:<19}{:>10.1f}{:>7.1f}%{}\n", result.test.name, describeSize(result.test), speed,
-                        100 * spread(result.samples),
-                        ceilings ? fmt::format("{:>11.0f}%", 100 * speed / ceilingOf(result, *ceilings)) : "");
+                        100 * spread(result.samples), share ? fmt::format("{:>11.0f}%", 100 * *share) : "");
   }
+  text += baselineTable(report);
   if (report.profiled) {
     for (const BenchResult& result : report.results) text += profileTable(result);
   }
@@ -127,16 +173,14 @@ void printBenchJson(const BenchReport& report) {
   const std::optional<Ceilings>& ceilings = report.ceilings;
   Json tests;
   for (const BenchResult& result : report.results) tests[result.test.name] = toJson(result, report);
-  printJson(
-      {{"model", report.model},
-       {"weights", report.weights},
-       {"kv", report.kv},
-       {"processor", report.processor},
-       {"backend", report.backend},
-       {"ceilings",
-        ceilings ? rates(ceilings->bytesPerSecond, ceilings->int8OpsPerSecond, ceilings->fp32OpsPerSecond) : Json()},
-       {"tests", tests},
-       {"peak_memory_bytes", report.peakMemoryBytes}});
+  printJson({{"model", report.model},
+             {"weights", report.weights},
+             {"kv", report.kv},
+             {"processor", report.processor},
+             {"backend", report.backend},
+             {"ceilings", ceilings ? toJson(*ceilings) : Json()},
+             {"tests", tests},
+             {"peak_memory_bytes", report.peakMemoryBytes}});
 }
 
 }  // namespace reprise::cli

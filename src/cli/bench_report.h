@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backends/cpu/ceilings.h"
+#include "program/cost.h"
 
 namespace reprise::cli {
 
@@ -35,6 +36,11 @@ struct BenchResult {
   BenchTest test;
   std::vector<double> samples;  // tokens a second
   std::vector<OpTotal> ops;
+
+  // On a GPU.
+  std::vector<double> eagerSamples;     // of a decoding test, without graphs
+  std::vector<Product> products;        // of a prefill
+  std::optional<double> cublasSeconds;  // for those
 };
 
 struct BenchReport {
@@ -45,7 +51,7 @@ struct BenchReport {
   std::string backend;
   bool profiled = false;
   std::vector<BenchResult> results;
-  std::optional<Ceilings> ceilings;
+  std::optional<Ceilings> ceilings;  // a GPU has only its bandwidth
   uint64_t peakMemoryBytes = 0;
 };
 

@@ -7,6 +7,7 @@
 #include "base/numbers.h"
 #include "cli/loading.h"
 #include "engine/pool_sizes.h"
+#include "program/token_picker.h"
 
 namespace reprise::cli {
 namespace {
@@ -80,7 +81,15 @@ void SequenceRunner::add(int sequence, std::span<const int32_t> tokens, int firs
   inputs_.add(tokens, firstPosition, {tables_, plan_.limits.slots > 0 ? SlotId{sequence} : kNoSlot}, outputs);
 }
 
+void SequenceRunner::runAsEngine() {
+  executable_->captureGraphs();
+  picker_ = executable_->picker();
+}
+
 Logits SequenceRunner::step(std::span<double> opSeconds) {
+  for (int output = 0; picker_ != nullptr && output < inputs_.rowsOf(Rows::kOutputs); ++output) {
+    picker_->order(output, {});
+  }
   const Logits logits = executable_->step(inputs_, opSeconds);
   inputs_.clear();
   return logits;

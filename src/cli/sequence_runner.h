@@ -31,6 +31,10 @@ class SequenceRunner {
   const StepInputs& inputs() const { return inputs_; }
   Logits step(std::span<double> opSeconds = {});
 
+  // From now on, steps run as the engine's do: a device replays them, and sends back a token in place of each row of
+  // logits.
+  void runAsEngine();
+
   const MemoryPlan& plan() const { return plan_; }
   const Backend& backend() const { return *backend_; }
 
@@ -43,6 +47,7 @@ class SequenceRunner {
   std::vector<std::vector<PageId>> pages_;  // for each group, the sequences' tables end to end
   std::vector<std::span<const PageId>> tables_;
   size_t tableLength_ = 0;
+  TokenPicker* picker_ = nullptr;
 };
 
 }  // namespace reprise::cli

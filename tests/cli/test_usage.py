@@ -57,8 +57,9 @@ def test_wrong_usage_exits_with_2_before_any_model_is_opened(arguments, cause, m
     assert outcome.err.startswith("error: ") and cause in outcome.err
 
 
-def test_cuda_is_a_clear_failure():
-    error = reprise("run", "hi", *TINY, "--device", "cuda", code=1, env={"CUDA_VISIBLE_DEVICES": ""}).err
+def test_cuda_is_a_clear_failure(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    error = reprise("run", "hi", *TINY, "--device", "cuda", code=1).err
     assert "CUDA" in error and "--device cpu" in error
 
 
