@@ -182,6 +182,8 @@ bool Generator::release(const SystemPromptKVCache& saved) {
   return engine_->releaseSavedPrompt(saved.kvCacheContent.id);
 }
 
+bool Generator::captureGraphs() { return engine_->captureGraphs(); }
+
 std::vector<std::string> Generator::adapterNames() const { return model_.adapterNames(); }
 
 EngineMetrics Generator::metrics() const { return engine_->metrics(); }

@@ -56,6 +56,9 @@ class Generator {
   std::vector<SystemPromptKVCache> savedPrompts() const;
   bool release(const SystemPromptKVCache& saved);
 
+  // See Executable::captureGraphs.
+  bool captureGraphs();
+
   EngineMetrics metrics() const;
 
   // In alphabetical order.

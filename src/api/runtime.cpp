@@ -103,6 +103,8 @@ bool LLMInferenceRuntime::releaseSystemPromptKVCache(const SystemPromptKVCache& 
   return generator_->release(saved);
 }
 
+bool LLMInferenceRuntime::captureDecodingCUDAGraph(Stream /*stream*/) { return generator_->captureGraphs(); }
+
 LLMPrefillMetrics LLMInferenceRuntime::getPrefillMetrics() const { return generator_->metrics().prefill; }
 
 LLMGenerationMetrics LLMInferenceRuntime::getGenerationMetrics() const { return generator_->metrics().generation; }

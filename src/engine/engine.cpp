@@ -56,6 +56,9 @@ std::shared_ptr<Channel> Engine::add(Arrivals& arrivals, Job job) const {
   checkJob(job, vocabularySize_, limits_.context);
   const bool speculates = drafter_ && job.speculates;
   job.cache.drafts = speculates && drafter_->head();
+  // This depends on the request alone, since a device and the host may draw different tokens with one random number.
+  job.sampling.onDevice =
+      picker_ != nullptr && !job.constraint && job.sampling.logitBias.empty() && !job.sampling.penalizes();
   Sequence& sequence = arrivals.sequences_.emplace_back(std::move(job), limits_, vocabularySize_);
   if (speculates) sequence.draft().state = drafter_->makeState(sequence.request());
   return sequence.channel();
@@ -67,6 +70,12 @@ void Engine::submit(Arrivals& arrivals) {
     arrivals_.splice(arrivals_.end(), arrivals.sequences_);
   }
   wake_.notify_one();
+}
+
+bool Engine::captureGraphs() {
+  bool captured = false;
+  callBetweenSteps(std::packaged_task<void()>([&] { captured = executable_->captureGraphs(); }));
+  return captured;
 }
 
 std::vector<SystemPromptKVCache> Engine::savedPrompts() {
@@ -185,6 +194,7 @@ void Engine::step(std::span<const Grant> batch) {
     if (!sequence->decoding()) prefilled += count;
     sequence->addTo(inputs_, count);
   }
+  if (picker_ != nullptr) orderPicks(batch);
   const Stopwatch computing;
   const Logits logits = executable_->step(inputs_);
   const double stepSeconds = computing.seconds();
@@ -196,6 +206,14 @@ void Engine::step(std::span<const Grant> batch) {
   counted_.prefill.computedTokens += prefilled;
   counted_.prefill.seconds += secondsPerRow * static_cast<double>(prefilled);
   counted_.generation.seconds += secondsPerRow * static_cast<double>(inputs_.rows() - prefilled);
+}
+
+void Engine::orderPicks(std::span<const Grant> batch) {
+  picker_->clear();
+  int output = 0;
+  for (const auto [sequence, count] : batch) {
+    sequence->orderPicks(*picker_, count, std::exchange(output, output + sequence->outputsFor(count)));
+  }
 }
 
 void Engine::deliver(std::span<const Grant> batch, const Logits& logits) {

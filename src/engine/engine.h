@@ -52,7 +52,8 @@ class Engine {
   std::shared_ptr<Channel> add(Arrivals& arrivals, Job job) const;
   void submit(Arrivals& arrivals);
 
-  // Both wait for the step that is running.
+  // These wait for the step that is running.
+  bool captureGraphs();
   std::vector<SystemPromptKVCache> savedPrompts();
   bool releaseSavedPrompt(std::string_view id);
 
@@ -69,6 +70,7 @@ class Engine {
   void step(std::span<const Grant> batch);
   void deliver(std::span<const Grant> batch, const Logits& logits);
   void advance(std::span<const Grant> batch);
+  void orderPicks(std::span<const Grant> batch);
   void publishMetrics();
 
   const StepLimits limits_;
@@ -87,6 +89,7 @@ class Engine {
   Scheduler scheduler_;
   StepInputs inputs_;
   Sampler sampler_;
+  TokenPicker* const picker_ = executable_->picker();
   std::list<Sequence> queue_;  // in order of arrival
   EngineMetrics counted_;
   int64_t tokensSinceIdle_ = 0;

@@ -46,6 +46,11 @@ Floats exponential(Floats x) {
 
 }  // namespace
 
+void failForInfiniteLogits() {
+  fail(ErrorKind::kInternal,
+       "the model gave logits that are not finite. Its weights may be damaged, or it may need --kv f32.");
+}
+
 LogitBlocks::LogitBlocks(int vocabularySize)
     : maxima_(ceilDiv<size_t>(vocabularySize, kBlock)),
       ranked_(maxima_.size()),
@@ -82,10 +87,7 @@ void LogitBlocks::scan(std::span<const float> logits) {
     maxima_[index] = std::max(std::max(top[0], top[1]), std::max(top[2], top[3]));
     max_ = std::max(max_, maxima_[index]);
   }
-  if (std::bit_cast<float>(broken[0] | broken[1] | broken[2] | broken[3]) != 0) {
-    fail(ErrorKind::kInternal,
-         "the model gave logits that are not finite. Its weights may be damaged, or it may need --kv f32.");
-  }
+  if (std::bit_cast<float>(broken[0] | broken[1] | broken[2] | broken[3]) != 0) failForInfiniteLogits();
 }
 
 int32_t LogitBlocks::argmax() const {

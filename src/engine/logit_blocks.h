@@ -21,6 +21,8 @@ inline constexpr auto kLikelier = [](const Candidate& a, const Candidate& b) {
   return a.logit > b.logit || (a.logit == b.logit && a.id < b.id);
 };
 
+[[noreturn]] void failForInfiniteLogits();
+
 // A row of logits, cut into blocks. One vector pass finds each block's maximum, and searches then open only the few
 // blocks that can hold what they want. A token's weight is exp((logit - max) * scale), its unnormalised probability.
 class LogitBlocks {

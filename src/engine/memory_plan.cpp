@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <optional>
 #include <string_view>
 
 #include "base/error.h"
@@ -77,7 +78,7 @@ KvType kvTypeOf(KvPrecision precision) {
 uint64_t defaultLimit(const MemoryState& memory) { return memory.resident + memory.available / 5 * 4; }
 
 // The cache keeps what it has used, so without a limit from the user it stops well short of ours.
-uint64_t defaultRetention(const MemoryState& memory) { return memory.available / 4; }
+uint64_t defaultRetention(uint64_t available) { return available / 4; }
 
 // The largest value from `low` to `high` that `holds`, or else `low`.
 template <class Holds>
@@ -110,6 +111,10 @@ struct Planner {
   bool drafts = draft.kind != DraftSpec::Kind::kNone;
   int pageSize = config.pageSize > 0 ? config.pageSize : kDefaultPageSize;
   bool reuse = config.blockReuseConfig.enableReuse && outputs == Outputs::kLastToken;
+
+  std::optional<uint64_t> device = backend.deviceMemory();
+  // Of the memory that holds the pools.
+  uint64_t retention = defaultRetention(device.value_or(memory.available));
 
   PoolSizer sizerFor(StepSize step, int context) const {
     return {model.program, pageSize, context, std::min(step.chunk, context), step.batch, reuse};
@@ -230,7 +235,25 @@ struct Planner {
     addProgram(plan, plan, model.program);
     if (draft.hasProgram()) addDrafter(plan);
     plan.limit = config.memoryBytes > 0 ? config.memoryBytes : defaultLimit(memory);
+    if (device) limitToDevice(plan);
     return plan;
+  }
+
+  // A tenth of a GPU's memory is left to the driver, the graphs and the rounding of allocations.
+  void limitToDevice(MemoryPlan& plan) const {
+    const uint64_t limit = plan.process + plan.diskQueue + *device / 10 * 9;
+    if (config.memoryBytes > 0 && config.memoryBytes <= limit) return;
+    plan.limit = limit;
+    plan.device = *device;
+  }
+
+  // Pools that take their memory at once must not take all there is for a context that nobody asked for.
+  int modestContext(StepSize step, int most) const {
+    if (!backend.commitsPools() || config.context > 0 || config.memoryBytes > 0 || config.cachePages > 0) return most;
+    return static_cast<int>(lastThatHolds(std::min(most, kUsefulContext), most, [&](int64_t context) {
+      const MemoryPlan plan = planFor(step, static_cast<int>(context));
+      return plan.poolBytes() + plan.draft.poolBytes() <= retention;
+    }));
   }
 
   // With memory to spare, every sequence of a batch can rewind a whole draft.
@@ -276,12 +299,12 @@ struct Planner {
       return plan.fits();
     };
     int64_t most = int64_t{kMaxContext} * kMaxBatch;
-    if (reuse && config.memoryBytes == 0) {
+    if ((reuse || backend.commitsPools()) && config.memoryBytes == 0) {
       most = lastThatHolds(0, most, [&](int64_t tokens) {
         uint64_t retained = 0;
         forEachPool(tokens,
                     [&](StatePlan& state, int pool, int, int wanted) { retained += state.bytesOf(pool, wanted); });
-        return retained <= defaultRetention(memory);
+        return retained <= retention;
       });
       // Full attention has pages for a whole context, but only a request that long is to use them all.
       forEachPool(most, [&](StatePlan& state, int pool, int, int wanted) {
@@ -329,7 +352,7 @@ struct Planner {
 
   MemoryPlan plan() const {
     StepSize step = wantedStep();
-    const int most = wantedContext(step);
+    const int most = modestContext(step, wantedContext(step));
     const auto atMost = [&](int context) { return config.context > 0 ? most : std::min(most, context); };
     StepSize smallest = step;
     while (smallest != halved(smallest)) smallest = halved(smallest);
@@ -385,6 +408,12 @@ CacheLayout::Draft draftLayoutOf(const Program& head, const StatePlan& plan) {
 
 void requireFit(const MemoryPlan& plan) {
   if (plan.fits()) return;
+  if (plan.device > 0) {
+    fail(ErrorKind::kCapacity,
+         "the model needs {} on the GPU, which has {} free and keeps a tenth of that spare. Choose narrower --weights, "
+         "a shorter --context or --device cpu.",
+         formatBytes(plan.total() - plan.process - plan.diskQueue), formatBytes(plan.device));
+  }
   // The process's own size differs a little from run to run, and the advice must work on the next one.
   const uint64_t enough = ceilDiv(plan.total(), kMiB) + 2;
   const StepLimits& limits = plan.limits;

@@ -57,6 +57,7 @@ struct MemoryPlan : StatePlan {
   uint64_t weights = 0;
   uint64_t work = 0;
   uint64_t diskQueue = 0;  // state on its way to the disk
+  uint64_t device = 0;     // the free memory of a GPU, where that sets the limit
   uint64_t limit = 0;
 
   uint64_t cache() const { return diskQueue + poolBytes() + draft.poolBytes(); }

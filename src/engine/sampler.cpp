@@ -86,6 +86,19 @@ double uniformRandom(uint64_t seed, uint32_t choice, uint64_t position) {
   return static_cast<double>(splitMix(splitMix(splitMix(seed, 0), choice), position) >> 11) * 0x1p-53;
 }
 
+PickOrder pickOrderOf(const SamplingParams& params, int position) {
+  return {.share = uniformRandom(params.seed, params.choice, position),
+          .temperature = params.temperature < kLeastTemperature ? 0 : params.temperature,
+          .topP = params.topP,
+          .minP = params.minP,
+          .topK = static_cast<int32_t>(std::min<int64_t>(params.topK, INT32_MAX))};
+}
+
+int32_t tokenOf(const Picked& picked) {
+  if (picked.token < 0) failForInfiniteLogits();
+  return picked.token;
+}
+
 Sampler::Sampler(int vocabularySize)
     : vocabularySize_(vocabularySize),
       blocks_(vocabularySize),
@@ -99,7 +112,7 @@ uint64_t Sampler::scratchBytes(int vocabularySize) {
 
 int32_t Sampler::sample(std::span<const float> logits, const SamplingParams& params, std::span<const int32_t> history,
                         size_t promptLength, std::span<const uint32_t> allowed, std::span<const int32_t> guesses) {
-  const bool penalizes = params.repetitionPenalty != 1 || params.presencePenalty != 0 || params.frequencyPenalty != 0;
+  const bool penalizes = params.penalizes();
   if (penalizes || !params.logitBias.empty() || !allowed.empty()) {
     adjusted_.truncate(0);
     adjusted_.append(logits);
@@ -125,6 +138,14 @@ TokenScore Sampler::score(std::span<const float> logits, int32_t token, int coun
     }
   }
   return {static_cast<float>(logits[token] - logTotal), logprobs_.items()};
+}
+
+TokenScore Sampler::score(const Picked& picked, int count) {
+  logprobs_.truncate(0);
+  for (const auto [id, logprob] : std::span(picked.likeliest, std::min(count, vocabularySize_))) {
+    logprobs_.push({id, logprob});
+  }
+  return {picked.logprob, logprobs_.items()};
 }
 
 void Sampler::penalize(const SamplingParams& params, std::span<const int32_t> history, size_t promptLength,
@@ -168,6 +189,7 @@ int32_t Sampler::draw(const SamplingParams& params, double share) {
   for (Candidate& candidate : candidates) {
     if (candidate.weight < params.minP) candidate.weight = 0;
   }
+  if (params.onDevice) std::ranges::sort(candidates, {}, &Candidate::id);
 
   double left = share * weightOf(candidates);
   for (const Candidate& candidate : candidates) {

@@ -9,6 +9,7 @@
 #include "base/buffer.h"
 #include "engine/logit_blocks.h"
 #include "engine/reserved_array.h"
+#include "program/token_picker.h"
 
 namespace reprise {
 
@@ -26,6 +27,10 @@ struct SamplingParams {
   uint64_t seed = 0;
   uint32_t choice = 0;  // tells apart answers that share a prompt and a seed
   int numLogprobs = 0;
+  // A device picks the request's tokens. The host then draws as the device does, so that a drafter's guesses match.
+  bool onDevice = false;
+
+  bool penalizes() const { return repetitionPenalty != 1 || presencePenalty != 0 || frequencyPenalty != 0; }
 };
 
 inline constexpr int kMaxLogprobs = 1024;
@@ -37,6 +42,11 @@ void checkSampling(const SamplingParams& params);
 
 // In [0, 1). It has no state, so a token does not depend on what was sampled before it or beside it.
 double uniformRandom(uint64_t seed, uint32_t choice, uint64_t position);
+
+// What a device needs to pick the token at `position`, where there is no bias and no penalty. It asks for no scores.
+PickOrder pickOrderOf(const SamplingParams& params, int position);
+// Throws if a logit was not finite.
+int32_t tokenOf(const Picked& picked);
 
 struct TokenLogprob {
   int32_t id = 0;
@@ -62,6 +72,8 @@ class Sampler {
 
   // With the `count` likeliest tokens, which are valid until the next call.
   TokenScore score(std::span<const float> logits, int32_t token, int count);
+  // The same, from a device that was asked for `count`.
+  TokenScore score(const Picked& picked, int count);
 
  private:
   void penalize(const SamplingParams& params, std::span<const int32_t> history, size_t promptLength,

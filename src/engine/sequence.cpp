@@ -87,12 +87,12 @@ void Sequence::deliver(int count, const Logits& logits, int firstOutput, Sampler
 void Sequence::verify(const Logits& logits, int firstOutput, Sampler& sampler) {
   speculation_.steps += guesses().empty() ? 0 : 1;
   speculation_.drafted += std::ssize(guesses());
-  extend(logits[firstOutput], sampler);
+  extend(logits, firstOutput, sampler);
   for (const int32_t guess : guesses()) {
     if (guess != request_.tokens().back()) return;
     ++speculation_.accepted;
     if (ended()) return;
-    extend(logits[firstOutput + ++keptGuesses_], sampler);
+    extend(logits, firstOutput + ++keptGuesses_, sampler);
   }
 }
 
@@ -108,17 +108,38 @@ void Sequence::scorePrompt(int position, std::span<const float> logits, Sampler&
   scored_ = position;
 }
 
-int32_t Sequence::pick(std::span<const float> logits, Sampler& sampler) {
+// A budget may force a token, whose score only the logits have.
+bool Sequence::scoresOnDevice() const {
+  return picker_ != nullptr && job_.sampling.numLogprobs <= kMaxPickedLogprobs && !job_.thinking;
+}
+
+void Sequence::orderPicks(TokenPicker& picker, int count, int firstOutput) {
+  if (!job_.sampling.onDevice || count < pending() || saveAs()) return;
+  picker_ = &picker;
+  const int rows = static_cast<int>(run_.size());
+  for (int row = 0; row < rows; ++row) {
+    PickOrder order = pickOrderOf(job_.sampling, request_.length() + row);
+    order.logprobs = scoresOnDevice() ? job_.sampling.numLogprobs : 0;
+    order.keepsLogits = order.logprobs < job_.sampling.numLogprobs;
+    picker.order(firstOutput + outputsFor(count) - rows + row, order);
+  }
+}
+
+int32_t Sequence::pick(const Logits& logits, int output, Sampler& sampler) {
   if (job_.thinking && job_.thinking->mustClose()) return job_.thinking->closeTag;
-  return sampler.sample(logits, job_.sampling, request_.tokens(), request_.promptLength(),
+  if (picker_ != nullptr) return tokenOf(picker_->picked(output));
+  return sampler.sample(logits[output], job_.sampling, request_.tokens(), request_.promptLength(),
                         job_.constraint ? job_.constraint->allowed() : std::span<const uint32_t>());
 }
 
-void Sequence::extend(std::span<const float> logits, Sampler& sampler) {
-  const int32_t token = pick(logits, sampler);
+void Sequence::extend(const Logits& logits, int output, Sampler& sampler) {
+  const int32_t token = pick(logits, output, sampler);
   if (job_.thinking) job_.thinking->observe(token);
   if (job_.constraint) job_.constraint->accept(token);
-  if (job_.sampling.numLogprobs > 0) channel_->addScore(sampler.score(logits, token, job_.sampling.numLogprobs));
+  if (const int count = job_.sampling.numLogprobs; count > 0) {
+    channel_->addScore(scoresOnDevice() ? sampler.score(picker_->picked(output), count)
+                                        : sampler.score(logits[output], token, count));
+  }
   if (!firstTokenAt_) firstTokenAt_ = age_.seconds();
   request_.append(token);
 

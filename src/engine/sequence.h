@@ -61,6 +61,8 @@ class Sequence {
   // After that step, whose logits for it start at `firstOutput`. Once every token is computed, it picks the next and
   // sends it, and goes on for as long as it picks what was guessed.
   void deliver(int count, const Logits& logits, int firstOutput, Sampler& sampler);
+  // Before such a step: has the device pick from its rows, if the job lets it.
+  void orderPicks(TokenPicker& picker, int count, int firstOutput);
   // Those whose state is to stay.
   int keptGuesses() const { return keptGuesses_; }
   // Ends the step.
@@ -79,8 +81,9 @@ class Sequence {
  private:
   void scorePrompt(int position, std::span<const float> logits, Sampler& sampler);
   void verify(const Logits& logits, int firstOutput, Sampler& sampler);
-  int32_t pick(std::span<const float> logits, Sampler& sampler);
-  void extend(std::span<const float> logits, Sampler& sampler);
+  bool scoresOnDevice() const;
+  int32_t pick(const Logits& logits, int output, Sampler& sampler);
+  void extend(const Logits& logits, int output, Sampler& sampler);
   bool isEndToken(int32_t token) const;
 
   Stopwatch age_;
@@ -91,6 +94,7 @@ class Sequence {
   std::shared_ptr<Channel> channel_;
   Channel::Ending ending_;
   int scored_ = 0;
+  const TokenPicker* picker_ = nullptr;  // null where the host picks
 
   Draft draft_;
   std::vector<int32_t> run_;  // of a step with guesses: the last token, then those

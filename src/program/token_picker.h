@@ -14,7 +14,7 @@ struct PickOrder {
   float topP = 1;
   float minP = 0;
   int32_t topK = 0;
-  int32_t logprobs = 0;      // at most kMaxPickedLogprobs, and the size of the vocabulary
+  int32_t logprobs = 0;      // at most kMaxPickedLogprobs; a smaller vocabulary gives fewer
   bool keepsLogits = false;  // the row comes to the host all the same
 };
 

@@ -32,7 +32,7 @@ uint64_t Readback::bytesFor(int vocabularySize, int maxOutputs) {
 
 void Readback::order(int output, const PickOrder& order) {
   if (output >= maxOutputs_ || output <= (orders_.empty() ? -1 : orders_.back().output) || order.logprobs < 0 ||
-      order.logprobs > std::min(kMaxPickedLogprobs, vocabularySize_)) {
+      order.logprobs > kMaxPickedLogprobs) {
     fail(ErrorKind::kInternal, "no token can be picked for output {}.", output);
   }
   orders_.push_back({output, order});
