@@ -58,15 +58,16 @@ template <bool Fading>
                                                    QueryLanes* out, int count) {
   for (int first = 0; first < count; first += kTileQueries) {
     withConstant<kTileQueries>(lesser(kTileQueries, count - first), [&](auto size) {
-      QueryLanes sums[size()];
+      constexpr int kCount = size();
+      QueryLanes sums[kCount];
       REPRISE_UNROLL
-      for (int i = 0; i < size(); ++i) {
+      for (int i = 0; i < kCount; ++i) {
         REPRISE_UNROLL
         for (int v = 0; v < kAttentionVectors; ++v) sums[i][v] = Fading ? out[first + i][v] * fades[v] : Floats{};
       }
       addProducts(sums, factors + first * across, across, along, lines, depth);
       REPRISE_UNROLL
-      for (int i = 0; i < size(); ++i) {
+      for (int i = 0; i < kCount; ++i) {
         REPRISE_UNROLL
         for (int v = 0; v < kAttentionVectors; ++v) out[first + i][v] = sums[i][v];
       }
