@@ -16,6 +16,9 @@ struct MediaLimits {
   int maxSeconds = 2 * 3600;
 };
 
+// The longest audio that can be decoded in this much memory, up to the default limit.
+int audioSecondsIn(uint64_t bytes, int sampleRate);
+
 inline constexpr size_t kMaxMediaFileBytes = size_t{2} << 30;
 
 // Upright, and onto white where it is transparent. An animation gives its first frame.

@@ -8,15 +8,17 @@
 #include <array>
 #include <cstdint>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
 
 namespace reprise {
 namespace {
 
-// soxr's queues grow to fit the calls that it has seen. So calls are bounded, and reset() makes them first, on silence.
+// soxr's queues grow to fit the calls that it has seen. So calls are bounded, and reset() makes a far larger one first,
+// on silence.
 constexpr size_t kBlock = 1024;
-constexpr size_t kLeadInSamples = 96 * kBlock;
+constexpr size_t kLeadInSamples = 64 * kBlock;
 
 void checkRate(int rate) {
   if (rate >= kMinSampleRate && rate <= kMaxSampleRate) return;
@@ -67,9 +69,9 @@ void Resampler::reset() {
   closeConverter(std::exchange(converter_, openConverter(fromRate_, toRate_)));
   // Whole seconds end on a sample at both rates.
   const size_t seconds = kLeadInSamples / std::max(fromRate_, toRate_) + 1;
-  const std::array<float, kBlock> silence{};
-  leadIn_ = seconds * toRate_;
-  for (size_t left = seconds * fromRate_; left > 0;) left -= convert(silence.data(), std::min(left, kBlock), {}).read;
+  const std::vector<float> silence(seconds * fromRate_);
+  std::vector<float> dropped(seconds * toRate_);
+  leadIn_ = dropped.size() - runConverter(converter_, silence.data(), silence.size(), dropped).written;
 }
 
 Resampler::Progress Resampler::convert(const float* in, size_t count, std::span<float> out) {

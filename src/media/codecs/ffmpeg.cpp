@@ -25,6 +25,8 @@ std::string run(Words command, const Words& outputOptions, std::string_view byte
          kind.holds == Holds::kImage ? "PNG" : "WAV");
   }
   command.insert(command.end(), {"-loglevel", "error", "-f", std::string(kind.demuxer)});
+  // Without this, a TIFF would come in pieces.
+  if (kind.demuxer == "tiff_pipe") command.insert(command.end(), {"-frame_size", std::to_string(bytes.size())});
   if (kind.demuxer == "mov") {
     // The index of an MP4 often stands at its end. The cache lets ffmpeg go back in what it has read from the pipe.
     command.insert(command.end(),
