@@ -1,1 +1,1 @@
-reprise_add_layer(engine PUBLIC reprise_cache reprise_device reprise_models reprise_program reprise_text)
+reprise_add_layer(engine PUBLIC reprise_cache reprise_device reprise_media reprise_models reprise_program reprise_text)

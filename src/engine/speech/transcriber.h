@@ -25,9 +25,10 @@ struct TranscriberConfig {
   WeightPrecision weights = WeightPrecision::kAuto;
   int threads = 0;
   int streams = 1;  // transcriptions that may be under way at once
+  Device device = Device::kAuto;
 };
 
-// One recording on its way to text, in steps. Only `start` allocates. Its audio has one channel at
+// One recording on its way to text, in steps. From the audio on, nothing allocates. Its audio has one channel at
 // Transcriber::kSampleRate, and comes either by `setAudio` or by `push` and `endAudio`.
 class Transcription {
  public:
@@ -37,6 +38,10 @@ class Transcription {
 
   // Drops whatever was under way, which is all that a cancel needs. Throws as Transcriber::check does.
   virtual void start(const TranscribeOptions& options) = 0;
+
+  // The encoder can take seconds, so it asks this now and then. Once that says true, `advance` returns with nothing
+  // done. It must not throw, and holds until the next `start`.
+  virtual void interruptWhen(std::function<bool()> condition) = 0;
 
   // The whole recording, borrowed until kDone.
   virtual void setAudio(std::span<const float> samples) = 0;
@@ -71,7 +76,8 @@ class Transcriber {
 
   Transcription& stream(int index = 0);
 
-  // Runs stream 0 to its end. `onStep` sees the transcript after each step, and stops it there by returning false.
+  // Runs stream 0 to its end. `onStep` sees the transcript every few milliseconds, and stops it there by returning
+  // false.
   Transcript transcribe(std::span<const float> samples, const TranscribeOptions& options = {},
                         const std::function<bool(const Transcript&)>& onStep = {});
 

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "formats/json.h"
+
 namespace reprise {
 
 enum class SpeechTask { kTranscribe, kTranslate };  // translation is into English
@@ -50,6 +52,9 @@ struct Transcript {
     return std::span(tokens).subspan(segment.firstToken, segment.tokenCount);
   }
 };
+
+// {language, duration, text, segments: [{id, start, end, text, tokens, avg_logprob, no_speech_prob}]}
+Json toJson(const Transcript& transcript);
 
 // "english" for "en". A code that Whisper does not know stays as it is.
 std::string_view languageName(std::string_view code);

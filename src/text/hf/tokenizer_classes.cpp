@@ -43,10 +43,11 @@ void buildGemma(const Json& /*settings*/, TokenizerModel& model) {
 }
 
 constexpr std::string_view kEndOfText = "<|endoftext|>";
-constexpr std::array<TokenizerClass, 5> kClasses = {{
+constexpr std::array<TokenizerClass, 6> kClasses = {{
     {"GPT2Tokenizer", buildGpt2, kEndOfText, kEndOfText, "", kEndOfText},
     {"Qwen2Tokenizer", buildQwen<kQwen2Pattern>, "", kEndOfText, kEndOfText, kEndOfText},
     {"Qwen3_5Tokenizer", buildQwen<kQwen35Pattern>, "", kEndOfText, kEndOfText, kEndOfText},
+    {"WhisperTokenizer", buildGpt2, kEndOfText, kEndOfText, "", kEndOfText},
     {"LlamaTokenizer", buildLlama, "<s>", "</s>", "", "<unk>"},
     {"GemmaTokenizer", buildGemma, "<bos>", "<eos>", "<pad>", "<unk>"},
 }};
@@ -69,6 +70,7 @@ constexpr auto kModelTypes = std::to_array<ModelType>({
     {"qwen3_5_text", "Qwen3_5Tokenizer", false},
     {"qwen3_5_moe", "Qwen3_5Tokenizer", true},
     {"qwen3_5_moe_text", "Qwen3_5Tokenizer", true},
+    {"whisper", "WhisperTokenizer", true},
 });
 
 }  // namespace

@@ -141,6 +141,8 @@ TokenizerModel readTokenizerFiles(const fs::path& folder, const Json* config) {
     if (token.control) vocabulary.setKind(id, TokenKind::kControl);
     model.addedTokens.push_back(std::move(token));
   }
+  // What stands before Whisper's text depends on the language and the task, so the transcriber writes it.
+  if (tokenizerClass != nullptr && tokenizerClass->name == "WhisperTokenizer") return model;
   // The reference heeds add_bos_token only where there is no tokenizer.json.
   if (!file.is_null()) {
     model.addedBos = readAddedBos(file, vocabulary);

@@ -1,0 +1,106 @@
+#include "engine/speech/whisper_device.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/numbers.h"
+
+namespace reprise {
+namespace {
+
+constexpr int kPageSize = 64;
+constexpr int kTextGroup = 0;
+constexpr int kAudioGroup = 1;
+
+StepLimits encoderLimits(const Whisper& model, WhisperDevice::Sizes sizes) {
+  return {.maxRows = model.encoderRows,
+          .maxSequences = 1,
+          .context = model.encoderRows,
+          .pageSize = kPageSize,
+          .pages = {ceilDiv(model.encoderRows, kPageSize)},
+          .kv = sizes.kv};
+}
+
+StepLimits decoderLimits(const Whisper& model, WhisperDevice::Sizes sizes) {
+  return {.maxRows = model.context,
+          .maxOutputs = 1,
+          .maxSequences = 1,
+          .context = model.context,
+          .pageSize = kPageSize,
+          .pages = {sizes.streams * ceilDiv(model.context, kPageSize),
+                    sizes.streams * ceilDiv(model.encoderRows, kPageSize)},
+          .kv = sizes.kv};
+}
+
+size_t featureCount(const Whisper& model) {
+  return static_cast<size_t>(model.encoderRows) * Whisper::kFramesPerRow * model.melBins;
+}
+
+uint64_t bytesOf(const Program& program, const Backend& backend, const StepLimits& limits) {
+  const MemoryNeed need = backend.measure(program, limits);
+  uint64_t bytes = need.weights + need.work;
+  for (size_t pool = 0; pool < need.perBlock.size(); ++pool) bytes += need.perBlock[pool] * limits.pages[pool];
+  return bytes;
+}
+
+}  // namespace
+
+uint64_t WhisperDevice::memoryBytes(const Whisper& model, const Backend& backend, Sizes sizes) {
+  // The step's inputs hold a copy of the features.
+  return bytesOf(model.encoder, backend, encoderLimits(model, sizes)) +
+         bytesOf(model.decoder, backend, decoderLimits(model, sizes)) + 2 * featureCount(model) * sizeof(float);
+}
+
+WhisperDevice::WhisperDevice(const Whisper& model, const Backend& backend, Sizes sizes, const LoadProgress& progress)
+    : sizes_(sizes),
+      encoderLimits_(encoderLimits(model, sizes)),
+      decoderLimits_(decoderLimits(model, sizes)),
+      encoderInputs_(model.encoder, encoderLimits_),
+      decoderInputs_(model.decoder, decoderLimits_),
+      features_(featureCount(model)) {
+  const MemoryNeed encoderNeed = backend.measure(model.encoder, encoderLimits_);
+  const uint64_t total = encoderNeed.weights + backend.measure(model.decoder, decoderLimits_).weights;
+  const auto after = [&](uint64_t before) -> LoadProgress {
+    if (!progress) return {};
+    return [&, before](uint64_t done, uint64_t /*ofOne*/) { progress(std::min(before + done, total), total); };
+  };
+  encoder_ = backend.bind(model.encoder, encoderLimits_, after(0));
+  decoder_ = backend.bind(model.decoder, decoderLimits_, after(encoderNeed.weights));
+  page_.resize(encoderNeed.perBlock.front());
+  for (int page = 0; page < std::ranges::max(decoderLimits_.pages); ++page) pages_.push_back(PageId{page});
+}
+
+std::span<const PageId> WhisperDevice::pagesOf(int stream, int group) const {
+  const size_t count = decoderLimits_.pages[group] / sizes_.streams;
+  return std::span(pages_).subspan(stream * count, count);
+}
+
+bool WhisperDevice::encode(int stream, const std::function<bool()>& interrupt) {
+  const std::array tables = {pagesOf(0, kAudioGroup)};
+  encoderInputs_.clear();
+  encoderInputs_.addRows(encoderLimits_.maxRows, {tables});
+  for (int row = 0; row < encoderLimits_.maxRows; ++row) {
+    const std::span<float> input = encoderInputs_.input(InputId{0}, row);
+    std::ranges::copy(features().subspan(row * input.size(), input.size()), input.begin());
+  }
+  bool stopped = false;
+  const auto stops = [&] { return stopped = stopped || (interrupt && interrupt()); };
+  encoderInputs_.abandonWhen(std::cref(stops));
+  encoder_->step(encoderInputs_);
+  if (stopped) return false;
+  int32_t from = 0;
+  for (const PageId to : pagesOf(stream, kAudioGroup)) {
+    encoder_->readState(0, from++, page_);
+    decoder_->writeState(kAudioGroup, static_cast<int32_t>(to), page_);
+  }
+  return true;
+}
+
+std::span<const float> WhisperDevice::decode(int stream, std::span<const int32_t> tokens, int firstPosition) {
+  const std::array tables = {pagesOf(stream, kTextGroup), pagesOf(stream, kAudioGroup)};
+  decoderInputs_.clear();
+  decoderInputs_.add(tokens, firstPosition, {tables}, 1);
+  return decoder_->step(decoderInputs_)[0];
+}
+
+}  // namespace reprise
