@@ -1,9 +1,11 @@
+#include "pipeline/runners/whisper.h"
 #include "reprise/pipeline.h"
 
 namespace reprise::pipeline {
 
 Runners builtinRunners() {
   Runners runners;
+  runners["whisper"] = whisperRunner();
   return runners;
 }
 
