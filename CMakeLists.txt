@@ -5,10 +5,12 @@ option(REPRISE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(REPRISE_BUILD_CLI "Build the reprise command" ON)
 option(REPRISE_BUILD_SERVER "Build the HTTP server" ON)
 option(REPRISE_BUILD_MEDIA "Decode image and audio files, and resample audio" ON)
+option(REPRISE_BUILD_ONNX "Build the stages that run on ONNX Runtime: speech output" ON)
 set(REPRISE_SANITIZE "" CACHE STRING "The value of -fsanitize, such as address,undefined")
 set(REPRISE_TEST_PYTHON "" CACHE FILEPATH "A Python with pytest, for the tests of the command and the scripts")
 
 include(cmake/settings.cmake)
+include(cmake/download.cmake)
 include(cmake/layers.cmake)
 
 # Each layer may use only those before it.
