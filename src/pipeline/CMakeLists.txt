@@ -1,3 +1,15 @@
 find_package(nlohmann_json REQUIRED)
 
 reprise_add_layer(pipeline PUBLIC reprise_engine nlohmann_json::nlohmann_json)
+
+if(REPRISE_BUILD_ONNX)
+  include(${PROJECT_SOURCE_DIR}/cmake/onnxruntime.cmake)
+  find_package(PkgConfig REQUIRED)
+  pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
+  target_link_libraries(reprise_pipeline PRIVATE onnxruntime PkgConfig::UTF8PROC)
+  get_target_property(library onnxruntime REPRISE_LIBRARY)
+  set_source_files_properties(runners/piper/voice.cpp PROPERTIES COMPILE_DEFINITIONS REPRISE_ONNXRUNTIME="${library}")
+else()
+  file(GLOB piper runners/piper/*.cpp)
+  set_source_files_properties(${piper} PROPERTIES HEADER_FILE_ONLY ON)
+endif()
