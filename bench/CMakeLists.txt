@@ -1,2 +1,5 @@
 add_executable(cache_lookup_bench EXCLUDE_FROM_ALL cache_lookup.cpp)
 target_link_libraries(cache_lookup_bench PRIVATE reprise_cache)
+
+add_executable(image_reuse_bench EXCLUDE_FROM_ALL image_reuse.cpp)
+target_link_libraries(image_reuse_bench PRIVATE reprise_api)

@@ -44,7 +44,8 @@ OpenedDraft openDraftModel(const Checkpoint& target, const Checkpoint& checkpoin
                                  .weights = config.weights,
                                  .window = config.window,
                                  .sinkTokens = config.sinkTokens,
-                                 .draft = std::string(kNone)});
+                                 .draft = std::string(kNone),
+                                 .multimodalDir = std::string(kNoEncoders)});
   requireSameVocabulary(Tokenizer::load(target), model.tokenizer, config);
   const int context = model.facts.contextIsHardLimit ? model.facts.context : 0;
   return {{Kind::kModel, config.draftTokens, std::move(model.program), context},
@@ -75,19 +76,19 @@ std::filesystem::path locateDraft(const std::function<std::filesystem::path()>& 
   }
 }
 
-ModelWithDraft buildWithDraft(const Checkpoint& target, Precision precision, const RuntimeConfig& config,
-                              const DownloadCallback& progress) {
+ModelWithDraft buildWithDraft(const Checkpoint& target, Precision precision, int imageDepth,
+                              const RuntimeConfig& config, const DownloadCallback& progress) {
   if (config.draft == kNone) {
     if (config.draftTokens != 0) fail(ErrorKind::kInvalidInput, "--draft is none, so drop --draft-tokens.");
-    return {buildModel(target, precision), {{}, "none"}};
+    return {buildModel(target, precision, imageDepth), {{}, "none"}};
   }
-  if (config.draft == kMtp) return withHead(buildWithMtpHead(target, precision), target, config);
+  if (config.draft == kMtp) return withHead(buildWithMtpHead(target, precision, imageDepth), target, config);
   if (!namesDraftFiles(config.draft))
-    return {buildModel(target, precision), {{Kind::kNgram, config.draftTokens}, "n-gram"}};
+    return {buildModel(target, precision, imageDepth), {{Kind::kNgram, config.draftTokens}, "n-gram"}};
   const Checkpoint draft = openCheckpoint(locateDraft([&] { return resolveModel(config.draft, progress); }));
-  Model plain = buildModel(target, precision);
+  Model plain = buildModel(target, precision, imageDepth);
   if (!isEagleHead(draft)) return {std::move(plain), openDraftModel(target, draft, config)};
-  ModelWithDraft built = withHead(buildWithEagleHead(target, draft, precision), draft, config);
+  ModelWithDraft built = withHead(buildWithEagleHead(target, draft, precision, imageDepth), draft, config);
   built.draft.plainTarget = std::move(plain.program);
   return built;
 }

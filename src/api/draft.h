@@ -42,8 +42,8 @@ bool namesDraftFiles(const std::string& draft);
 std::filesystem::path locateDraft(const std::function<std::filesystem::path()>& locate);
 
 // In place of buildModel, since a head changes its target's Program. Throws for a drafter that does not fit the target.
-ModelWithDraft buildWithDraft(const Checkpoint& target, Precision precision, const RuntimeConfig& config,
-                              const DownloadCallback& progress = {});
+ModelWithDraft buildWithDraft(const Checkpoint& target, Precision precision, int imageDepth,
+                              const RuntimeConfig& config, const DownloadCallback& progress = {});
 
 // Loads the drafter's weights, if it has any. Null without a drafter. `disk` may be null, and must outlive the result.
 std::unique_ptr<Drafter> loadDrafter(const OpenedModel& model, const Backend& backend, const RuntimeConfig& config,

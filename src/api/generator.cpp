@@ -66,8 +66,9 @@ Generator::Generator(OpenedModel model, const Backend& backend, const RuntimeCon
   stateDescription_ = describeState(model_, backend, config, plan.limits, progress);
   std::unique_ptr<Executable> executable = bindModel(model_, backend, plan, progress);
   std::unique_ptr<Drafter> drafter = loadDrafter(model_, backend, config, plan, disk.get(), progress);
+  std::unique_ptr<ImageFeatures> images = loadEncoders(model_.encoders, backend, config, progress);
   engine_ = std::make_unique<Engine>(std::move(executable), model_.program, plan, reuse_, std::move(disk),
-                                     std::move(drafter));
+                                     std::move(drafter), std::move(images));
 }
 
 Generator::~Generator() = default;
@@ -111,8 +112,9 @@ std::vector<std::unique_ptr<Reply>> Generator::add(Arrivals& arrivals, const Req
   GenerationSettings settings = withFallback(request, batch);
   if (settings.thinkingBudget || !serving.thinkAsTemplateSays) settings = withThinkingDecided(std::move(settings));
   Job common = startJob(settings, model_.facts.sampling);
-  const Prompt prompt = makePrompt(model_, request, settings);
+  const Prompt prompt = makePrompt(model_, request, settings, {plan_.limits.context, serving.answerStart});
   common.prompt = prompt.tokens;
+  common.images = prompt.images;
   chooseState(settings, common);
   common.scorePrompt = serving.scorePrompt;
   common.wake = serving.wake;
@@ -135,6 +137,7 @@ std::vector<std::unique_ptr<Reply>> Generator::add(Arrivals& arrivals, const Req
   for (int choice = 0; choice < serving.choices; ++choice) {
     Job job = common;
     job.sampling.choice = choice;
+    if (choice == 0) job.media = prompt.media.metrics;
     const AnswerParser parser = rules_->apply(request, settings, prompt, job);
     job.secondsToMake = stopwatch.seconds();
     replies.push_back(
@@ -157,7 +160,8 @@ std::shared_ptr<Channel> Generator::addSaving(Arrivals& arrivals, const SystemPr
     return engine_->add(arrivals, {.prompt = {tokens.begin(), tokens.end()},
                                    .cache = {.root = owner.cache.root, .warmUp = true},
                                    .saveAs = prompt.text,
-                                   .adapter = owner.adapter});
+                                   .adapter = owner.adapter,
+                                   .images = owner.images.startingBefore(static_cast<int>(prompt.tokens.size()))});
   };
   if (needsSnapshots(model_.program) && prompt.firmTokens > 0 && prompt.firmTokens < prompt.tokens.size()) {
     addJob(prompt.firmTokens);

@@ -26,6 +26,7 @@ struct Serving {
   bool scorePrompt = false;          // see Reply::promptScore
   bool thinkAsTemplateSays = false;  // where the request says nothing of thinking
   std::function<void()> wake;        // see Channel
+  std::string answerStart;           // see PromptOptions
 };
 
 // Requests in, handles out: LLMInferenceRuntime without its loading. Any thread may call it.

@@ -66,6 +66,11 @@ void checkConfig(const RuntimeConfig& config) {
     if (value >= 0 && value <= kMaxWindow) continue;
     fail(ErrorKind::kInvalidInput, "{} is {}, but must be from 0 to {}.", flag, value, withCommas(kMaxWindow));
   }
+  constexpr int kMaxImageTokens = 1 << 16;
+  if (config.imageMaxTokens < 0 || config.imageMaxTokens > kMaxImageTokens) {
+    fail(ErrorKind::kInvalidInput, "--image-max-tokens is {}, but must be from 1 to {}.", config.imageMaxTokens,
+         withCommas(kMaxImageTokens));
+  }
   if (config.sinkTokens > 0 && config.window == 0) {
     fail(ErrorKind::kInvalidInput, "--sink-tokens means nothing without a window. Give --window too.");
   }
@@ -82,7 +87,8 @@ OpenedModel openModel(const RuntimeConfig& config, const DownloadCallback& progr
   checkConfig(config);
   const Checkpoint checkpoint = openCheckpoint(resolveModel(config.model, progress));
   const Precision precision = precisionFor(config.weights, checkpoint);
-  auto [model, draft] = buildWithDraft(checkpoint, precision, config, progress);
+  OpenedEncoders encoders = openEncoders(checkpoint, precision, config, progress);
+  auto [model, draft] = buildWithDraft(checkpoint, precision, encoders.imageDepth(), config, progress);
   if (config.window > 0) imposeWindow(model.program, {config.window, config.sinkTokens});
   requireSplittable(model.program, model.facts.family, config);
   auto adapters = addAdapters(model, checkpoint, config, progress);
@@ -96,13 +102,15 @@ OpenedModel openModel(const RuntimeConfig& config, const DownloadCallback& progr
           std::move(endTokens),
           ModelContent(checkpoint),
           std::move(adapters),
-          std::move(draft)};
+          std::move(draft),
+          std::move(encoders)};
 }
 
 MemoryPlan planMemory(const OpenedModel& model, const Backend& backend, const RuntimeConfig& config, Outputs outputs) {
   // Parsing the tokenizer leaves freed memory behind, which would count as the process's own.
   trimHeap();
-  return planMemory(model, backend, config, outputs, {residentBytes(), availableMemory()}, model.draft);
+  return planMemory(model, backend, config, outputs, {residentBytes(), availableMemory()}, model.draft,
+                    measureEncoders(model.encoders, backend));
 }
 
 std::unique_ptr<Executable> bindModel(const OpenedModel& model, const Backend& backend, const MemoryPlan& plan,

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "api/draft.h"
+#include "api/encoders.h"
 #include "api/model_digest.h"
 #include "device/device.h"
 #include "engine/memory_plan.h"
@@ -38,6 +39,7 @@ struct OpenedModel : Model {
   ModelContent content;
   std::map<std::string, AddedAdapter> adapters;
   OpenedDraft draft;
+  OpenedEncoders encoders;
 
   // An empty name gives kNoAdapter and an empty digest. An unknown one throws.
   AddedAdapter adapter(const std::string& name) const;

@@ -15,6 +15,9 @@ constexpr int kLeastWorthKeeping = 8;
 // No word is taken to be longer, in a script without spaces.
 constexpr size_t kLongestWordTokens = 16;
 
+// Each costs a snapshot, and a video has many frames.
+constexpr size_t kMostImagePoints = 4;
+
 // A character for private use, with which no real message starts.
 Message probe(const char* role) { return {role, {{"text", "\uE000"}}}; }
 
@@ -24,14 +27,28 @@ size_t commonLength(std::span<const int32_t> a, std::span<const int32_t> b) {
 
 // These chats are ours, so a template's objection to one is no fault of the request.
 Prompt tryPrompt(const OpenedModel& model, std::vector<Message> messages, const GenerationSettings& settings,
-                 const std::vector<Tool>& tools = {}) {
+                 const std::vector<Tool>& tools = {}, ImageList images = {}) {
   try {
     LLMGenerationRequest::Request request;
     request.messages = std::move(messages);
     request.tools = tools;
-    return makePrompt(model, request, settings);
+    return formatPrompt(model, request, settings, images);
   } catch (const Error&) {
     return {};
+  }
+}
+
+const std::vector<Message>& messagesOf(const LLMGenerationRequest::Request& request, const Prompt& prompt) {
+  return prompt.media.messages.empty() ? request.messages : prompt.media.messages;
+}
+
+// Another question about the same images parts from this prompt after one of the last.
+void markImageEnds(const PromptImages& images, std::vector<int>& points) {
+  size_t marked = 0;
+  for (auto run = images.runs().rbegin(); run != images.runs().rend() && marked < kMostImagePoints; ++run) {
+    if (!run->endsImage()) continue;
+    points.push_back(run->end());
+    ++marked;
   }
 }
 
@@ -52,10 +69,11 @@ size_t countFirmTokens(const Tokenizer& tokenizer, std::span<const int32_t> toke
 
 void markSharedPrefixes(const OpenedModel& model, const LLMGenerationRequest::Request& request,
                         const GenerationSettings& settings, const Prompt& prompt, CacheRequestOptions& options) {
-  const std::vector<Message>& messages = request.messages;
+  const std::vector<Message>& messages = messagesOf(request, prompt);
+  markImageEnds(prompt.images, options.otherPoints);
   const auto sharedWith = [&](std::vector<Message> other, const GenerationSettings& with) {
-    return static_cast<int>(
-        commonLength(prompt.tokens, tryPrompt(model, std::move(other), with, request.tools).tokens));
+    return static_cast<int>(commonLength(
+        prompt.tokens, tryPrompt(model, std::move(other), with, request.tools, prompt.media.images).tokens));
   };
   const auto startOf = [&](auto message) {
     std::vector<Message> other(messages.begin(), message);
@@ -97,19 +115,19 @@ SystemPrompt templatedSystemPrompt(const OpenedModel& model, const std::string& 
 
 std::optional<SystemPrompt> systemPromptOf(const OpenedModel& model, const LLMGenerationRequest::Request& request,
                                            const GenerationSettings& settings, const Prompt& prompt) {
-  const std::vector<Message>& messages = request.messages;
+  const std::vector<Message>& messages = messagesOf(request, prompt);
   if (messages.empty() || messages.front().role != "system") return std::nullopt;
   SystemPrompt system{prompt.formatted.formattedSystemPrompt};
   if (system.text.empty()) {
     // Without a template, the prompt starts with the message as it stands.
-    Prompt alone = tryPrompt(model, {messages.front()}, settings, request.tools);
+    Prompt alone = tryPrompt(model, {messages.front()}, settings, request.tools, prompt.media.images);
     system = {std::move(alone.formatted.formattedCompleteRequest), std::move(alone.tokens)};
   } else {
     std::vector<ByteRange> plain;
     for (const auto [begin, end] : prompt.plain) {
       if (begin < system.text.size()) plain.push_back({begin, std::min(end, system.text.size())});
     }
-    system.tokens = model.tokenizer.encode(system.text, plain);
+    system.tokens = encodeChat(model.tokenizer, withImages(model, {system.text, plain}, prompt.media.images));
   }
   system.tokens.resize(commonLength(system.tokens, prompt.tokens));
   if (system.tokens.empty()) return std::nullopt;

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
-#include <span>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "base/error.h"
@@ -19,21 +20,22 @@ namespace {
 
 using Request = LLMGenerationRequest::Request;
 
-std::string textOf(const Message::MessageContent& part) {
-  if (part.type != "text") {
-    fail(ErrorKind::kUnsupported, "a message has a part of type \"{}\", but this model takes only \"text\".",
+// A template is given a transcript as text. Without one it keeps its type, since there text may hold control tokens.
+Json partOf(const Message::MessageContent& part, bool templated) {
+  if (part.type == "image") return {{"type", "image"}};
+  if (part.type != "text" && part.type != "audio") {
+    fail(ErrorKind::kUnsupported, R"(a message has a part of type "{}". Use "text", "image" or "audio".)",
          printable(part.type));
   }
-  return sanitizeUtf8(part.content);
+  return {{"type", templated ? "text" : part.type}, {"text", sanitizeUtf8(part.content)}};
 }
 
-// Most templates expect a string, so only several parts make a list.
-Json contentOf(const Message& message) {
+// Most templates expect a string, so a lone text makes no list.
+Json contentOf(const Message& message, bool templated) {
   if (message.contents.empty()) return "";
-  if (message.contents.size() == 1) return textOf(message.contents.front());
   Json parts = Json::array();
-  for (const auto& part : message.contents) parts.push_back({{"type", "text"}, {"text", textOf(part)}});
-  return parts;
+  for (const auto& part : message.contents) parts.push_back(partOf(part, templated));
+  return parts.size() == 1 && isOnlyText(parts) ? std::move(parts[0]["text"]) : std::move(parts);
 }
 
 // A client may send back what a model once wrote badly, and must still be able to go on.
@@ -49,9 +51,9 @@ Json argumentsOf(const ToolCall& call) {
   return arguments.is_object() ? arguments : Json{{"arguments", arguments}};
 }
 
-Json messageOf(const Message& message) {
+Json messageOf(const Message& message, bool templated) {
   if (message.role.empty()) fail(ErrorKind::kInvalidInput, "a message has no role. Give it one, such as \"user\".");
-  Json fields = {{"role", sanitizeUtf8(message.role)}, {"content", contentOf(message)}};
+  Json fields = {{"role", sanitizeUtf8(message.role)}, {"content", contentOf(message, templated)}};
   if (message.role == "tool") fields["tool_call_id"] = sanitizeUtf8(message.toolCallId);
   if (message.role != "assistant") return fields;
   if (!message.reasoning.empty()) fields["reasoning_content"] = sanitizeUtf8(message.reasoning);
@@ -67,9 +69,9 @@ struct Chat {
   Json tools = Json::array();
 };
 
-Chat chatOf(const Request& request, const ChatHabits& habits, const Tokenizer& tokenizer) {
+Chat chatOf(const Request& request, const ChatHabits& habits, const Tokenizer& tokenizer, bool templated) {
   Chat chat;
-  for (const Message& message : request.messages) chat.messages.push_back(messageOf(message));
+  for (const Message& message : request.messages) chat.messages.push_back(messageOf(message, templated));
   for (const Tool& tool : request.tools) {
     const Json function = {
         {"name", tool.name}, {"description", sanitizeUtf8(tool.description)}, {"parameters", parametersOf(tool)}};
@@ -79,31 +81,90 @@ Chat chatOf(const Request& request, const ChatHabits& habits, const Tokenizer& t
   return chat;
 }
 
-Prompt chatPrompt(const OpenedModel& model, const Request& request, const GenerationSettings& settings) {
-  const auto [list, tools] = chatOf(request, habitsOf(model), model.tokenizer);
+std::string_view imageTokenOf(const OpenedModel& model) {
+  return model.encoders.vision ? model.encoders.vision->facts().imageToken : "";
+}
+
+void requireAllImages(const OpenedModel& model, const RenderedChat& chat, size_t images) {
+  const size_t written = images > 0 ? findImageTokens(model, chat).size() : 0;
+  if (written == images) return;
+  fail(ErrorKind::kInvalidInput,
+       "the model's chat template writes only {} of the images, of which the prompt has {}. Put them in the user's "
+       "messages.",
+       written, images);
+}
+
+void append(RenderedChat& chat, std::string_view text, bool plain) {
+  if (plain && !text.empty()) chat.plain.push_back({chat.text.size(), chat.text.size() + text.size()});
+  chat.text += text;
+}
+
+Prompt chatPrompt(const OpenedModel& model, const Request& request, const GenerationSettings& settings,
+                  ImageList images, std::string_view answerStart) {
+  const auto [list, tools] = chatOf(request, habitsOf(model), model.tokenizer, /*templated=*/true);
   const Json variables =
       settings.chatTemplateKwargs ? parseJson(*settings.chatTemplateKwargs, "chat_template_kwargs") : Json();
-  ChatOptions options{&tools, settings.addGenerationPrompt.value_or(true), settings.enableThinking, &variables};
+  ChatOptions options{&tools, settings.addGenerationPrompt.value_or(true), settings.enableThinking, &variables,
+                      imageTokenOf(model)};
   // The setting is off unless it is asked for, so it must not undo a variable that asks.
   if (variables.contains("enable_thinking") && options.enableThinking != true) {
     options.enableThinking = variables["enable_thinking"] == true;
   }
   RenderedChat chat = model.chatTemplate->render(list, options);
-  return {encodeChat(model.tokenizer, chat),
+  requireAllImages(model, chat, images.size());
+  append(chat, answerStart, /*plain=*/true);
+  return {encodeChat(model.tokenizer, withImages(model, chat, images)),
           {model.chatTemplate->formatSystemPrompt(list, options), std::move(chat.text)},
-          options.addGenerationPrompt,
+          options.addGenerationPrompt && answerStart.empty(),
           chat.plain,
           options.enableThinking != false};
 }
 
-Prompt rawPrompt(const Tokenizer& tokenizer, std::string text, bool plain) {
-  const ByteRange whole{0, text.size()};
-  return {tokenizer.encode(text, std::span(&whole, plain ? 1 : 0), Bos::kIfWanted), {"", std::move(text)}};
+// The messages' contents, end to end. With `plain`, no control token in their texts counts.
+Prompt joinedPrompt(const OpenedModel& model, const Request& request, ImageList images, std::string_view answerStart,
+                    bool plain) {
+  const Chat chat = chatOf(request, {}, model.tokenizer, /*templated=*/false);
+  RenderedChat joined;
+  for (const Json& message : chat.messages) {
+    const Json& content = message["content"];
+    if (isOnlyText(content)) {
+      append(joined, contentText(content), plain);
+      continue;
+    }
+    for (const Json& part : content) {
+      const bool image = part["type"] == "image";
+      append(joined, part.value("text", std::string(imageTokenOf(model))),
+             !image && (plain || part["type"] == "audio"));
+    }
+  }
+  append(joined, answerStart, /*plain=*/true);
+  const RenderedChat whole = withImages(model, joined, images);
+  return {model.tokenizer.encode(whole.text, whole.plain, Bos::kIfWanted), {"", std::move(joined.text)}};
+}
+
+PromptImages placeImages(const OpenedModel& model, const Prompt& prompt) {
+  if (prompt.media.images.empty()) return {};
+  const std::optional<int32_t> token = model.tokenizer.find(imageTokenOf(model));
+  if (!token) {
+    fail(ErrorKind::kInvalidInput,
+         "the model's tokenizer lacks the token {}. Use the model that its encoder was made for.", imageTokenOf(model));
+  }
+  return {prompt.tokens, *token, prompt.media.images};
 }
 
 }  // namespace
 
-Prompt makePrompt(const OpenedModel& model, const Request& request, const GenerationSettings& settings) {
+Prompt formatPrompt(const OpenedModel& model, const Request& request, const GenerationSettings& settings,
+                    ImageList images, std::string_view answerStart) {
+  images = images.first(countParts(request.messages, "image"));
+  const bool wantsTemplate = settings.applyChatTemplate.value_or(true);
+  if (wantsTemplate && model.chatTemplate) return chatPrompt(model, request, settings, images, answerStart);
+  // Only a caller who turns the template off has written the control tokens on purpose.
+  return joinedPrompt(model, request, images, answerStart, wantsTemplate);
+}
+
+Prompt makePrompt(const OpenedModel& model, const Request& request, const GenerationSettings& settings,
+                  const PromptOptions& options) {
   if (std::ranges::count(
           std::array{request.messages.empty(), request.promptText.empty(), request.promptTokenIds.empty()}, false) >
       1) {
@@ -113,16 +174,23 @@ Prompt makePrompt(const OpenedModel& model, const Request& request, const Genera
   if (!request.tools.empty() && request.messages.empty()) {
     fail(ErrorKind::kInvalidInput, "the request has tools but no messages. Give messages in place of a raw prompt.");
   }
-  if (!request.promptText.empty()) return rawPrompt(model.tokenizer, sanitizeUtf8(request.promptText), false);
+  if (!request.promptText.empty()) {
+    std::string text = sanitizeUtf8(request.promptText);
+    return {model.tokenizer.encode(text, {}, Bos::kIfWanted), {"", std::move(text)}};
+  }
   if (request.messages.empty()) return {request.promptTokenIds};
+  if (countParts(request.messages, "image") + countParts(request.messages, "audio") == 0) {
+    return formatPrompt(model, request, settings, {}, options.answerStart);
+  }
 
-  const bool wantsTemplate = settings.applyChatTemplate.value_or(true);
-  if (wantsTemplate && model.chatTemplate) return chatPrompt(model, request, settings);
-  const Chat chat = chatOf(request, {}, model.tokenizer);
-  std::string text;
-  for (const Json& message : chat.messages) text += contentText(message["content"]);
-  // Only a caller who turns the template off has written the control tokens on purpose.
-  return rawPrompt(model.tokenizer, std::move(text), wantsTemplate);
+  PromptMedia media = readMedia(model, request.messages, settings, options.context);
+  Request read;
+  read.messages = media.messages;
+  read.tools = request.tools;
+  Prompt prompt = formatPrompt(model, read, settings, media.images, options.answerStart);
+  prompt.media = std::move(media);
+  prompt.images = placeImages(model, prompt);
+  return prompt;
 }
 
 const ChatHabits& habitsOf(const OpenedModel& model) {

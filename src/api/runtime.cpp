@@ -12,14 +12,6 @@
 namespace reprise {
 namespace {
 
-RuntimeConfig folderConfig(const std::string& modelDir, const std::string& multimodalDir,
-                           const std::unordered_map<std::string, std::string>& adapters) {
-  if (!multimodalDir.empty()) {
-    fail(ErrorKind::kUnsupported, "image and audio encoders are not supported. Leave multimodalDir empty.");
-  }
-  return {.model = modelDir, .loraWeightsMap = adapters};
-}
-
 void append(LLMGenerationResponse& response, GenerationResult result) {
   response.outputIds.push_back(std::move(result.outputIds));
   response.outputTexts.push_back(std::move(result.outputText));
@@ -47,7 +39,8 @@ LLMInferenceRuntime::LLMInferenceRuntime(const RuntimeConfig& config) {
 LLMInferenceRuntime::LLMInferenceRuntime(const std::string& modelDir, const std::string& multimodalDir,
                                          const std::unordered_map<std::string, std::string>& loraWeightsMap,
                                          Stream /*stream*/)
-    : LLMInferenceRuntime(folderConfig(modelDir, multimodalDir, loraWeightsMap)) {}
+    : LLMInferenceRuntime(
+          RuntimeConfig{.model = modelDir, .loraWeightsMap = loraWeightsMap, .multimodalDir = multimodalDir}) {}
 
 LLMInferenceRuntime::LLMInferenceRuntime(LLMInferenceRuntime&& other) noexcept = default;
 LLMInferenceRuntime& LLMInferenceRuntime::operator=(LLMInferenceRuntime&& other) noexcept = default;
@@ -57,9 +50,9 @@ bool LLMInferenceRuntime::handleRequest(const LLMGenerationRequest& request, LLM
                                         Stream /*stream*/) {
   response = {};
   // A queued request holds a few pages of memory, so a long batch is fed in gradually. The window is wide enough to
-  // keep the engine full while its oldest request gives a long answer.
+  // keep the engine full while its oldest request gives a long answer. One with images holds megabytes.
   const size_t together = generator_->plan().limits.maxSequences;
-  const size_t window = 16 * together;
+  const size_t window = (generator_->model().encoders.vision ? 2 : 16) * together;
   std::deque<RequestHandle> handles;
   const auto collectOldest = [&] {
     append(response, handles.front().result());
@@ -108,5 +101,7 @@ bool LLMInferenceRuntime::captureDecodingCUDAGraph(Stream /*stream*/) { return g
 LLMPrefillMetrics LLMInferenceRuntime::getPrefillMetrics() const { return generator_->metrics().prefill; }
 
 LLMGenerationMetrics LLMInferenceRuntime::getGenerationMetrics() const { return generator_->metrics().generation; }
+
+MultimodalMetrics LLMInferenceRuntime::getMultimodalMetrics() const { return generator_->metrics().multimodal; }
 
 }  // namespace reprise

@@ -5,13 +5,15 @@
 #include <fmt/core.h>
 #include <openssl/sha.h>
 
+#include <algorithm>
 #include <charconv>
+#include <utility>
 
 namespace reprise {
 namespace {
 
 // The first byte hashed, so that no input of one kind can pass for another.
-enum class Domain : uint8_t { kRoot, kChain, kDerived };
+enum class Domain : uint8_t { kRoot, kChain, kDerived, kMedia };
 
 class Sha256 {
  public:
@@ -82,21 +84,33 @@ BlockHash derivedHash(const BlockHash& hash, const BlockHash& tag) {
   return Sha256(Domain::kDerived).add(hash).add(tag).finish();
 }
 
-HashChain::HashChain(const BlockHash& root, int pageSize, int maxTokens) : pageSize_(pageSize) {
+HashChain::HashChain(const BlockHash& root, int pageSize, int maxTokens, std::vector<MediaMark> media)
+    : pageSize_(pageSize), media_(std::move(media)) {
   hashes_.reserve(maxTokens / pageSize + 1);
   hashes_.push_back(root);
 }
 
+// `tokens` are the page's, or its first ones.
+BlockHash HashChain::hashOf(size_t page, std::span<const int32_t> tokens) const {
+  const int start = static_cast<int>(page) * pageSize_;
+  BlockHash hash = chainHash(hashes_.at(page), tokens);
+  for (auto mark = std::ranges::lower_bound(media_, start, {}, &MediaMark::position);
+       mark != media_.end() && mark->position < start + std::ssize(tokens); ++mark) {
+    hash = Sha256(Domain::kMedia).add(hash).add(mark->position).add(mark->digest).finish();
+  }
+  return hash;
+}
+
 void HashChain::extend(std::span<const int32_t> tokens) {
   for (size_t page = pages().size(); page < tokens.size() / pageSize_; ++page) {
-    hashes_.push_back(chainHash(hashes_.back(), tokens.subspan(page * pageSize_, pageSize_)));
+    hashes_.push_back(hashOf(page, tokens.subspan(page * pageSize_, pageSize_)));
   }
 }
 
 BlockHash HashChain::digest(std::span<const int32_t> prefix) const {
-  const BlockHash& parent = hashes_.at(prefix.size() / pageSize_);
+  const size_t page = prefix.size() / pageSize_;
   const size_t rest = prefix.size() % pageSize_;
-  return rest == 0 ? parent : chainHash(parent, prefix.last(rest));
+  return rest == 0 ? hashes_.at(page) : hashOf(page, prefix.last(rest));
 }
 
 }  // namespace reprise

@@ -36,10 +36,17 @@ BlockHash chainHash(const BlockHash& parent, std::span<const int32_t> tokens);
 BlockHash derivedHash(const BlockHash& hash, uint64_t tag);
 BlockHash derivedHash(const BlockHash& hash, const BlockHash& tag);
 
+// The state of the token at `position`, and so of all that follow, also depends on this content, such as an image.
+struct MediaMark {
+  int position = 0;
+  BlockHash digest;
+};
+
 // The hashes of a growing sequence's full pages. It allocates nothing after construction, up to `maxTokens`.
 class HashChain {
  public:
-  HashChain(const BlockHash& root, int pageSize, int maxTokens);
+  // `media` is in ascending order.
+  HashChain(const BlockHash& root, int pageSize, int maxTokens, std::vector<MediaMark> media = {});
 
   // `tokens` is the whole sequence so far. Only pages that have filled since the last call are hashed.
   void extend(std::span<const int32_t> tokens);
@@ -53,7 +60,10 @@ class HashChain {
   BlockHash digest(std::span<const int32_t> prefix) const;
 
  private:
+  BlockHash hashOf(size_t page, std::span<const int32_t> tokens) const;
+
   int pageSize_;
+  std::vector<MediaMark> media_;
   std::vector<BlockHash> hashes_;  // the root comes first
 };
 

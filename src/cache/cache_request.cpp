@@ -29,18 +29,22 @@ std::string describeReason(const CacheExplanation& explanation) {
 
 CacheRequest::CacheRequest(CacheRequestOptions options, std::span<const int32_t> prompt, int maxLength, int pageSize)
     : options_(std::move(options)),
-      chain_(options_.root, pageSize, std::max(maxLength, static_cast<int>(prompt.size()))),
+      chain_(options_.root, pageSize, std::max(maxLength, static_cast<int>(prompt.size())), options_.media),
       promptLength_(static_cast<int>(prompt.size())),
       maxLength_(std::max(maxLength, promptLength_)) {
   if (prompt.empty()) fail(ErrorKind::kInvalidInput, "the prompt is empty. Give at least one token.");
   tokens_.reserve(maxLength_);
   tokens_.assign(prompt.begin(), prompt.end());
   chain_.extend(tokens_);
+  if (options_.media.empty()) return;
+  keys_.reserve(maxLength_);
+  keys_.assign(prompt.begin(), prompt.end());
 }
 
 void CacheRequest::append(int32_t token) {
   if (length() == maxLength_) fail(ErrorKind::kInternal, "a sequence has outgrown its {} tokens.", maxLength_);
   tokens_.push_back(token);
+  if (!keys_.empty()) keys_.push_back(token);
   chain_.extend(tokens_);
 }
 

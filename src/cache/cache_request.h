@@ -24,7 +24,8 @@ struct CacheRequestOptions {
   std::vector<int> otherPoints;                      // where else a later prompt is likely to part from this one
   int reuseLimit = std::numeric_limits<int>::max();  // the first position whose logits or hidden state are needed
   bool warmUp = false;                               // left out of endpoint priority
-  bool drafts = false;  // it runs the layout's draft head, if there is one, and so needs that state too
+  bool drafts = false;           // it runs the layout's draft head, if there is one, and so needs that state too
+  std::vector<MediaMark> media;  // in ascending order, and inside the prompt
 };
 
 enum class ReuseSource { kNone, kMemory, kDisk };
@@ -56,6 +57,9 @@ class CacheRequest {
 
   const CacheRequestOptions& options() const { return options_; }
   std::span<const int32_t> tokens() const { return tokens_; }
+  // What the tree compares: the tokens, but for a name at each mark of media. See MediaNames.
+  std::span<const int32_t> keys() const { return keys_.empty() ? tokens_ : keys_; }
+  void setKey(int position, int32_t name) const { keys_.at(position) = name; }
   const HashChain& chain() const { return chain_; }
   int length() const { return static_cast<int>(tokens_.size()); }
   int promptLength() const { return promptLength_; }
@@ -78,6 +82,7 @@ class CacheRequest {
  private:
   CacheRequestOptions options_;
   std::vector<int32_t> tokens_;
+  mutable std::vector<int32_t> keys_;  // empty without media. A new name makes it no other request
   HashChain chain_;
   int promptLength_;
   int maxLength_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string_view>
+#include <unordered_set>
 #include <utility>
 
 #include "base/error.h"
@@ -110,6 +111,21 @@ void CacheState::failToFit(std::string_view what, int pool) const {
   fail(ErrorKind::kCapacity, "{} does not fit the cache's {} {}. Raise {}{}.", what, withCommas(layout.blocksOf(pool)),
        slots ? "recurrent slots" : "pages", slots ? "--memory" : "--cache-pages or --memory",
        saved.empty() ? "" : ", or release a saved system prompt");
+}
+
+void CacheState::nameMedia(const CacheRequest& request) {
+  if (mediaNames.worthSweeping()) {
+    std::unordered_set<int32_t> used;
+    const auto collect = [&](TokenSpan keys) {
+      for (const int32_t key : keys) {
+        if (key < 0) used.insert(key);
+      }
+    };
+    for (const PrefixNode* node : blocks.tree().allNodes()) collect(node->tokens);
+    for (const LeaseState* lease : leases) collect(lease->request().keys());
+    mediaNames.keepOnly(used);
+  }
+  mediaNames.name(request);
 }
 
 void CacheState::checkInvariants() const {

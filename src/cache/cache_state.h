@@ -10,6 +10,7 @@
 #include "cache/context_cache_manager.h"
 #include "cache/conversations.h"
 #include "cache/disk_tier.h"
+#include "cache/media_names.h"
 
 namespace reprise {
 
@@ -28,6 +29,8 @@ struct CacheState {
 
   // For what lacks a block even with the pools to itself.
   [[noreturn]] void failToFit(std::string_view what, int pool) const;
+  // Makes the request's keys comparable with the tree's and with those of the leases.
+  void nameMedia(const CacheRequest& request);
   void checkInvariants() const;
 
   const CacheLayout layout;
@@ -37,6 +40,7 @@ struct CacheState {
   std::optional<DiskTier> disk;
   BlockCache blocks;
   Conversations conversations;
+  MediaNames mediaNames;
   std::vector<LeaseState*> leases;
   std::vector<PinnedPrompt> saved;
   int slotsOfGuesses = 0;

@@ -116,6 +116,7 @@ std::optional<CacheLease> ContextCacheManager::acquire(CacheRequest& request, in
   std::optional<uint64_t>& refusedAt = request.history().refusedAt;
   if (refusedAt == state.epoch && shortPoolWhenCold(state, request, sparePages)) return std::nullopt;
 
+  state.nameMedia(request);
   for (int attempt = 0;; ++attempt) {
     if (state.disk) state.disk->hide(attempt >= kDiskAttempts);
     const PrefixMatch match(state.blocks, state.layout, state.config, request);
@@ -131,6 +132,7 @@ std::optional<CacheLease> ContextCacheManager::acquire(CacheRequest& request, in
 
 bool ContextCacheManager::awaitsPublisher(const CacheRequest& waiting) {
   if (!usesCache(state_->config, waiting)) return false;
+  state_->nameMedia(waiting);
   return std::ranges::any_of(state_->leases, [&](LeaseState* lease) { return lease->promises(waiting); });
 }
 

@@ -17,9 +17,9 @@ bool LeaseState::isPrivate(int group, int page) const {
   return id != kNoPage && cache_.pool(group)[static_cast<int>(id)].node == nullptr;
 }
 
-// The tokens of the page in which a prefix ends.
+// The keys of the page in which a prefix ends.
 TokenSpan LeaseState::tailOf(int length) const {
-  return request_.tokens().first(length).subspan((length - 1) / layout_.pageSize * layout_.pageSize);
+  return request_.keys().first(length).subspan((length - 1) / layout_.pageSize * layout_.pageSize);
 }
 
 // Calls visit(block, page) for what is published of a point's sinks, window, partial page and snapshot.

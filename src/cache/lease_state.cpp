@@ -230,7 +230,7 @@ bool LeaseState::promises(const CacheRequest& waiting) {
   if (!publishes() || !prefilling() || waiting.options().root != request_.options().root) return false;
   if (usesDraft(layout_, waiting) && !drafts_) return false;
   const int common =
-      commonLength(request_.tokens().first(request_.promptLength()), waiting.tokens().first(reuseLimitOf(waiting)));
+      commonLength(request_.keys().first(request_.promptLength()), waiting.keys().first(reuseLimitOf(waiting)));
   const int fork = common / layout_.pageSize * layout_.pageSize;
   if (fork <= publishedPages() * layout_.pageSize) return false;
   if (layout_.plain()) return true;

@@ -104,14 +104,14 @@ PrefixMatch::PrefixMatch(const BlockCache& cache, const CacheLayout& layout, con
 
 void PrefixMatch::compareTokens() {
   const TokenSpan tokens = request_.tokens();
-  path_ = cache_.tree().walk(request_.options().root, tokens);
+  path_ = cache_.tree().walk(request_.options().root, request_.keys());
   if (path_.empty()) return;
   for (PrefixNode* node : path_) {
     if (node->turnLength == 0 || node->turnLength > request_.length()) continue;
     if (node->turnDigest == request_.chain().digest(tokens.first(node->turnLength))) earlierTurn_ = node;
   }
 
-  const TokenSpan rest = tokens.subspan(path_.back()->length);
+  const TokenSpan rest = request_.keys().subspan(path_.back()->length);
   int shared = 0;
   cache_.tree().visitNearestChildren(*path_.back(), rest, [&](const PrefixNode& child) {
     if (commonLength(child.tokens, rest) < shared) return false;
@@ -199,7 +199,7 @@ void PrefixMatch::planVanilla() {
 // The longest reuse that ends inside `page`.
 std::optional<Reuse> PrefixMatch::partialCopy(int page) const {
   const int start = page * layout_.pageSize;
-  const TokenSpan wanted = request_.tokens().subspan(start, std::min(layout_.pageSize, request_.length() - start));
+  const TokenSpan wanted = request_.keys().subspan(start, std::min(layout_.pageSize, request_.length() - start));
   Reuse best;
   const auto consider = [&](const BlockHash& hash, int shared) {
     const int length = std::min({start + shared, start + layout_.pageSize - 1, limit_});
@@ -219,7 +219,7 @@ std::optional<Reuse> PrefixMatch::partialCopy(int page) const {
   }
   // The disk can only be asked for a prefix by name.
   for (int shared = static_cast<int>(wanted.size()); cache_.index().lowerTier() != nullptr && shared > 0; --shared) {
-    consider(chainHash(request_.chain().parentOf(page), wanted.first(shared)), shared);
+    consider(request_.chain().digest(request_.tokens().first(start + shared)), shared);
   }
   if (best.length == 0) return std::nullopt;
 

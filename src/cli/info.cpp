@@ -11,6 +11,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/loading.h"
+#include "models/vision/vision_encoder.h"
 
 namespace reprise::cli {
 namespace {
@@ -73,6 +74,19 @@ std::string describeDrafts(const OpenedDraft& draft, const DraftSizes& sizes) {
   return fmt::format("{}, {}{} a step", draft.description, sizes.fixed ? "" : "up to ", counted(sizes.most, "token"));
 }
 
+std::string describeVision(const OpenedEncoders& encoders) {
+  if (!encoders.vision) return "none";
+  const VisionEncoder::Facts& facts = encoders.vision->facts();
+  return fmt::format("{}, {} parameters, up to {} an image", facts.family, formatParameters(facts.parameters),
+                     counted(facts.maxTokens, "token"));
+}
+
+Json visionToJson(const OpenedEncoders& encoders) {
+  if (!encoders.vision) return nullptr;
+  const VisionEncoder::Facts& facts = encoders.vision->facts();
+  return {{"family", facts.family}, {"parameters", facts.parameters}, {"image_max_tokens", facts.maxTokens}};
+}
+
 void printTable(const std::vector<std::pair<const char*, std::string>>& rows) {
   std::string text;
   for (const auto& [label, value] : rows) text += fmt::format("{:<15}{}\n", label, value);
@@ -92,12 +106,16 @@ void describeForPeople(const OpenedModel& model, const Backend& backend, const M
       {"Context", fmt::format("{} here; trained for {}", counted(limits.context, "token"), withCommas(facts.context))},
       {"State", fmt::format("{}, {} a token", nameOf(limits.kv), formatBytes(bytesPerToken(plan)))},
       {"Cache pools", describePools(model.program, plan)},
+      {"Image encoder", describeVision(model.encoders)},
       {"Drafts", describeDrafts(model.draft, plan.guesses)},
       {"Adapters",
        model.adapters.empty() ? "none" : printable(fmt::format("{}", fmt::join(model.adapterNames(), ", ")))},
-      {"Memory", fmt::format("{} to start, {} with a full context, {} at most for {} and the cache",
+      {"Memory", fmt::format("{} to start, {} with a full context, {} at most for {} and the cache{}",
                              formatBytes(bytesFor(plan, 0)), formatBytes(bytesFor(plan, limits.context)),
-                             formatBytes(plan.total()), counted(limits.maxSequences, "request"))},
+                             formatBytes(plan.total()), counted(limits.maxSequences, "request"),
+                             plan.encoders.total() > 0
+                                 ? fmt::format("; {} of each is for the encoders", formatBytes(plan.encoders.total()))
+                                 : "")},
       {"Memory limit", fmt::format("{}, which it {}", formatBytes(plan.limit), plan.fits() ? "fits" : "does not fit")},
       {"Back end", backend.description()},
       {"Supported", "yes"},
@@ -123,11 +141,13 @@ Json describeForScripts(const OpenedModel& model, const Backend& backend, const 
           {"context", plan.limits.context},
           {"page_size", plan.limits.pageSize},
           {"pools", poolsToJson(model.program, plan)},
+          {"image_encoder", visionToJson(model.encoders)},
           {"draft", model.draft.description},
           {"draft_tokens", plan.guesses.most},
           {"adapters", model.adapterNames()},
           {"memory_bytes",
            {{"weights", plan.weights},
+            {"encoders", plan.encoders.total()},
             {"per_token", bytesPerToken(plan)},
             {"start", bytesFor(plan, 0)},
             {"full_context", bytesFor(plan, plan.limits.context)},

@@ -42,9 +42,11 @@ int chooseBatch(const OpenedModel& model, const Backend& backend, RuntimeConfig 
   if (config.maxBatch > 0) return std::min(config.maxBatch, requests);
   if (requests == 1) return 1;
   const MemoryState memory = currentMemory();
-  const StepLimits derived = planMemory(model, backend, config, Outputs::kLastToken, memory, model.draft).limits;
+  const EncoderMemory encoders = measureEncoders(model.encoders, backend);
+  const StepLimits derived =
+      planMemory(model, backend, config, Outputs::kLastToken, memory, model.draft, encoders).limits;
   config.maxBatch = std::min(requests, kLargestUseful);
-  const MemoryPlan wanted = planMemory(model, backend, config, Outputs::kLastToken, memory, model.draft);
+  const MemoryPlan wanted = planMemory(model, backend, config, Outputs::kLastToken, memory, model.draft, encoders);
   const bool affordable = wanted.fits() && wanted.limits.context >= derived.context;
   return affordable ? config.maxBatch : std::min(requests, derived.maxSequences);
 }

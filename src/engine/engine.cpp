@@ -22,16 +22,37 @@ CacheLayout layoutOf(const Program& program, const MemoryPlan& plan, const std::
   return layout;
 }
 
+std::vector<MediaMark> marksOf(const Job& job, const ImageFeatures& features) {
+  std::vector<MediaMark> marks;
+  for (const ImageRun& run : job.images.runs()) {
+    if (run.piece == 0 && run.first < std::ssize(job.prompt))
+      marks.push_back({run.first, features.digestOf(*run.image)});
+  }
+  return marks;
+}
+
+void addTo(MultimodalMetrics& total, const MultimodalMetrics& more) {
+  total.totalImages += more.totalImages;
+  total.totalImageTokens += more.totalImageTokens;
+  total.totalAudios += more.totalAudios;
+  total.totalAudioTokens += more.totalAudioTokens;
+  total.imageSeconds += more.imageSeconds;
+  total.audioSeconds += more.audioSeconds;
+}
+
 }  // namespace
 
 Engine::Engine(std::unique_ptr<Executable> executable, const Program& program, const MemoryPlan& plan,
-               const BlockReuseConfig& reuse, std::unique_ptr<DiskStore> disk, std::unique_ptr<Drafter> drafter)
+               const BlockReuseConfig& reuse, std::unique_ptr<DiskStore> disk, std::unique_ptr<Drafter> drafter,
+               std::unique_ptr<ImageFeatures> images)
     : limits_(plan.limits),
       vocabularySize_(program.vocabularySize()),
       layout_(layoutOf(program, plan, headOf(drafter.get()))),
+      reuses_(reuse.enableReuse),
       executable_(std::move(executable)),
       disk_(std::move(disk)),
       drafter_(std::move(drafter)),
+      images_(std::move(images)),
       storage_(*executable_, headOf(drafter_.get()).value_or(Drafter::Head()).executable, layout_.draftPool()),
       cache_(layout_, reuse, storage_, disk_.get()),
       saved_(cache_, layout_),
@@ -54,6 +75,12 @@ Engine::~Engine() {
 
 std::shared_ptr<Channel> Engine::add(Arrivals& arrivals, Job job) const {
   checkJob(job, vocabularySize_, limits_.context);
+  if (!job.images.runs().empty()) {
+    job.cache.media = marksOf(job, *images_);
+    // Features are shared under a root, and a job that bypasses the cache must share none.
+    if (!reuses_ || job.cache.lookup == LookupPolicy::kBypass)
+      job.cache.root = derivedHash(job.cache.root, ++privateRoots_);
+  }
   const bool speculates = drafter_ && job.speculates;
   job.cache.drafts = speculates && drafter_->head();
   // This depends on the request alone, since a device and the host may draw different tokens with one random number.
@@ -132,8 +159,10 @@ void Engine::run() {
     const std::span<const Grant> batch = scheduler_.plan(queue_);
     publishMetrics();
     if (batch.empty()) continue;
+    const std::optional<ValueRows> features = encode(batch);
+    if (!features) continue;
     try {
-      step(batch);
+      step(batch, *features);
     } catch (const std::exception&) {
       // Nothing says whose fault it was, and the step's state is half written.
       for (const Grant& grant : batch) grant.sequence->abort(currentError());
@@ -179,20 +208,36 @@ void Engine::retire() {
     counted_.generation.draftSteps += sequence.speculation().steps;
     counted_.generation.draftedTokens += sequence.speculation().drafted;
     counted_.generation.acceptedTokens += sequence.speculation().accepted;
+    addTo(counted_.multimodal, sequence.media());
     publishMetrics();
     sequence.close();
     return true;
   });
 }
 
-void Engine::step(std::span<const Grant> batch) {
+// The features of the batch's image tokens, if it has any. A failure ends their sequence alone, and gives nothing.
+std::optional<ValueRows> Engine::encode(std::span<const Grant> batch) {
+  for (const auto [sequence, count] : batch) {
+    const ImageRun* run = sequence->imageWithin(count);
+    if (run == nullptr) continue;
+    try {
+      return images_->of(*run, sequence->request().options().root, counted_.multimodal);
+    } catch (const std::exception&) {
+      sequence->abort(currentError());
+      return std::nullopt;
+    }
+  }
+  return ValueRows();
+}
+
+void Engine::step(std::span<const Grant> batch, const ValueRows& features) {
   const Stopwatch stopwatch;
   if (speculator_) speculator_->propose(batch);
   int64_t prefilled = 0;
   inputs_.clear();
   for (const auto [sequence, count] : batch) {
     if (!sequence->decoding()) prefilled += count;
-    sequence->addTo(inputs_, count);
+    sequence->addTo(inputs_, count, features);
   }
   if (picker_ != nullptr) orderPicks(batch);
   const Stopwatch computing;

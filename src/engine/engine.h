@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <future>
 #include <list>
@@ -16,6 +17,7 @@
 #include "engine/channel.h"
 #include "engine/engine_metrics.h"
 #include "engine/executable_storage.h"
+#include "engine/image_features.h"
 #include "engine/job.h"
 #include "engine/memory_plan.h"
 #include "engine/pool_warmer.h"
@@ -40,9 +42,10 @@ class Engine {
  public:
   // The executable is `program`, bound for the plan's limits. The pools must hold a whole context, and a step must have
   // a row and an output for each sequence. `disk` may be null, and `drafter` too, unless the plan has a head.
+  // Jobs with images need `images`.
   Engine(std::unique_ptr<Executable> executable, const Program& program, const MemoryPlan& plan,
          const BlockReuseConfig& reuse = {}, std::unique_ptr<DiskStore> disk = {},
-         std::unique_ptr<Drafter> drafter = {});
+         std::unique_ptr<Drafter> drafter = {}, std::unique_ptr<ImageFeatures> images = {});
   // Cancels the jobs that have not ended, and finishes the writes to disk.
   ~Engine();
   Engine(const Engine&) = delete;
@@ -67,7 +70,8 @@ class Engine {
   bool hasWork() const;
   void warmPools(std::unique_lock<std::mutex>& lock);
   void retire();
-  void step(std::span<const Grant> batch);
+  std::optional<ValueRows> encode(std::span<const Grant> batch);
+  void step(std::span<const Grant> batch, const ValueRows& features);
   void deliver(std::span<const Grant> batch, const Logits& logits);
   void advance(std::span<const Grant> batch);
   void orderPicks(std::span<const Grant> batch);
@@ -76,11 +80,14 @@ class Engine {
   const StepLimits limits_;
   const int vocabularySize_;
   const CacheLayout layout_;
+  const bool reuses_;
+  mutable std::atomic<uint64_t> privateRoots_ = 0;
 
   // The engine's thread alone uses these.
   std::unique_ptr<Executable> executable_;
   std::unique_ptr<DiskStore> disk_;
-  std::unique_ptr<Drafter> drafter_;  // but for makeState
+  std::unique_ptr<Drafter> drafter_;       // but for makeState
+  std::unique_ptr<ImageFeatures> images_;  // but for digestOf
   ExecutableStorage storage_;
   ContextCacheManager cache_;
   std::optional<PoolWarmer> warmer_;

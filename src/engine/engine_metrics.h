@@ -18,6 +18,7 @@ struct EngineMetrics {
   int running = 0;
   int waiting = 0;
   CacheFill cache;
+  MultimodalMetrics multimodal;
 };
 
 }  // namespace reprise

@@ -9,11 +9,13 @@
 #include <vector>
 
 #include "cache/cache_request.h"
+#include "engine/prompt_images.h"
 #include "engine/sampler.h"
 #include "engine/text_stream.h"
 #include "engine/thinking_budget.h"
 #include "program/step.h"
 #include "reprise/error.h"
+#include "reprise/metrics.h"
 #include "text/token_constraint.h"
 
 namespace reprise {
@@ -35,6 +37,8 @@ struct Job {
   bool scorePrompt = false;                     // needs the logits of the whole prompt, so it reuses nothing
   bool speculates = true;
   std::function<void()> wake;  // see Channel
+  PromptImages images;
+  MultimodalMetrics media;  // what making the prompt adds to the engine's
 };
 
 // The protocols each have their own words for this one, which agents look for.

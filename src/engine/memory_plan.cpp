@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "base/error.h"
@@ -108,6 +109,7 @@ struct Planner {
   Outputs outputs;
   const MemoryState& memory;
   const DraftSpec& draft;
+  const EncoderMemory& encoders;
   bool drafts = draft.kind != DraftSpec::Kind::kNone;
   int pageSize = config.pageSize > 0 ? config.pageSize : kDefaultPageSize;
   bool reuse = config.blockReuseConfig.enableReuse && outputs == Outputs::kLastToken;
@@ -232,6 +234,10 @@ struct Planner {
     plan.guesses = guessesFor(plan.limits.maxOutputs);
     plan.process =
         memory.resident + config.reservedBytes + kProcessAllowance + Sampler::scratchBytes(model.facts.vocabularySize);
+    plan.encoders = encoders;
+    plan.process += encoders.process;
+    plan.weights = encoders.weights;
+    plan.work = encoders.work;
     addProgram(plan, plan, model.program);
     if (draft.hasProgram()) addDrafter(plan);
     plan.limit = config.memoryBytes > 0 ? config.memoryBytes : defaultLimit(memory);
@@ -376,9 +382,9 @@ uint64_t StatePlan::poolBytes() const {
 }
 
 MemoryPlan planMemory(const Model& model, const Backend& backend, const RuntimeConfig& config, Outputs outputs,
-                      const MemoryState& memory, const DraftSpec& draft) {
+                      const MemoryState& memory, const DraftSpec& draft, const EncoderMemory& encoders) {
   checkSizes(config, model.facts);
-  return Planner{model, backend, config, outputs, memory, draft}.plan();
+  return Planner{model, backend, config, outputs, memory, draft, encoders}.plan();
 }
 
 CacheLayout cacheLayoutOf(const Program& program, const StatePlan& plan) {
@@ -419,11 +425,17 @@ void requireFit(const MemoryPlan& plan) {
   const StepLimits& limits = plan.limits;
   const int64_t tokens =
       std::max<int64_t>(limits.context, limits.pages.empty() ? 0 : int64_t{limits.pages[0]} * limits.pageSize);
+  const std::string encoders = plan.encoders.total() == 0
+                                   ? ""
+                                   : fmt::format(
+                                         " Encoders take {} of it: lower --image-max-tokens, or do without them by "
+                                         "--mmproj none and no --transcriber.",
+                                         formatBytes(plan.encoders.total()));
   fail(ErrorKind::kCapacity,
        "the model needs {} of memory, but the limit is {}: {} of weights, {} of work space, {} for the state of {} "
-       "tokens and {} for the process. Raise --memory to {}M, or choose narrower --weights or a shorter --context.",
+       "tokens and {} for the process. Raise --memory to {}M, or choose narrower --weights or a shorter --context.{}",
        formatBytes(plan.total()), formatBytes(plan.limit), formatBytes(plan.weights), formatBytes(plan.work),
-       formatBytes(plan.cache()), withCommas(tokens), formatBytes(plan.process), enough);
+       formatBytes(plan.cache()), withCommas(tokens), formatBytes(plan.process), enough, encoders);
 }
 
 }  // namespace reprise

@@ -21,6 +21,15 @@ struct MemoryState {
   uint64_t available = 0;
 };
 
+// What the encoders of images and audio take. None of it depends on the plan's sizes.
+struct EncoderMemory {
+  uint64_t weights = 0;
+  uint64_t work = 0;
+  uint64_t process = 0;  // images and features, which lie in the host's memory
+
+  uint64_t total() const { return weights + work + process; }
+};
+
 struct DraftSizes {
   int most = 0;        // guesses of one sequence in one step
   bool fixed = false;  // always that many, where there is room
@@ -49,7 +58,7 @@ struct StatePlan {
   uint64_t poolBytes() const;
 };
 
-// The model's sizes, and the most memory that the process then takes. The sums count the drafter too.
+// The model's sizes, and the most memory that the process then takes. The sums count the drafter and the encoders too.
 struct MemoryPlan : StatePlan {
   StatePlan draft;  // of a draft model or head
 
@@ -59,6 +68,7 @@ struct MemoryPlan : StatePlan {
   uint64_t diskQueue = 0;  // state on its way to the disk
   uint64_t device = 0;     // the free memory of a GPU, where that sets the limit
   uint64_t limit = 0;
+  EncoderMemory encoders;
 
   uint64_t cache() const { return diskQueue + poolBytes() + draft.poolBytes(); }
   uint64_t total() const { return process + weights + work + cache(); }
@@ -68,7 +78,7 @@ struct MemoryPlan : StatePlan {
 // Keeps the sizes that `config` gives, and derives the others. Where nothing fits, this is the smallest plan. It reads
 // no weights. Sizes that are out of range, or contradict each other, throw.
 MemoryPlan planMemory(const Model& model, const Backend& backend, const RuntimeConfig& config, Outputs outputs,
-                      const MemoryState& memory, const DraftSpec& draft = {});
+                      const MemoryState& memory, const DraftSpec& draft = {}, const EncoderMemory& encoders = {});
 
 CacheLayout cacheLayoutOf(const Program& program, const StatePlan& plan);
 // But for the digest.

@@ -8,6 +8,16 @@
 #include "base/log.h"
 
 namespace reprise {
+namespace {
+
+// The text of a prompt does not tell its images apart.
+BlockHash rootOf(const Sequence& sequence) {
+  BlockHash root = sequence.request().options().root;
+  for (const ImageRun& run : sequence.images().runs()) root = derivedHash(root, run.image->digest);
+  return root;
+}
+
+}  // namespace
 
 void SavedPrompts::save(Sequence& sequence) { record(sequence, sequence.save(cache_)); }
 
@@ -36,15 +46,15 @@ bool SavedPrompts::hasRoomFor(int length) const {
 }
 
 std::vector<SavedPrompts::Entry>::iterator SavedPrompts::entryOf(const Sequence& sequence) {
-  return std::ranges::find_if(entries_, [&](const Entry& entry) {
-    return entry.root == sequence.request().options().root && entry.text == sequence.saveAs();
+  return std::ranges::find_if(entries_, [&, root = rootOf(sequence)](const Entry& entry) {
+    return entry.root == root && entry.text == sequence.saveAs();
   });
 }
 
 void SavedPrompts::record(const Sequence& sequence, SavedPrompt pin) {
   auto entry = entryOf(sequence);
   if (entry == entries_.end()) {
-    entry = entries_.insert(entry, Entry{sequence.request().options().root, *sequence.saveAs(), {}});
+    entry = entries_.insert(entry, Entry{rootOf(sequence), *sequence.saveAs(), {}});
   }
   if (std::ranges::count(entry->pins, pin.digest, &SavedPrompt::digest) > 0) return;
   entry->pins.push_back(std::move(pin));

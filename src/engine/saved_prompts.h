@@ -28,7 +28,7 @@ class SavedPrompts {
 
  private:
   struct Entry {
-    BlockHash root;
+    BlockHash root;  // with its images
     std::string text;
     std::vector<SavedPrompt> pins;  // the longest first
   };

@@ -17,6 +17,12 @@ void groupByAdapter(std::span<Grant> grants) {
   }
 }
 
+// The tokens that a sequence can compute if the step brings the features of `pieces` pieces of its images.
+int tokensWithin(const Sequence& sequence, size_t pieces) {
+  const std::span<const ImageRun> runs = sequence.pendingImages();
+  return pieces < runs.size() ? std::max(0, runs[pieces].first - sequence.computed()) : sequence.pending();
+}
+
 }  // namespace
 
 Scheduler::Scheduler(ContextCacheManager& cache, const StepLimits& limits, int prefillChunk)
@@ -40,6 +46,7 @@ void Scheduler::admit(std::list<Sequence>& queue) {
   int rowsLeft = maxRows_;
   int outputsLeft = maxOutputs_;
   int chunkLeft = prefillChunk_;
+  size_t piecesLeft = 1;
   bool open = true;
   int place = 0;
   for (Sequence& sequence : queue) {
@@ -53,7 +60,9 @@ void Scheduler::admit(std::list<Sequence>& queue) {
     }
     // The request behind a system prompt that is being saved is there to use it.
     if (sequence.saveAs()) open = false;
-    int count = std::min({sequence.pending(), rowsLeft, sequence.decoding() ? 1 : chunkLeft});
+    int count = std::min(
+        {sequence.pending(), rowsLeft, sequence.decoding() ? 1 : chunkLeft, tokensWithin(sequence, piecesLeft)});
+    if (!sequence.pendingImages().empty()) piecesLeft = 0;
     if (sequence.scoring() && count >= outputsLeft) {
       count = outputsLeft;
       // No later prompt may finish before this one.

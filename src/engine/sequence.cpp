@@ -62,14 +62,32 @@ int Sequence::outputsFor(int count) const {
   return count == pending() && !saveAs() ? static_cast<int>(run_.size()) : 0;
 }
 
-void Sequence::addTo(StepInputs& inputs, int count) {
+const ImageRun* Sequence::imageWithin(int count) const {
+  const std::span<const ImageRun> runs = pendingImages();
+  return !runs.empty() && runs.front().first < computed() + count ? &runs.front() : nullptr;
+}
+
+void Sequence::addTo(StepInputs& inputs, int count, const ValueRows& features) {
   for (size_t group = 0; group < pageTables_.size(); ++group) {
     pageTables_[group] = lease_->pages(static_cast<int>(group));
   }
   const int first = lease_->computed();
   const std::span<const int32_t> tokens = guesses().empty() ? request_.tokens().subspan(first, count) : run_;
-  inputs.add(tokens, first, {pageTables_, SlotId{lease_->slot()}, job_.adapter}, outputsFor(count));
+  inputs.add(tokens, first, {pageTables_, SlotId{lease_->slot()}, job_.adapter, job_.images.shiftAt(first)},
+             outputsFor(count));
   for (const SnapshotOrder& order : lease_->snapshots()) inputs.snapshot(order.length, SlotId{order.slot});
+  addImage(inputs, count, features);
+}
+
+void Sequence::addImage(StepInputs& inputs, int count, const ValueRows& features) const {
+  const ImageRun* run = imageWithin(count);
+  if (run == nullptr) return;
+  const int firstRow = inputs.sequences().back().firstRow;
+  for (int position = std::max(computed(), run->first); position < computed() + count; ++position) {
+    const int row = firstRow + position - computed();
+    inputs.setRotaryPosition(row, job_.images.rotaryPosition(position));
+    if (position < run->end()) inputs.setFeatures(row, features[position - run->first]);
+  }
 }
 
 void Sequence::deliver(int count, const Logits& logits, int firstOutput, Sampler& sampler) {

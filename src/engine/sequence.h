@@ -34,6 +34,9 @@ class Sequence {
   Draft& draft() { return draft_; }
   const SpeculationReport& speculation() const { return speculation_; }
   AdapterId adapter() const { return job_.adapter; }
+  const PromptImages& images() const { return job_.images; }
+  const MultimodalMetrics& media() const { return job_.media; }
+
   bool started() const { return startedAt_.has_value(); }
   bool running() const { return lease_.has_value(); }
   int generated() const { return request_.length() - request_.promptLength(); }
@@ -50,6 +53,11 @@ class Sequence {
   bool decoding() const { return generated() > 0 && pending() == 1; }
   // Whether it needs the logits of every token that it computes.
   bool scoring() const { return job_.scorePrompt && generated() == 0; }
+  // The runs of image tokens that it has yet to compute.
+  std::span<const ImageRun> pendingImages() const { return job_.images.runsFrom(computed()); }
+  // The one among the next `count` tokens, or null. The scheduler grants no more.
+  const ImageRun* imageWithin(int count) const;
+
   // Finds room for the next `count` tokens. False where another sequence must first give some up.
   [[nodiscard]] bool prepare(int count) { return lease_->prepare(count); }
   // Has a prepared decode also run a guess at the token after those so far. False where that has no room or no use.
@@ -57,7 +65,8 @@ class Sequence {
   std::span<const int32_t> guesses() const { return std::span(run_).subspan(1); }
   // The rows of logits that those tokens and guesses need.
   int outputsFor(int count) const;
-  void addTo(StepInputs& inputs, int count);
+  // `features` are those of imageWithin(count), and must last until the step has run.
+  void addTo(StepInputs& inputs, int count, const ValueRows& features);
   // After that step, whose logits for it start at `firstOutput`. Once every token is computed, it picks the next and
   // sends it, and goes on for as long as it picks what was guessed.
   void deliver(int count, const Logits& logits, int firstOutput, Sampler& sampler);
@@ -79,6 +88,7 @@ class Sequence {
   void close();
 
  private:
+  void addImage(StepInputs& inputs, int count, const ValueRows& features) const;
   void scorePrompt(int position, std::span<const float> logits, Sampler& sampler);
   void verify(const Logits& logits, int firstOutput, Sampler& sampler);
   bool scoresOnDevice() const;

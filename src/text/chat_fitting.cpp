@@ -19,10 +19,25 @@ constexpr size_t kShortIdLength = 9;
 bool is(const Json& message, const char* role) { return message["role"] == role; }
 bool isInstruction(const Json& message) { return is(message, "system") || is(message, "developer"); }
 bool hasCalls(const Json& message) { return message.contains("tool_calls"); }
-Json makeMessage(const char* role, const std::string& text) { return {{"role", role}, {"content", text}}; }
+Json makeMessage(const char* role, const Json& content) { return {{"role", role}, {"content", content}}; }
 
-void appendText(Json& message, const std::string& text, const char* separator = "\n\n") {
+void appendParts(Json& parts, const Json& content) {
+  if (content.is_array()) parts.insert(parts.end(), content.begin(), content.end());
+  if (content.is_string() && content != "") parts.push_back({{"type", "text"}, {"text", content}});
+}
+
+// Text alone becomes one string. Anything else keeps its place among the parts.
+void append(Json& message, const Json& more, const char* separator = "\n\n") {
   Json& content = message["content"];
+  if (!isOnlyText(content) || !isOnlyText(more)) {
+    Json parts = Json::array();
+    appendParts(parts, content);
+    if (!parts.empty() && more != "") appendParts(parts, separator);
+    appendParts(parts, more);
+    content = std::move(parts);
+    return;
+  }
+  const std::string text = contentText(more);
   if (!content.is_string()) content = contentText(content);
   auto& joined = content.get_ref<std::string&>();
   if (!joined.empty() && !text.empty()) joined += separator;
@@ -38,8 +53,11 @@ std::string describeTools(const Json& tools) {
 }
 
 // In plain words, since a small model answers tags by copying them.
-std::string describeResult(const Json& message) {
-  return "The tool returned:\n" + contentText(message["content"]) + "\n\nUse this result to answer.";
+Json describeResult(const Json& message) {
+  Json described = makeMessage("user", "The tool returned:\n");
+  append(described, message["content"], "");
+  append(described, "Use this result to answer.");
+  return described;
 }
 
 // Only for the two formats that callFormatOf gives to a template which writes no calls.
@@ -60,7 +78,7 @@ void writeCalls(const CallFormat& format, Json& message) {
     calls += ')';
   }
   message.erase("tool_calls");
-  if (format.notation == Notation::kJson) return appendText(message, format.trigger + calls, "");
+  if (format.notation == Notation::kJson) return append(message, format.trigger + calls, "");
   message[kWrittenCalls] = {format.trigger, calls, format.close};
 }
 
@@ -94,7 +112,7 @@ class Fitter {
   void addInstruction(Json message) {
     if (!habits_.takesDeveloper) message["role"] = "system";
     if (habits_.takesSystem && (chat_.empty() || habits_.takesLaterSystem)) return chat_.push_back(std::move(message));
-    if (chat_.size() == 1 && isInstruction(chat_[0])) return appendText(chat_[0], contentText(message["content"]));
+    if (chat_.size() == 1 && isInstruction(chat_[0])) return append(chat_[0], message["content"]);
     message["role"] = "user";
     addTurn(std::move(message));
   }
@@ -105,7 +123,7 @@ class Fitter {
       Json& last = chat_.back();
       const bool repeats = !habits_.takesAnyOrder && last["role"] == message["role"] && !hasCalls(last);
       if (repeats || (!habits_.takesUserAfterResult && is(last, "tool") && is(message, "user"))) {
-        appendText(last, contentText(message["content"]));
+        append(last, message["content"]);
         if (hasCalls(message)) last["tool_calls"] = std::move(message["tool_calls"]);
         return;
       }
@@ -125,7 +143,7 @@ class Fitter {
     if (habits_.showsTextAfterResults) {
       // There it would end the turn that the model is to go on with. As a thought it keeps its place.
       Json thought = makeMessage("assistant", message.value("reasoning_content", ""));
-      appendText(thought, contentText(std::exchange(message["content"], "")));
+      append(thought, contentText(std::exchange(message["content"], "")));
       message["reasoning_content"] = std::move(thought["content"]);
     }
     Json& calls = message["tool_calls"];
@@ -151,9 +169,9 @@ class Fitter {
 
   void addResult(Json message) {
     if (generic_ || (calls_.empty() && !habits_.takesLoneResult)) {
-      const std::string text = describeResult(message);
+      Json described = describeResult(message);
       const bool followsResult = !calls_.empty() && results_++ > 0;
-      return followsResult ? appendText(chat_.back(), text) : addTurn(makeMessage("user", text));
+      return followsResult ? append(chat_.back(), described["content"]) : addTurn(std::move(described));
     }
     const auto answered = [&](const Json& call) { return call["id"] == message["tool_call_id"]; };
     if (!calls_.empty()) {
@@ -190,7 +208,7 @@ void fitChat(const ChatHabits& habits, const CallFormat& format, Json& messages,
   Fitter fitter(habits, format, !tools.empty() || std::any_of(messages.begin(), messages.end(), hasCalls));
   if (format.untrained && !tools.empty()) {
     if (!isInstruction(messages.front())) messages.insert(messages.begin(), makeMessage("system", ""));
-    appendText(messages.front(), describeTools(std::exchange(tools, nullptr)));
+    append(messages.front(), describeTools(std::exchange(tools, nullptr)));
   }
   if (tools.empty()) tools = nullptr;
   for (Json& message : messages) fitter.add(std::move(message));

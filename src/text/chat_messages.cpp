@@ -62,13 +62,28 @@ const std::string& textOfPart(const Json& part, size_t index) {
   return *text;
 }
 
-Value convertContent(const Json& content, ContentForm form, size_t index) {
+// The token counts as the template's own text.
+Text joinParts(const Json& parts, std::string_view imageToken, size_t index) {
+  Text text;
+  for (const Json& part : parts) {
+    if (part.contains("type") && part["type"] == "image") {
+      text.append(imageToken);
+    } else {
+      text.append(sanitizeUtf8(textOfPart(part, index)), Origin::kRequest);
+    }
+  }
+  return text;
+}
+
+Value convertContent(const Json& content, ContentForm form, std::string_view imageToken, size_t index) {
   if (content.is_string() && form == ContentForm::kParts) {
     return convert(Json::array({{{"type", "text"}, {"text", content}}}));
   }
   if (content.is_string()) return convert(content);
-  const std::string joined = contentText(content, index);
-  return form == ContentForm::kString ? usersText(joined) : convert(content);
+  const bool hasImages = !imageToken.empty() && content.is_array() && !isOnlyText(content);
+  const Value joined =
+      hasImages ? Value(joinParts(content, imageToken, index)) : usersText(contentText(content, index));
+  return form == ContentForm::kString ? joined : convert(content);
 }
 
 Value withWrittenCalls(const Json& content, const Json& pieces, size_t index) {
@@ -98,7 +113,7 @@ void aliasReasoning(Entries& fields) {
   }
 }
 
-Value convertMessage(const Json& message, const ContentForms& forms, size_t index) {
+Value convertMessage(const Json& message, const ContentForms& forms, std::string_view imageToken, size_t index) {
   const std::string* role = findString(message, "role");
   if (role == nullptr) fail(ErrorKind::kInvalidInput, "messages[{}] must be an object whose role is a string.", index);
   Entries fields;
@@ -110,7 +125,7 @@ Value convertMessage(const Json& message, const ContentForms& forms, size_t inde
     } else if (key == "content" && message.contains(kWrittenCalls)) {
       fields.emplace_back(usersText(key), withWrittenCalls(value, message[kWrittenCalls], index));
     } else if (key == "content" && !isStructuredResult) {
-      fields.emplace_back(usersText(key), convertContent(value, formOf(*role, forms), index));
+      fields.emplace_back(usersText(key), convertContent(value, formOf(*role, forms), imageToken, index));
     } else {
       fields.emplace_back(usersText(key), convert(value));
     }
@@ -120,6 +135,11 @@ Value convertMessage(const Json& message, const ContentForms& forms, size_t inde
 }
 
 }  // namespace
+
+bool isOnlyText(const Json& content) {
+  const auto isText = [](const Json& part) { return part.contains("type") && part["type"] == "text"; };
+  return content.is_string() || std::all_of(content.begin(), content.end(), isText);
+}
 
 std::string contentText(const Json& content, size_t index) {
   if (content.is_string()) return sanitizeUtf8(content.get_ref<const std::string&>());
@@ -131,12 +151,13 @@ std::string contentText(const Json& content, size_t index) {
   return sanitizeUtf8(joined);
 }
 
-Value convertMessages(const Json& messages, const ContentForms& forms) {
+Value convertMessages(const Json& messages, const ContentForms& forms, std::string_view imageToken) {
   if (!messages.is_array() || messages.empty()) {
     fail(ErrorKind::kInvalidInput, "messages must be a list of at least one message.");
   }
   Items converted;
-  for (const Json& message : messages) converted.push_back(convertMessage(message, forms, converted.size()));
+  for (const Json& message : messages)
+    converted.push_back(convertMessage(message, forms, imageToken, converted.size()));
   return converted;
 }
 

@@ -21,11 +21,14 @@ using ContentForms = std::array<ContentForm, kContentRoles.size()>;
 // follow the content. The tags count as the template's text, so it must never come from a request.
 constexpr const char* kWrittenCalls = "written_calls";
 
+// Whether contentText takes it.
+bool isOnlyText(const Json& content);
+
 // A string, or the texts of a list of parts. Errors name the message by `index`.
 std::string contentText(const Json& content, size_t index = 0);
 
 // Checks the messages, and prepares them as `transformers` does: null fields go, and reasoning gets both its names.
-jinja::Value convertMessages(const Json& messages, const ContentForms& forms);
+jinja::Value convertMessages(const Json& messages, const ContentForms& forms, std::string_view imageToken = {});
 
 // Null gives none.
 jinja::Value convertTools(const Json* tools);

@@ -109,7 +109,7 @@ class Variant {
     jinja::Entries variables = specialTokens_;
     variables.emplace_back(Text("documents"), nullptr);
     std::ranges::move(convertVariables(options.variables), std::back_inserter(variables));
-    variables.emplace_back(Text("messages"), convertMessages(messages, forms));
+    variables.emplace_back(Text("messages"), convertMessages(messages, forms, options.imageToken));
     variables.emplace_back(Text("tools"), convertTools(options.tools));
     variables.emplace_back(Text("add_generation_prompt"), options.addGenerationPrompt);
     if (options.enableThinking) variables.emplace_back(Text("enable_thinking"), *options.enableThinking);

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "formats/json.h"
@@ -20,6 +21,8 @@ struct ChatOptions {
   bool addGenerationPrompt = true;
   std::optional<bool> enableThinking;  // left to the template when unset
   const Json* variables = nullptr;     // an object of further variables for the template
+  // With it, messages may have parts of type "image". A template that takes no parts is given this in their place.
+  std::string_view imageToken;
 };
 
 struct RenderedChat {
@@ -41,7 +44,7 @@ class ChatTemplate {
   const std::string& source() const;
   const std::string& toolUseSource() const;
 
-  // `messages` is a list of objects with a `role` and a `content`, which is a string or a list of text parts.
+  // `messages` is a list of objects with a `role` and a `content`, which is a string or a list of parts.
   RenderedChat render(const Json& messages, const ChatOptions& options = {}) const;
 
   // The opening system message as the template writes it ahead of a first user message. Empty without one.

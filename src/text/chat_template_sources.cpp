@@ -60,8 +60,16 @@ ChatTemplateSources readChatTemplateSources(const Checkpoint& checkpoint) {
   }
   ChatTemplateSources sources{readJinjaFile(checkpoint.folder / "chat_template.jinja"),
                               readJinjaFile(checkpoint.folder / "additional_chat_templates" / "tool_use.jinja")};
-  if (sources.empty()) sources = readFromJson(checkpoint.folder / "tokenizer_config.json");
-  if (sources.empty()) sources = readFromJson(checkpoint.folder / "chat_template.json");
+  // A processor's template knows images, which its tokenizer's may not.
+  if (isPresent(checkpoint.folder / "preprocessor_config.json") ||
+      isPresent(checkpoint.folder / "processor_config.json")) {
+    for (const char* file : {"chat_template.json", "processor_config.json"}) {
+      if (sources.empty()) sources = readFromJson(checkpoint.folder / file);
+    }
+  }
+  for (const char* file : {"tokenizer_config.json", "chat_template.json"}) {
+    if (sources.empty()) sources = readFromJson(checkpoint.folder / file);
+  }
   return sources;
 }
 

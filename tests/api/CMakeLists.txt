@@ -1,5 +1,8 @@
-reprise_add_tests(api reprise_api reprise_reference)
+reprise_add_tests(api reprise_api reprise_media reprise_reference)
 target_compile_definitions(api_test PRIVATE REPRISE_SOURCE="${PROJECT_SOURCE_DIR}")
+if(NOT REPRISE_BUILD_MEDIA)
+  set_source_files_properties(media_files_test.cpp PROPERTIES HEADER_FILE_ONLY ON)
+endif()
 
 add_executable(ask ${PROJECT_SOURCE_DIR}/examples/ask.cpp)
 target_link_libraries(ask PRIVATE reprise::reprise)

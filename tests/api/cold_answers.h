@@ -49,7 +49,9 @@ class ColdAnswers {
                                .sinkTokens = config.sinkTokens,
                                .blockReuseConfig = {.enableReuse = false},
                                .loraWeightsMap = config.loraWeightsMap,
-                               .draft = "none"}) {}
+                               .draft = "none",
+                               .multimodalDir = config.multimodalDir,
+                               .imageMaxTokens = config.imageMaxTokens}) {}
 
   void expectEqual(const Request& request, const GenerationResult& result) {
     const GenerationResult cold = runtime_.submit(request).result();

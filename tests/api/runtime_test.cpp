@@ -253,7 +253,7 @@ TEST(Runtime, RefusesWhatItCannotLoad) {
   const RuntimeConfig tooSmall{.model = model, .memoryBytes = 1 << 20};
   EXPECT_THAT([&] { LLMInferenceRuntime{tooSmall}; }, failsWith(ErrorKind::kCapacity, "needs", "Raise --memory to"));
   EXPECT_THAT([&] { LLMInferenceRuntime(model + "/missing"); }, failsWith(ErrorKind::kNotFound, "missing"));
-  EXPECT_THAT([&] { LLMInferenceRuntime(model, "encoders"); }, failsWith(ErrorKind::kUnsupported, "multimodalDir"));
+  EXPECT_THAT([&] { LLMInferenceRuntime(model, model); }, failsWith(ErrorKind::kUnsupported, "no image encoder"));
   EXPECT_THAT(
       [&] {
         LLMInferenceRuntime(model, "", {{"a", "./b"}});

@@ -166,7 +166,9 @@ class Rig : BlockStorage {
   static std::vector<uint64_t> sumsOf(const CacheRequest& request, const Tokens& guesses = {}) {
     std::vector<uint64_t> sums{request.options().root.words[0] + 1};
     for (const int32_t token : Tokens(request.tokens().begin(), request.tokens().end()) + guesses) {
-      sums.push_back(sums.back() * 1'000'003 + token + 1);
+      const auto& marks = request.options().media;
+      const auto mark = std::ranges::find(marks, std::ssize(sums) - 1, &MediaMark::position);
+      sums.push_back(sums.back() * 1'000'003 + token + 1 + (mark != marks.end() ? mark->digest.words[3] : 0));
     }
     return sums;
   }

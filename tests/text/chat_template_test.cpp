@@ -72,6 +72,14 @@ TEST_F(ChatTemplateTest, LoadsFromEachFileInOrderOfRank) {
   EXPECT_EQ(renderHi({.tools = &tools_}), "tools");
 }
 
+TEST_F(ChatTemplateTest, PrefersTheProcessorsTemplateInAModelThatHasAProcessor) {
+  folder_.write("tokenizer_config.json", R"({"chat_template": "{{ 'tokenizer' }}"})");
+  folder_.write("processor_config.json", R"({"chat_template": "{{ 'settings' }}"})");
+  EXPECT_EQ(renderHi(), "settings");
+  folder_.write("chat_template.json", R"({"chat_template": "{{ 'processor' }}"})");
+  EXPECT_EQ(renderHi(), "processor");
+}
+
 TEST_F(ChatTemplateTest, ChoosesFromANamedList) {
   folder_.write("tokenizer_config.json", R"({"chat_template": [{"name": "tool_use", "template": "{{ tools | length }}"},
       {"name": "default", "template": "plain"}, {"name": "rag", "template": "other"}]})");

@@ -1,0 +1,31 @@
+#include "api/media_file.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/hash.h"
+#include "base/utf8.h"
+
+namespace reprise {
+
+MediaFile::MediaFile(const Message::MessageContent& part, std::string label, size_t maxBytes)
+    : name_(std::move(label)), given_(part.bytes) {
+  const bool image = part.type == "image";
+  const std::array sources{!part.content.empty(), !part.bytes.empty(), part.frame != nullptr, part.pcm != nullptr};
+  if (std::ranges::count(sources, true) != 1 || (image ? part.pcm != nullptr : part.frame != nullptr)) {
+    fail(ErrorKind::kInvalidInput, "{} needs just one source. Give it a path, a file's bytes or {}.", name_,
+         image ? "a frame" : "PCM");
+  }
+  if (part.content.empty()) return;
+  name_ = printable(part.content);
+  read_ = readFile(part.content, maxBytes);
+}
+
+BlockHash digestOfMedia(std::span<const std::byte> bytes, std::string_view shape) {
+  return rootHash(shape, Hasher().add(bytes).finishHex());
+}
+
+}  // namespace reprise

@@ -1,0 +1,148 @@
+#include "api/prompt_media.h"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "api/audio_reader.h"
+#include "api/image_reader.h"
+#include "base/error.h"
+#include "base/numbers.h"
+#include "base/stopwatch.h"
+#include "text/delimiter.h"
+
+namespace reprise {
+namespace {
+
+using Part = Message::MessageContent;
+
+// How long a request takes must tell nothing of another salt's files.
+std::optional<BlockHash> scopeOf(const GenerationSettings& settings) {
+  if (settings.contextCacheLookupPolicy == ContextCacheLookupPolicy::kBypass) return std::nullopt;
+  return rootHash("media", settings.cacheSalt.value_or(""));
+}
+
+// Refuses what it can before any file is read.
+void checkParts(const OpenedEncoders& encoders, std::span<const Message> messages) {
+  const size_t images = countParts(messages, "image");
+  if (images > 0 && !encoders.vision) throw Error(*encoders.whyNoVision);
+  if (images > kMaxPromptImages) {
+    fail(ErrorKind::kCapacity, "the prompt has {} images, but may have {}. Send fewer.", images, kMaxPromptImages);
+  }
+  if (countParts(messages, "audio") > 0 && !encoders.audio) {
+    fail(ErrorKind::kUnsupported,
+         "a message has a part of type \"audio\", but no model is loaded to transcribe it. Give --transcriber {}.",
+         kDefaultTranscriber);
+  }
+}
+
+// Templates join parts with nothing between them, which would run a transcript into the words next to it.
+void separateTranscripts(std::vector<Part>& parts) {
+  const auto isSpace = [](char byte) { return std::string_view(kWhiteSpace).find(byte) != std::string_view::npos; };
+  for (size_t i = 1; i < parts.size(); ++i) {
+    const Part& before = parts[i - 1];
+    Part& after = parts[i];
+    if ((before.type != "audio" && after.type != "audio") || before.content.empty() || after.content.empty()) continue;
+    if (!isSpace(before.content.back()) && !isSpace(after.content.front())) after.content.insert(0, 1, '\n');
+  }
+}
+
+class PartReader {
+ public:
+  PartReader(const OpenedModel& model, const GenerationSettings& settings, int context, PromptMedia& media)
+      : model_(model), scope_(scopeOf(settings)), context_(context), media_(media) {}
+
+  Part read(const Part& part) {
+    if (part.type == "image") return readImage(part);
+    return part.type == "audio" ? readAudio(part) : Part{part.type, part.content};
+  }
+
+ private:
+  Part readImage(const Part& part) {
+    MultimodalMetrics& metrics = media_.metrics;
+    if (metrics.totalImageTokens >= context_) {
+      fail(ErrorKind::kCapacity,
+           "the images before the prompt's image {} take {} tokens, but the context holds {}. Send fewer, lower "
+           "--image-max-tokens or raise --context.",
+           metrics.totalImages + 1, withCommas(metrics.totalImageTokens), withCommas(context_));
+    }
+    const Stopwatch stopwatch;
+    media_.images.push_back(model_.encoders.images->read(part, fmt::format("image {}", ++metrics.totalImages), scope_));
+    metrics.totalImageTokens += media_.images.back()->layout.tokens;
+    metrics.imageSeconds += stopwatch.seconds();
+    return {part.type};
+  }
+
+  Part readAudio(const Part& part) {
+    MultimodalMetrics& metrics = media_.metrics;
+    std::string text =
+        model_.encoders.audio->read(part, fmt::format("audio {}", ++metrics.totalAudios), scope_, metrics);
+    const ByteRange whole{0, text.size()};
+    metrics.totalAudioTokens += std::ssize(model_.tokenizer.encode(text, {&whole, 1}));
+    return {part.type, std::move(text)};
+  }
+
+  const OpenedModel& model_;
+  const std::optional<BlockHash> scope_;
+  const int context_;
+  PromptMedia& media_;
+};
+
+}  // namespace
+
+size_t countParts(std::span<const Message> messages, std::string_view type) {
+  size_t count = 0;
+  for (const Message& message : messages) count += std::ranges::count(message.contents, type, &Part::type);
+  return count;
+}
+
+PromptMedia readMedia(const OpenedModel& model, std::span<const Message> messages, const GenerationSettings& settings,
+                      int context) {
+  checkParts(model.encoders, messages);
+  PromptMedia media;
+  PartReader reader(model, settings, context, media);
+  for (const Message& message : messages) {
+    std::vector<Part> parts;
+    parts.reserve(message.contents.size());
+    for (const Part& part : message.contents) parts.push_back(reader.read(part));
+    separateTranscripts(parts);
+    media.messages.push_back(
+        {message.role, std::move(parts), message.reasoning, message.toolCalls, message.toolCallId});
+  }
+  return media;
+}
+
+std::vector<ByteRange> findImageTokens(const OpenedModel& model, const RenderedChat& chat) {
+  const std::string_view token = model.encoders.vision->facts().imageToken;
+  std::vector<ByteRange> places;
+  for (size_t at = chat.text.find(token); at != std::string::npos; at = chat.text.find(token, at + token.size())) {
+    const auto typed = std::ranges::upper_bound(chat.plain, at, {}, &ByteRange::end);
+    if (typed == chat.plain.end() || typed->begin >= at + token.size()) places.push_back({at, at + token.size()});
+  }
+  return places;
+}
+
+RenderedChat withImages(const OpenedModel& model, const RenderedChat& chat, ImageList images) {
+  if (images.empty()) return chat;
+  RenderedChat expanded;
+  size_t done = 0;
+  auto plain = chat.plain.begin();
+  const auto copyUpTo = [&](size_t end) {
+    const size_t start = expanded.text.size();
+    for (; plain != chat.plain.end() && plain->end <= end; ++plain) {
+      expanded.plain.push_back({start + (plain->begin - done), start + (plain->end - done)});
+    }
+    expanded.text.append(chat.text, done, end - done);
+  };
+  const std::vector<ByteRange> places = findImageTokens(model, chat);
+  for (size_t i = 0; i < std::min(places.size(), images.size()); ++i) {
+    copyUpTo(places[i].begin);
+    expanded.text += images[i]->layout.text;
+    done = places[i].end;
+  }
+  copyUpTo(chat.text.size());
+  return expanded;
+}
+
+}  // namespace reprise
