@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <optional>
 #include <utility>
 #include <vector>
 
+#include "formats/gguf.h"
 #include "formats/hub_names.h"
 
 namespace reprise {
@@ -38,8 +40,9 @@ bool startsPrecision(std::string_view word) {
 
 // "qwen3 vl 2b " for both Qwen3-VL-2B-Q4_K_M.gguf and mmproj-Qwen3-VL-2B-F16.gguf.
 std::string modelNameOf(std::string_view file) {
+  const std::optional<SplitName> split = SplitName::parse(file);
   std::string name;
-  for (const std::string& word : wordsOf(file)) {
+  for (const std::string& word : wordsOf(split ? split->stem : file)) {
     if (startsPrecision(word) || word == "gguf") break;
     if (word != "mmproj" && !word.empty()) name += word + " ";
   }

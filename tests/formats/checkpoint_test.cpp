@@ -135,6 +135,19 @@ TEST_F(CheckpointTest, OpensTheSafetensorsFileThatItIsGiven) {
               ElementsAre(2));
 }
 
+TEST_F(CheckpointTest, FindsTheProjectorOfAGguf) {
+  const Checkpoint model = openCheckpoint(folder_.write("m-Q4_0.gguf", mixedGguf()));
+  EXPECT_EQ(findProjector(model), "");
+  const fs::path projector = folder_.write("mmproj-F16.gguf", mixedGguf());
+  EXPECT_EQ(findProjector(model), projector);
+  EXPECT_EQ(findProjector(openCheckpoint(folder_.write("Q8_0/m-Q8_0.gguf", mixedGguf()))), projector);
+  EXPECT_EQ(findProjector(openCheckpoint(folder_.write("others/n.gguf", mixedGguf()))), "");
+  EXPECT_EQ(openEncoderFiles(folder_.path()).path, projector);
+
+  folder_.write("other-Q4_0.gguf", mixedGguf());
+  EXPECT_EQ(findProjector(model), "") << "it could be either model's";
+}
+
 TEST_F(CheckpointTest, FindsTheOneGgufModelInAFolder) {
   for (const char* other : {"mmproj-F16.gguf", "._m.gguf", "README.md"}) folder_.write(other, "other");
   const fs::path first = folder_.write("m-00001-of-00002.gguf", ggufPart(1, 2).str());

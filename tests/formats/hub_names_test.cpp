@@ -56,6 +56,19 @@ TEST(HubSelection, ChoosesWithoutAQuant) {
   EXPECT_THAT([] { select("", {"a.gguf", "b.gguf"}); }, failsWith(ErrorKind::kInvalidInput, "owner/model:a.gguf"));
 }
 
+TEST(HubSelection, TakesTheProjectorThatGoesWithTheModel) {
+  EXPECT_THAT(
+      select("", {"m-Q4_0.gguf", "m-Q8_0.gguf", "mmproj-BF16.gguf", "mmproj-F16.gguf", "mmproj-F32.gguf"}).files,
+      ElementsAre("m-Q4_0.gguf", "mmproj-F16.gguf"));
+  const std::set<std::string> several = {"VL-2B-Q4_0.gguf", "VL-4B-UD-Q6_K.gguf",    "VL-4B.mmproj-f16.gguf",
+                                         "text-Q8_0.gguf",  "mmproj-VL-2B-F16.gguf", "mmproj-VL-2B-Q8_0.gguf"};
+  EXPECT_THAT(select("Q4_0", several).files, ElementsAre("VL-2B-Q4_0.gguf", "mmproj-VL-2B-Q8_0.gguf"));
+  EXPECT_THAT(select("Q6_K", several).files, ElementsAre("VL-4B-UD-Q6_K.gguf", "VL-4B.mmproj-f16.gguf"));
+  EXPECT_THAT(select("Q8_0", several).files, ElementsAre("text-Q8_0.gguf"));
+  EXPECT_THAT([] { selectFiles({.repo = "a/b", .encoders = true}, {"m.gguf"}); },
+              failsWith(ErrorKind::kNotFound, "no mmproj"));
+}
+
 TEST(HubSelection, TakesAnAdapterWhereThereIsNoWholeModel) {
   std::set<std::string> files = {"adapter_config.json", "adapter_model.safetensors", "config.json", "tokenizer.json"};
   EXPECT_THAT(selectFiles({"a/b"}, files).files, ElementsAre("adapter_config.json", "adapter_model.safetensors"));

@@ -193,13 +193,32 @@ TEST_F(Hub, FetchesASplitGgufAndLetsItStandInOffline) {
                {"mmproj-Q8_0.gguf", "p"}};
   const fs::path first = snapshot() / "Q8_0/m-00001-of-00002.gguf";
   EXPECT_EQ(resolve(":Q8_0"), first);
-  EXPECT_THAT(filesUnder(snapshot()), SizeIs(2));
+  EXPECT_THAT(filesUnder(snapshot()), SizeIs(3));
+  EXPECT_EQ(read(snapshot() / "mmproj-Q8_0.gguf"), "p");
   EXPECT_EQ(read(snapshot() / "Q8_0/m-00002-of-00002.gguf"), "2");
   expectResolvesWithoutNetwork(first, ":q8_0");
   settings.offline = true;
   expectResolvesWithoutNetwork(first);
   settings.offline = false;
   EXPECT_EQ(resolve(), snapshot() / "m-Q4_0.gguf");
+}
+
+TEST_F(Hub, FetchesAProjectorAlone) {
+  hub.files = {{"m-F16.gguf", "m"}, {"mmproj-F32.gguf", "32"}, {"mmproj-F16.gguf", "16"}};
+  EXPECT_EQ(resolveProjector("owner/model", {}, settings), snapshot() / "mmproj-F16.gguf");
+  EXPECT_EQ(resolveProjector("owner/model:F32", {}, settings), snapshot() / "mmproj-F32.gguf");
+  EXPECT_THAT(filesUnder(snapshot()), ElementsAre("mmproj-F16.gguf", "mmproj-F32.gguf"));
+}
+
+TEST_F(Hub, FetchesWhatImagesNeedButRunsOfflineWithoutIt) {
+  const std::array processorFiles = {"preprocessor_config.json", "processor_config.json", "chat_template.json"};
+  for (const char* file : processorFiles) hub.files[file] = file;
+  resolve();
+  for (const char* file : processorFiles) EXPECT_TRUE(fs::remove(snapshot() / file)) << file;
+  settings.offline = true;
+  expectResolvesWithoutNetwork(snapshot());
+  settings.offline = false;
+  EXPECT_EQ(read(resolve() / "processor_config.json"), "processor_config.json");
 }
 
 TEST_F(Hub, PullsANewRevisionAndKeepsTheOldOneUntilItIsWhole) {

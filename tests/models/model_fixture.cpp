@@ -15,14 +15,14 @@ std::filesystem::path modelFixtures() { return std::filesystem::path(REPRISE_FIX
 
 std::filesystem::path ggufOf(const Case& model) { return model.referenceFolder() / (model.name + ".gguf"); }
 
+}  // namespace
+
 double logSumExp(std::span<const float> logits) {
   const double largest = *std::ranges::max_element(logits);
   double sum = 0;
   for (const float logit : logits) sum += std::exp(logit - largest);
   return largest + std::log(sum);
 }
-
-}  // namespace
 
 std::filesystem::path Case::referenceFolder() const { return modelFixtures() / "reference" / family; }
 

@@ -40,6 +40,8 @@ Checkpoint withoutKey(Checkpoint checkpoint, const std::string& key);
 // With `to` in place of `from` at the start of the tensors' names.
 Checkpoint renamed(Checkpoint checkpoint, std::string_view from, std::string_view to);
 
+double logSumExp(std::span<const float> logits);
+
 // The largest distance of the model's log-probabilities from those of transformers.
 float errorAgainst(const Case& expected, const Checkpoint& checkpoint, const Backend& backend);
 float errorAgainst(const Case& expected, const Checkpoint& checkpoint);  // on the reference back end
