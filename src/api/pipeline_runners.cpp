@@ -1,3 +1,4 @@
+#include "api/llm_runner.h"
 #include "pipeline/runners/piper/piper.h"
 #include "pipeline/runners/whisper.h"
 #include "reprise/pipeline.h"
@@ -6,6 +7,7 @@ namespace reprise::pipeline {
 
 Runners builtinRunners() {
   Runners runners;
+  runners["llm"] = llmRunner();
   runners["whisper"] = whisperRunner();
 #ifdef REPRISE_HAS_ONNX
   runners["piper"] = piperRunner();

@@ -1,5 +1,7 @@
 #include "api/reply.h"
 
+#include <algorithm>
+#include <string_view>
 #include <utility>
 
 namespace reprise {
@@ -73,6 +75,22 @@ StreamChunk Reply::next(std::optional<std::chrono::milliseconds> timeout) {
   const Channel::Status status = channel_->status();
   if (std::exchange(drained_, status.finished())) return {.finishReason = status.ending.reason};
   return read(std::exchange(taken_, status.written), status, parser_);
+}
+
+bool Reply::nextText(size_t mostBytes, StreamChunk& chunk) {
+  const std::lock_guard lock(mutex_);
+  const Channel::Status status = channel_->status();
+  const std::string_view all = channel_->text(taken_, status.written);
+  size_t length = std::min(all.size(), mostBytes);
+  while (length > 1 && length < all.size() && (all[length] & 0xC0) == 0x80) --length;
+  taken_.textBytes += length;
+  const bool more = length < all.size();
+  chunk.text.clear();
+  chunk.reasoning.clear();
+  chunk.finishReason = more ? FinishReason::kNotFinished : status.ending.reason;
+  parser_.push(all.substr(0, length), chunk);
+  if (!more && status.finished() && !std::exchange(drained_, true)) parser_.finish(chunk);
+  return more;
 }
 
 GenerationResult Reply::result() const {

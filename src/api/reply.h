@@ -35,6 +35,9 @@ class Reply {
 
   // As in RequestHandle. A timeout of 0 never waits.
   StreamChunk next(std::optional<std::chrono::milliseconds> timeout);
+  // In place of `next`, for a reader that must not allocate. It never waits, reads at most that much of the answer, and
+  // sets only the chunk's `text`, `reasoning` and `finishReason`. True where more is there to read.
+  bool nextText(size_t mostBytes, StreamChunk& chunk);
   GenerationResult result() const;
   void cancel() { channel_->cancel(); }
   bool finished() const { return channel_->status().finished(); }

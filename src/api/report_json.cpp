@@ -5,6 +5,11 @@
 
 namespace reprise {
 
+const char* nameOf(FinishReason reason) {
+  constexpr std::array kNames = {"not-finished", "end-of-sequence", "max-length", "cancelled", "error", "stop-words"};
+  return kNames.at(static_cast<size_t>(reason));
+}
+
 Json cacheToJson(const CacheReport& cache) {
   constexpr std::array kModes = {"vanilla", "hybrid", "spec"};
   constexpr std::array kKinds = {"standard", "no_reusable_prefix", "full_input_rewind"};

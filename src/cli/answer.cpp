@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <array>
 #include <nlohmann/json.hpp>
 
 #include "api/report_json.h"
@@ -13,10 +12,6 @@
 
 namespace reprise::cli {
 namespace {
-
-// Edge-LLM's names, in the order of FinishReason.
-constexpr std::array kFinishReasons = {"not-finished", "end-of-sequence", "max-length",
-                                       "cancelled",    "error",           "stop-words"};
 
 // A step at a time, since a tree of them all would take several times the memory of their text.
 void appendLogprobs(const std::vector<std::vector<LogprobEntry>>& steps, std::string& text) {
@@ -100,7 +95,7 @@ std::string responseToJson(const GenerationResult& result, const Json& messages,
   Json response = {{"request_idx", requestIndex},
                    {"batch_idx", batchIndex},
                    {"output_text", result.outputText},
-                   {"finish_reason", kFinishReasons.at(static_cast<size_t>(result.finishReason))},
+                   {"finish_reason", nameOf(result.finishReason)},
                    {"messages", messages},
                    {"formatted_system_prompt", result.formattedRequest.formattedSystemPrompt},
                    {"formatted_complete_request", result.formattedRequest.formattedCompleteRequest},

@@ -6,6 +6,9 @@
 
 namespace reprise::pipeline {
 
+// What a pipeline's file is called where only its folder is named.
+inline constexpr const char* kPipelineFileName = "multistage_config.json";
+
 // In the order of each enum's values.
 inline constexpr std::array kFinishReasonNames = {"completed", "cancelled", "failed"};
 inline constexpr std::array kOnMissingNames = {"fail", "skip", "prune"};

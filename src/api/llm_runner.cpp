@@ -1,0 +1,264 @@
+#include "api/llm_runner.h"
+
+#include <algorithm>
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <utility>
+#include <vector>
+
+#include "api/generator.h"
+#include "api/reply.h"
+#include "api/report_json.h"
+#include "api/request_json.h"
+#include "api/settings.h"
+#include "base/error.h"
+#include "base/system.h"
+#include "base/utf8.h"
+#include "formats/json_field.h"
+#include "pipeline/artifacts.h"
+
+namespace reprise::pipeline {
+namespace {
+
+using EngineReason = reprise::FinishReason;
+
+// What one step reads of the answer. With what the parser had held back, it still fits a channel.
+constexpr size_t kStepBytes = 2048;
+
+// The parameters of a request may be meant for other stages too, so only a config is strict.
+LlmDefaults readDefaults(const JsonField& object, bool strict) {
+  LlmDefaults defaults{.system = object["system"].get<std::string>()};
+  for (const auto& [key, value] : object.members()) {
+    if (key == "system" || readSetting(key, value, defaults.settings) || !strict) continue;
+    fail(ErrorKind::kInvalidInput,
+         "{} is an unknown key, with the value {}. The keys there are system and a batch file's settings, such as "
+         "temperature and max_generate_length.",
+         value.path(), printable(value.dump()));
+  }
+  checkSettings(defaults.settings);
+  return defaults;
+}
+
+LlmDefaults readConfig(const Json& config) { return readDefaults(JsonField(config, "config"), true); }
+
+Message readMessage(const JsonField& field) {
+  Message message{.role = field["role"].as<std::string>()};
+  const JsonField content = field["content"];
+  if (!content.isList()) {
+    message.contents.push_back({"text", content.as<std::string>()});
+    return message;
+  }
+  for (const JsonField& part : content.items()) {
+    if (!part["type"].is("text")) part["type"].refuse("\"text\", since images come by the input \"image\"");
+    message.contents.push_back({"text", part["text"].as<std::string>()});
+  }
+  return message;
+}
+
+std::vector<Message> readMessages(const PortValue* value) {
+  if (value == nullptr) return {};
+  const Json json = parseJson(value->text(), "the input \"messages\"");
+  std::vector<Message> messages;
+  for (const JsonField& message : JsonField(json, "messages").items()) messages.push_back(readMessage(message));
+  return messages;
+}
+
+void takeFrames(const PortValue& frames, std::vector<Message::MessageContent>& parts) {
+  if (frames.rows() > 0 && (frames.shape.size() != 4 || frames.shape[3] != 3 || frames.elementBytes != 1)) {
+    fail(ErrorKind::kInvalidInput, "the input \"image\" must be bytes in the shape [frames, height, width, 3].");
+  }
+  for (int64_t frame = 0; frame < frames.rows(); ++frame) {
+    const std::span<const uint8_t> rgb = frames.slice(frame, 1).as<uint8_t>();
+    Image image{static_cast<int>(frames.shape[2]), static_cast<int>(frames.shape[1]), {rgb.begin(), rgb.end()}};
+    parts.push_back({.type = "image", .frame = std::make_shared<const Image>(std::move(image))});
+  }
+}
+
+// The images and the text join the user's turn, if the conversation ends with one. Images go before its words.
+void addTurn(std::vector<Message>& messages, const std::vector<Message::MessageContent>& images,
+             const std::string& text) {
+  const size_t start = text.find_first_not_of(" \t\r\n");
+  if (images.empty() && start == std::string::npos) return;
+  if (messages.empty() || messages.back().role != "user") messages.push_back({.role = "user"});
+  std::vector<Message::MessageContent>& parts = messages.back().contents;
+  if (start != std::string::npos) parts.push_back({"text", (parts.empty() ? "" : "\n\n") + text.substr(start)});
+  parts.insert(parts.begin(), images.begin(), images.end());
+}
+
+// Stages that load later get an even share of the memory that is left, as far as this model can spare it.
+MemoryPlan planShare(const OpenedModel& model, const Backend& backend, RuntimeConfig& config, uint64_t claimed,
+                     int laterFillers) {
+  const uint64_t limit = config.memoryBytes;
+  if (laterFillers == 0 || limit <= claimed) return planMemory(model, backend, config);
+  config.memoryBytes = claimed + (limit - claimed) / (laterFillers + 1);
+  const MemoryPlan share = planMemory(model, backend, config);
+  if (share.fits()) return share;
+  MemoryPlan least = share;
+  least.limit = config.memoryBytes = limit;
+  return least;
+}
+
+std::unique_ptr<Generator> loadGenerator(const StageInitContext& init) {
+  SharedResources& shared = *init.shared;
+  RuntimeConfig config = shared.runtime;
+  config.model = init.artifactDir.string();
+  if (config.context == 0) config.context = init.maxSeq;
+  if (config.maxBatch == 0) config.maxBatch = init.maxBatch;
+  // The plan counts what is resident. The other stages have claimed more than they have touched so far.
+  trimHeap();
+  config.reservedBytes += shared.claimedBytes - std::min(shared.claimedBytes, residentBytes());
+
+  const std::unique_ptr<Backend> backend = makeBackend(config);
+  OpenedModel model = openModel(config, downloadCallback(shared.onDownload));
+  const MemoryPlan plan = planShare(model, *backend, config, shared.claimedBytes, init.laterFillers);
+  auto generator = std::make_unique<Generator>(std::move(model), *backend, config, plan);
+  if (config.memoryBytes > 0) shared.claimedBytes = plan.total() - shared.runtime.reservedBytes;
+  return generator;
+}
+
+// The engine batches and steps on its own thread. A step here only passes on what that has written.
+class LlmStage final : public IStage {
+ public:
+  explicit LlmStage(const StageInitContext& init)
+      : defaults_(readConfig(init.config)), generator_(loadGenerator(init)), slots_(init.maxBatch) {}
+
+  void preallocate() override {
+    chunk_.text.reserve(2 * kStepBytes);
+    chunk_.reasoning.reserve(2 * kStepBytes);
+  }
+
+  bool admit(const StageExecContext& ctx, std::string& reason) override {
+    slots_[ctx.slot.batchSlot] = {};
+    const PortValue* image = ctx.in.find("image");
+    if (image == nullptr || generator_->model().encoders.vision) return true;
+    reason = generator_->model().encoders.whyNoVision->what();
+    return false;
+  }
+
+  void prepare(StageExecContext& ctx) override { askOnceComplete(ctx, slots_[ctx.slot.batchSlot]); }
+
+  StageStatus step(StageExecContext& ctx) override {
+    Slot& slot = slots_[ctx.slot.batchSlot];
+    if (!slot.asked) askOnceComplete(ctx, slot);
+    if (!slot.reply) return slot.asked ? StageStatus::kDone : StageStatus::kBlocked;
+
+    const bool more = slot.reply->nextText(kStepBytes, chunk_);
+    ctx.out.send("text", textValue(chunk_.text));
+    if (chunk_.finishReason == EngineReason::kError) throw Error(*slot.reply->result().error);
+    if (chunk_.finishReason != EngineReason::kNotFinished) return StageStatus::kDone;
+    ctx.awaiting = true;
+    return more ? StageStatus::kMore : StageStatus::kBlocked;
+  }
+
+  void stepCohort(const std::vector<StageExecContext*>& members, std::vector<StageStatus>& statuses) override {
+    for (size_t index = 0; index < members.size(); ++index) {
+      StageExecContext& ctx = *members[index];
+      try {
+        statuses[index] = step(ctx);
+      } catch (const Error& error) {
+        slots_[ctx.slot.batchSlot].error = error;
+        statuses[index] = StageStatus::kDone;
+      }
+    }
+  }
+
+  // A step's error is thrown here, where it fails no other member of the cohort.
+  void finish(StageExecContext& ctx, FinishReason /*reason*/) override {
+    if (const std::optional<Error>& error = slots_[ctx.slot.batchSlot].error) throw Error(*error);
+  }
+
+  Json diagnostics(const RequestSlot& request) const override {
+    const Slot& slot = slots_[request.batchSlot];
+    if (!slot.reply) return slot.asked ? Json{{"skipped", "the input holds no words"}} : Json::object();
+    const GenerationResult result = slot.reply->result();
+    Json report = {
+        {"finish_reason", nameOf(result.finishReason)},
+        {"usage", {{"prompt_tokens", result.inputTokenCount}, {"completion_tokens", result.outputIds.size()}}},
+        {"cache", cacheToJson(result.cache)},
+        {"speculation", speculationToJson(result.speculation)}};
+    if (!result.reasoningText.empty()) report["reasoning_content"] = result.reasoningText;
+    report.update(timingToJson(result.timing));
+    return report;
+  }
+
+  void reset() override {
+    for (Slot& slot : slots_) slot = {};
+  }
+
+  SharedLlm shared() const { return {generator_.get(), defaults_}; }
+
+ private:
+  struct Slot {
+    std::string text;
+    std::vector<Message::MessageContent> images;
+    bool asked = false;
+    std::unique_ptr<Reply> reply;  // null where there was nothing to answer
+    std::optional<Error> error;
+  };
+
+  void askOnceComplete(StageExecContext& ctx, Slot& slot) {
+    const PortValue* text = ctx.in.find("text");
+    if (text != nullptr) {
+      slot.text += text->text();
+      ctx.in.consume("text", text->rows());
+    }
+    if (const PortValue* image = ctx.in.find("image")) {
+      takeFrames(*image, slot.images);
+      ctx.in.consume("image", image->rows());
+    }
+    for (const char* name : {"messages", "text", "image", "params"}) {
+      if (const PortValue* input = ctx.in.find(name); input != nullptr && !input->complete) return;
+    }
+
+    Generator::Request request{.messages = readMessages(ctx.in.find("messages"))};
+    addTurn(request.messages, slot.images, slot.text);
+    // A model that is asked nothing makes something up.
+    const bool silent = text != nullptr && (request.messages.empty() || request.messages.back().role != "user");
+    if (!silent) ask(ctx, slot, std::move(request));
+    slot.asked = true;
+  }
+
+  void ask(StageExecContext& ctx, Slot& slot, Generator::Request request) {
+    if (request.messages.empty()) {
+      fail(ErrorKind::kInvalidInput, "there is nothing to answer. Give it messages, a text or an image.");
+    }
+    const LlmDefaults own = readDefaults(JsonField(jsonInput(ctx.in, "params"), "params"), false);
+    const std::optional<std::string>& system = own.system ? own.system : defaults_.system;
+    if (system && request.messages.front().role != "system") {
+      request.messages.insert(request.messages.begin(), {"system", {{"text", *system}}});
+    }
+    // Whatever the settings say, since the text may go on to be spoken.
+    request.separateReasoning = true;
+    slot.reply = std::move(
+        generator_->serve(request, withFallback(own.settings, defaults_.settings), {.wake = ctx.wake}).front());
+    ctx.slot.abandon.onRequest([reply = slot.reply.get()] { reply->cancel(); });
+  }
+
+  LlmDefaults defaults_;
+  std::unique_ptr<Generator> generator_;
+  std::vector<Slot> slots_;
+  StreamChunk chunk_;
+};
+
+}  // namespace
+
+Runner llmRunner() {
+  return {.create = [](const StageInitContext& init) { return std::make_unique<LlmStage>(init); },
+          .inputs = {{"messages", PortKind::kRequest},
+                     {"text", PortKind::kText},
+                     {"image", PortKind::kImage},
+                     {"params", PortKind::kRequest}},
+          .outputs = {{"text", PortKind::kText}},
+          .needsArtifact = true,
+          .checkConfig = readConfig,
+          .fillsMemory = true};
+}
+
+SharedLlm sharedLlmOf(const Pipeline& pipeline) {
+  for (const StageConfig& stage : pipeline.config().stages) {
+    if (const auto* llm = dynamic_cast<const LlmStage*>(&pipeline.stage(stage.id))) return llm->shared();
+  }
+  return {};
+}
+
+}  // namespace reprise::pipeline

@@ -1,0 +1,100 @@
+#include "reprise/pipeline.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "base/error.h"
+#include "base/utf8.h"
+#include "formats/json.h"
+#include "pipeline/artifacts.h"
+#include "pipeline/executor.h"
+#include "pipeline/graph.h"
+
+namespace reprise::pipeline {
+namespace {
+
+std::unique_ptr<IStage> loadStage(const Node& node, const Runner& runner, const std::filesystem::path& artifact,
+                                  SharedResources& shared, int laterFillers) {
+  const Json config = parseJson(node.config, "config");
+  const auto stream = shared.streams.find(node.streamLane);
+  std::unique_ptr<IStage> stage = runner.create({.config = config,
+                                                 .artifactDir = artifact,
+                                                 .shared = &shared,
+                                                 .stream = stream != shared.streams.end() ? stream->second : nullptr,
+                                                 .maxBatch = node.maxBatch,
+                                                 .maxSeq = node.maxSeq,
+                                                 .laterFillers = laterFillers});
+  if (!stage) fail(ErrorKind::kInternal, "its runner made no stage.");
+  stage->preallocate();
+  return stage;
+}
+
+std::vector<std::unique_ptr<IStage>> loadStages(const Graph& graph, const std::filesystem::path& folder,
+                                                SharedResources& shared, const Runners& runners) {
+  // What is missing is found before anything takes long to load.
+  std::vector<std::filesystem::path> artifacts;
+  for (const Node& node : graph) {
+    inStage(node.id, [&] {
+      artifacts.push_back(resolveArtifact(node, folder, runners.at(node.runner), shared.onDownload));
+      shared.claimMemory(Wiring::storageBytes(graph, node) * node.maxBatch);
+    });
+  }
+  const auto fills = [&](const Node& node) { return runners.at(node.runner).fillsMemory; };
+  auto fillers = static_cast<int>(std::ranges::count_if(graph, fills));
+  std::vector<std::unique_ptr<IStage>> stages(graph.size());
+  for (const bool filling : {false, true}) {
+    for (size_t index = 0; index < graph.size(); ++index) {
+      const Node& node = graph[index];
+      if (fills(node) != filling) continue;
+      if (filling) --fillers;
+      inStage(node.id,
+              [&] { stages[index] = loadStage(node, runners.at(node.runner), artifacts[index], shared, fillers); });
+    }
+  }
+  return stages;
+}
+
+}  // namespace
+
+struct Pipeline::State {
+  State() = default;
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() {
+    if (executor) executor->shutDown();
+  }
+
+  PipelineConfig config;
+  std::shared_ptr<Executor> executor;
+};
+
+Pipeline::Pipeline(const PipelineConfig& config, SharedResources& shared, const Runners& runners)
+    : state_(std::make_unique<State>()) {
+  state_->config = config;
+  Graph graph = buildGraph(config, runners);
+  std::vector<std::unique_ptr<IStage>> stages = loadStages(graph, config.folder, shared, runners);
+  state_->executor = std::make_shared<Executor>(std::move(graph), std::move(stages), shared.streams);
+  state_->executor->startLanes();
+}
+
+Pipeline::~Pipeline() = default;
+
+RequestId Pipeline::submit(Request request) { return state_->executor->submit(std::move(request)); }
+void Pipeline::run() { state_->executor->run(); }
+void Pipeline::start() { state_->executor->start(); }
+Result Pipeline::take(RequestId id) { return state_->executor->take(id); }
+bool Pipeline::finished(RequestId id) const { return state_->executor->finished(id); }
+void Pipeline::cancel(RequestId id) { state_->executor->cancel(id); }
+void Pipeline::discard(RequestId id) { state_->executor->discard(id); }
+
+const PipelineConfig& Pipeline::config() const { return state_->config; }
+
+IStage& Pipeline::stage(std::string_view id) const {
+  const Graph& graph = state_->executor->graph();
+  const auto found = std::ranges::find(graph, id, &Node::id);
+  if (found == graph.end()) fail(ErrorKind::kNotFound, "the pipeline has no stage \"{}\".", printable(id));
+  return state_->executor->stage(found - graph.begin());
+}
+
+}  // namespace reprise::pipeline
