@@ -4,6 +4,8 @@
 
 namespace reprise::cuda {
 
+inline constexpr int kWarp = 32;
+
 struct Grid {
   int x = 1;
   int y = 1;

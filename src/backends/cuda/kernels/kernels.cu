@@ -1,0 +1,85 @@
+// Every kernel that exists. They are one unit, since nvcc takes seconds over the headers of each.
+#include "backends/cuda/kernels/attention.cuh"
+#include "backends/cuda/kernels/experts.cuh"
+#include "backends/cuda/kernels/recurrent.cuh"
+#include "backends/cuda/kernels/rows.cuh"
+#include "backends/cuda/kernels/tiles.cuh"
+#include "backends/cuda/kernels/vectors.cuh"
+
+namespace reprise::cuda {
+namespace {
+
+template <class Dots>
+Kernel<LinearArgs> vectorKernel(Product product) {
+  return product == Product::kVector ? kernelOf<LinearArgs, multiplyVectors<Dots, Product::kVector>>()
+                                     : kernelOf<LinearArgs, multiplyVectors<Dots, Product::kVectors>>();
+}
+
+template <class Cores>
+Kernel<LinearArgs> tileKernel() {
+  return kernelOf<LinearArgs, multiplyTiles<Cores>>();
+}
+
+template <KvType Type>
+Kernel<AttentionArgs> attentionKernelOf(int queries) {
+  return queries == kDecodeQueries ? kernelOf<AttentionArgs, attend<Type, kDecodeQueries>>()
+                                   : kernelOf<AttentionArgs, attend<Type, kPrefillQueries>>();
+}
+
+}  // namespace
+
+template <class Formula>
+Kernel<ElementArgs<Formula>> elementKernel() {
+  return kernelOf<ElementArgs<Formula>, fillElements<Formula>>();
+}
+template Kernel<ElementArgs<formula::Copy>> elementKernel();
+template Kernel<ElementArgs<formula::Features>> elementKernel();
+template Kernel<ElementArgs<formula::Add>> elementKernel();
+template Kernel<ElementArgs<formula::Pointwise>> elementKernel();
+template Kernel<ElementArgs<formula::Slice>> elementKernel();
+template Kernel<ElementArgs<formula::Concat>> elementKernel();
+template Kernel<ElementArgs<formula::Gather>> elementKernel();
+template Kernel<ElementArgs<formula::Angles>> elementKernel();
+template Kernel<ElementArgs<formula::Rope>> elementKernel();
+template Kernel<ElementArgs<formula::Mixture>> elementKernel();
+
+Kernel<EmbedArgs> embedKernel() { return kernelOf<EmbedArgs, embed>(); }
+Kernel<RunNormArgs> runNormKernel() { return kernelOf<RunNormArgs, normalizeRuns>(); }
+Kernel<PrepareArgs> prepareKernel() { return kernelOf<PrepareArgs, prepareRows>(); }
+Kernel<ReduceArgs> reduceKernel() { return kernelOf<ReduceArgs, reduceRows>(); }
+Kernel<ChooseArgs> chooseKernel() { return kernelOf<ChooseArgs, chooseExperts>(); }
+Kernel<AssignArgs> assignKernel() { return kernelOf<AssignArgs, assignSlots>(); }
+Kernel<ConvArgs> convKernel() { return kernelOf<ConvArgs, convolve>(); }
+Kernel<StoreKvArgs> storeKvKernel() { return kernelOf<StoreKvArgs, storeKv>(); }
+Kernel<AttentionArgs> mergeKernel() { return kernelOf<AttentionArgs, mergeSplits>(); }
+
+Kernel<LinearArgs> linearKernel(const Format& format, Product product) {
+  if (product == Product::kTiles) {
+    if (!format.quantized) return tileKernel<FloatCores>();
+    if (!format.halved) {
+      return format.hasMin ? tileKernel<TensorCores<false, true>>() : tileKernel<TensorCores<false, false>>();
+    }
+    return format.hasMin ? tileKernel<TensorCores<true, true>>() : tileKernel<TensorCores<true, false>>();
+  }
+  if (format.type == DType::kF32) return vectorKernel<FloatDots<DType::kF32>>(product);
+  if (format.type == DType::kF16) return vectorKernel<FloatDots<DType::kF16>>(product);
+  if (format.type == DType::kBf16) return vectorKernel<FloatDots<DType::kBf16>>(product);
+  if (format.type == DType::kQ80) return vectorKernel<QuantizedDots<DType::kQ80>>(product);
+  if (format.type == DType::kQ40) return vectorKernel<QuantizedDots<DType::kQ40>>(product);
+  if (format.type == DType::kQ4K) return vectorKernel<QuantizedDots<DType::kQ4K>>(product);
+  if (format.type == DType::kQ6K) return vectorKernel<QuantizedDots<DType::kQ6K>>(product);
+  return vectorKernel<QuantizedDots<kAnyQuantized>>(product);
+}
+
+Kernel<AttentionArgs> attentionKernel(KvType type, int queries) {
+  if (type == KvType::kF32) return attentionKernelOf<KvType::kF32>(queries);
+  return type == KvType::kF16 ? attentionKernelOf<KvType::kF16>(queries) : attentionKernelOf<KvType::kQ8>(queries);
+}
+
+Kernel<ScanArgs> scanKernel(int keyDim) {
+  const int quads = scanQuadsOf(keyDim);
+  if (quads <= 2) return quads == 1 ? kernelOf<ScanArgs, scan<1>>() : kernelOf<ScanArgs, scan<2>>();
+  return quads == 4 ? kernelOf<ScanArgs, scan<4>>() : kernelOf<ScanArgs, scan<8>>();
+}
+
+}  // namespace reprise::cuda

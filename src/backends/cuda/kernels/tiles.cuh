@@ -1,0 +1,245 @@
+#pragma once
+
+#include "backends/cuda/kernels/product.cuh"
+
+// Products for prefill, which arithmetic bounds. A block takes 128 channels of 64 rows, and a warp 32 of 32. Columns
+// pass through two stages of shared memory: while one is multiplied, the next is on its way into registers. Unpacking
+// is a small part of the work here, so a kernel serves many types.
+namespace reprise::cuda {
+namespace {
+
+constexpr int kTileChannels = kTilePanels * kPanelChannels;
+constexpr int kWarpSide = 32;
+constexpr int kThreadSums = kWarpSide * kWarpSide / kWarp;
+
+// Where the tile has fewer channels or rows than it could, threads fetch the last ones again.
+struct Tile {
+  const LinearArgs& args;
+  RowRun run;
+  const std::byte* panel;  // that holds the channel which this thread fetches
+  int slices;
+
+  static REPRISE_DEVICE int fetchedChannel() { return threadId() % kTileChannels; }
+  static REPRISE_DEVICE int warpChannel() { return warpId() % (kTileChannels / kWarpSide) * kWarpSide; }
+  static REPRISE_DEVICE int warpRow() { return warpId() / (kTileChannels / kWarpSide) * kWarpSide; }
+  REPRISE_DEVICE int inputRow(int row) const { return run.first + min(row, run.count - 1); }
+};
+
+struct TileSums {
+  float segment[kThreadSums] = {};
+  float total[kThreadSums] = {};
+  int slicesInSegment = 0;
+
+  REPRISE_DEVICE void endSlice(int slice, int slices) {
+    if (++slicesInSegment < slicesPerSegment(slices) && slice + 1 < slices) return;
+    slicesInSegment = 0;
+#pragma unroll
+    for (int i = 0; i < kThreadSums; ++i) {
+      total[i] += segment[i];
+      segment[i] = 0;
+    }
+  }
+};
+
+template <bool Halved, bool HasMin>
+struct TensorCores {
+  static constexpr int kSlices = kLinearThreads / kTileChannels;
+  static constexpr int kGroups = Halved ? 2 : 1;
+
+  struct Stage {
+    InputCodes weights[kSlices][kTileChannels];
+    InputCodes inputs[kSlices][kTileRows];
+    float weightScales[kSlices][kGroups][kTileChannels];
+    float weightMins[kSlices][kGroups][kTileChannels];
+    float inputScales[kSlices][kTileRows];
+    float inputSums[kSlices][kGroups][kTileRows];
+  };
+
+  // A thread fetches a channel's slice and half a row's.
+  struct Fetched {
+    StoredSlice weights;
+    uint4 codes;
+    InputScale scale;
+  };
+  static REPRISE_DEVICE int fetchedSlice() { return threadId() / kTileChannels; }
+  static REPRISE_DEVICE int fetchedRow() { return threadId() % kTileChannels / 2; }
+
+  static REPRISE_DEVICE int stages(int slices) { return (slices + kSlices - 1) / kSlices; }
+
+  static REPRISE_DEVICE Fetched fetch(const Tile& tile, int stage) {
+    const int slice = min(stage * kSlices + fetchedSlice(), tile.slices - 1);
+    const int input = tile.inputRow(fetchedRow()) * tile.slices + slice;
+    return {loadSlice(tile.args.format, tile.panel, tile.slices, slice, threadId() % kPanelChannels),
+            load<uint4>(tile.args.prepared.codes[input].words + threadId() % 2 * 4),
+            loadScale(tile.args.prepared.scales + input)};
+  }
+
+  static REPRISE_DEVICE void stash(const Tile& tile, const Fetched& fetched, Stage& stage) {
+    const int slice = fetchedSlice();
+    const int channel = Tile::fetchedChannel();
+    Slice weights = unpack(tile.args.format, fetched.weights);
+    centre(tile.args.format, weights);
+    auto* codes = reinterpret_cast<uint4*>(&stage.weights[slice][channel]);
+    codes[0] = {weights.codes[0], weights.codes[4], weights.codes[1], weights.codes[5]};
+    codes[1] = {weights.codes[2], weights.codes[6], weights.codes[3], weights.codes[7]};
+    reinterpret_cast<uint4*>(&stage.inputs[slice][fetchedRow()])[threadId() % 2] = fetched.codes;
+    const bool ownsRow = threadId() % 2 == 0;
+    if (ownsRow) stage.inputScales[slice][fetchedRow()] = fetched.scale.scale;
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+      stage.weightScales[slice][group][channel] = weights.scale[group];
+      if (HasMin) stage.weightMins[slice][group][channel] = weights.min[group];
+      if (HasMin && ownsRow) stage.inputSums[slice][group][fetchedRow()] = negatedSumOf(fetched.scale, Halved, group);
+    }
+  }
+
+  // Sum 8 * a + 4 * b + c is element c of the fragment of rows 8 * a and channels 16 * b.
+  static REPRISE_DEVICE int channelOf(int sum) { return Tile::warpChannel() + sum % 8 / 2 * 8 + laneId() / 4; }
+  static REPRISE_DEVICE int rowOf(int sum) { return Tile::warpRow() + sum / 8 * 8 + laneId() % 4 * 2 + sum % 2; }
+
+  static REPRISE_DEVICE uint2 fragmentOf(const InputCodes& codes) {
+    return reinterpret_cast<const uint2*>(codes.words)[laneId() % 4];
+  }
+
+  static REPRISE_DEVICE void multiplySlice(const Stage& stage, int slice, float (&sums)[kThreadSums]) {
+#pragma unroll
+    for (int first = 0; first < kThreadSums; first += 4) {
+      const uint2 upper = fragmentOf(stage.weights[slice][channelOf(first)]);
+      const uint2 lower = fragmentOf(stage.weights[slice][channelOf(first + 2)]);
+      const uint2 inputs = fragmentOf(stage.inputs[slice][Tile::warpRow() + first / 8 * 8 + laneId() / 4]);
+#pragma unroll
+      for (int group = 0; group < kGroups; ++group) {
+        int dots[4];
+        if (!Halved) mma32(dots, {upper.x, lower.x, upper.y, lower.y}, {inputs.x, inputs.y}, kBiasBits);
+        if (Halved && group == 0) mma16(dots, {upper.x, lower.x}, inputs.x, kBiasBits);
+        if (Halved && group == 1) mma16(dots, {upper.y, lower.y}, inputs.y, kBiasBits);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          const int channel = channelOf(first + i);
+          const int row = rowOf(first + i);
+          float& sum = sums[first + i];
+          sum = addGroup(sum, dots[i], stage.weightScales[slice][group][channel], stage.inputScales[slice][row]);
+          if (HasMin) sum = fmaf(stage.weightMins[slice][group][channel], stage.inputSums[slice][group][row], sum);
+        }
+      }
+    }
+  }
+
+  static REPRISE_DEVICE void multiply(const Tile& tile, const Stage& stage, int index, TileSums& sums) {
+#pragma unroll 1
+    for (int slice = 0; slice < min(kSlices, tile.slices - index * kSlices); ++slice) {
+      multiplySlice(stage, slice, sums.segment);
+      sums.endSlice(index * kSlices + slice, tile.slices);
+    }
+  }
+};
+
+// Tensor cores would round the inputs, and could not follow the vector kernels' order.
+struct FloatCores {
+  static constexpr int kColumns = kLinearThreads / kTileChannels * kOctetColumns;
+  static constexpr int kStagesPerSlice = kSliceColumns / kColumns;
+
+  struct alignas(16) Stage {
+    float weights[kColumns][kTileChannels];
+    float inputs[kColumns][kTileRows];
+  };
+
+  struct Fetched {
+    StoredOctet weights;
+    float4 inputs;
+  };
+
+  static REPRISE_DEVICE int stages(int slices) { return slices * kStagesPerSlice; }
+
+  static REPRISE_DEVICE Fetched fetch(const Tile& tile, int stage) {
+    const int octet = stage * (kColumns / kOctetColumns) + threadId() / kTileChannels;
+    const float* row = tile.args.prepared.floats[tile.inputRow(threadId() % kTileRows)];
+    return {loadOctet(tile.args.format.type, tile.panel, octet, threadId() % kPanelChannels),
+            load<float4>(row + stage * kColumns + threadId() / kTileRows * 4)};
+  }
+
+  static REPRISE_DEVICE void stashDown(float4 x, float* to, int stride) {
+    to[0] = x.x;
+    to[stride] = x.y;
+    to[2 * stride] = x.z;
+    to[3 * stride] = x.w;
+  }
+
+  static REPRISE_DEVICE void stash(const Tile& tile, const Fetched& fetched, Stage& stage) {
+    const Octet weights = unpack(tile.args.format.type, fetched.weights);
+    const int column = threadId() / kTileChannels * kOctetColumns;
+    stashDown(weights.low, &stage.weights[column][Tile::fetchedChannel()], kTileChannels);
+    stashDown(weights.high, &stage.weights[column + 4][Tile::fetchedChannel()], kTileChannels);
+    stashDown(fetched.inputs, &stage.inputs[threadId() / kTileRows * 4][threadId() % kTileRows], kTileRows);
+  }
+
+  // A thread has eight channels of four rows.
+  static REPRISE_DEVICE int channelOf(int sum) { return Tile::warpChannel() + laneId() % 4 * 8 + sum % 8; }
+  static REPRISE_DEVICE int rowOf(int sum) { return Tile::warpRow() + laneId() / 4 * 4 + sum / 8; }
+
+  static REPRISE_DEVICE void multiply(const Tile& tile, const Stage& stage, int index, TileSums& sums) {
+#pragma unroll 4
+    for (int column = 0; column < kColumns; ++column) {
+      const auto* weights = reinterpret_cast<const float4*>(&stage.weights[column][channelOf(0)]);
+      const float4 low = weights[0];
+      const float4 high = weights[1];
+      const float4 inputs = *reinterpret_cast<const float4*>(&stage.inputs[column][rowOf(0)]);
+      const float w[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+      const float x[4] = {inputs.x, inputs.y, inputs.z, inputs.w};
+#pragma unroll
+      for (int row = 0; row < 4; ++row) {
+#pragma unroll
+        for (int i = 0; i < 8; ++i) sums.segment[8 * row + i] = fmaf(w[i], x[row], sums.segment[8 * row + i]);
+      }
+    }
+    if (index % kStagesPerSlice == kStagesPerSlice - 1) sums.endSlice(index / kStagesPerSlice, tile.slices);
+  }
+};
+
+template <class Cores>
+union TileMemory {
+  typename Cores::Stage stages[2];
+  float products[kTileRows][kTileChannels + 4];  // padded so that a fragment's rows share no bank
+};
+
+template <class Cores>
+__global__ void __launch_bounds__(kLinearThreads, 2) multiplyTiles(const __grid_constant__ LinearArgs args) {
+  const RowRun run = runOf(args, Product::kTiles);
+  if (run.count <= 0) return;
+  int task = blockId().y;
+  const ProjectionArgs& projection = projectionOf(args, Product::kTiles, task);
+  // With a gate, the second half of the tile's channels are the gate's.
+  const int width = projection.gate.exists() ? kTileChannels / 2 : kTileChannels;
+  const int slices = slicesOf(args.raw.columns);
+  const int panel = min((task * width + (threadId() & (width - 1))) / kPanelChannels, projection.panels() - 1);
+  const std::byte* weights = weightsOf(Tile::fetchedChannel() < width ? projection.map : projection.gate, run);
+  const Tile tile{args, run, weights + panel * args.format.panelBytes(slices), slices};
+  const bool works =
+      Tile::warpRow() < run.count && task * width + (Tile::warpChannel() & (width - 1)) < projection.channels;
+
+  auto& memory = shared<TileMemory<Cores>>();
+  TileSums sums;
+  typename Cores::Fetched fetched = Cores::fetch(tile, 0);
+  for (int stage = 0; stage < Cores::stages(slices); ++stage) {
+    Cores::stash(tile, fetched, memory.stages[stage % 2]);
+    __syncthreads();
+    if (stage + 1 < Cores::stages(slices)) fetched = Cores::fetch(tile, stage + 1);
+    if (works) Cores::multiply(tile, memory.stages[stage % 2], stage, sums);
+  }
+
+  // Through shared memory, a gate meets its map and each row is written in one run.
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < kThreadSums; ++i) memory.products[Cores::rowOf(i)][Cores::channelOf(i)] = sums.total[i];
+  __syncthreads();
+  const int channel = threadId() & (width - 1);
+#pragma unroll 1
+  for (int row = threadId() / width; row < run.count; row += kLinearThreads / width) {
+    const float* products = memory.products[row];
+    finish(args, projection, run.first + row, task * width + channel, products[channel],
+           products[(width + channel) % kTileChannels]);
+  }
+}
+
+}  // namespace
+}  // namespace reprise::cuda
