@@ -18,6 +18,9 @@ struct Kernel {
   const void* entry = nullptr;
 };
 
+// The compiler of the kernels, whose library of functions their bits depend on.
+const char* kernelCompiler();
+
 // Blocks have one dimension, and shared memory is static, so that no kernel needs an attribute set.
 struct Launch {
   const void* entry = nullptr;

@@ -28,6 +28,17 @@ Kernel<AttentionArgs> attentionKernelOf(int queries) {
 
 }  // namespace
 
+#define REPRISE_QUOTE(text) #text
+#define REPRISE_VERSION_OF(major, minor) REPRISE_QUOTE(major) "." REPRISE_QUOTE(minor)
+
+const char* kernelCompiler() {
+#ifdef __CUDACC__
+  return "nvcc " REPRISE_VERSION_OF(__CUDACC_VER_MAJOR__, __CUDACC_VER_MINOR__);
+#else
+  return "stand-in";
+#endif
+}
+
 template <class Formula>
 Kernel<ElementArgs<Formula>> elementKernel() {
   return kernelOf<ElementArgs<Formula>, fillElements<Formula>>();
