@@ -14,7 +14,7 @@ include(cmake/download.cmake)
 include(cmake/layers.cmake)
 
 # Each layer may use only those before it.
-set(REPRISE_LAYERS base formats text media program backends/reference backends/cpu device models cache engine pipeline api)
+set(REPRISE_LAYERS base formats text media program backends/reference backends/cpu backends/cuda device models cache engine pipeline api)
 if(REPRISE_BUILD_SERVER)
   list(APPEND REPRISE_LAYERS server)
 endif()

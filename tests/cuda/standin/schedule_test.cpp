@@ -1,0 +1,131 @@
+// What only the stand-in can show: that no result depends on the order of threads, and that each barrier is needed.
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <map>
+
+#include "backends/cuda/cuda_backend.h"
+#include "backends/harness.h"
+#include "standin/device.h"
+#include "standin/grid.h"
+
+namespace reprise::cuda::standin {
+namespace {
+
+using testing::Feeding;
+using testing::kTokens;
+
+struct Workload {
+  Program program;
+  Feeding feeding;
+  std::vector<float> expected;
+  std::set<Barrier> reached;
+
+  bool staysTheSame(Order order, std::optional<Barrier> without = std::nullopt) const {
+    const Schedule schedule(order, without);
+    return feed(*makeCudaBackend({.graphs = false}), program, feeding) == expected;
+  }
+};
+
+class CudaSchedule : public ::testing::Test {
+ protected:
+  CudaSchedule() {
+    const auto linear = [&](int channels, int columns, DType type) {
+      const Value x = b.norm(input(columns), random.norm(Norm::Kind::kLayer, columns));
+      return b.linear(x, {random.matrix(channels, columns, type)});
+    };
+    add(linear(1700, 160, DType::kQ80), {.tokens = 1});
+    add(linear(130, 160, DType::kQ41), {.tokens = 33});
+    add(linear(40, 45, DType::kF16), {.tokens = 19, .chunk = 17});
+
+    const Value key = input(136);
+    add(b.attention(input(3 * 136), key, key, {136, 0.1F}), {.tokens = 66, .mates = 1});
+    const Value narrow = input(8);
+    add(b.attention(narrow, narrow, narrow, {8, 0.3F}), {.tokens = 130, .chunk = 128, .kv = KvType::kQ8});
+
+    const Value x = b.causalConv(input(20), {random.vector(20 * 4)}, Activation::kSilu);
+    const Scan scan{1, random.vector(1, 0.1F, -0.2F), random.vector(1)};
+    add(b.deltaRule(x, x, x, input(1), input(1), scan), {.tokens = 24, .chunk = 20});
+
+    std::vector<ExpertWeights> experts(40);
+    for (ExpertWeights& expert : experts) expert = {std::nullopt, random.matrix(4, 8), random.matrix(8, 4)};
+    add(b.experts(input(8), input(40), experts, 3, true, Activation::kSilu), {.tokens = 14});
+  }
+
+  Value input(int width) { return b.embedTokens(random.exactRows(kTokens, width)); }
+
+  void add(Value logits, const Feeding& feeding) {
+    Workload& workload = workloads.emplace_back(Workload{b.finish(logits), feeding});
+    Schedule schedule(Order::kAscending);
+    workload.expected = feed(*makeCudaBackend({.graphs = false}), workload.program, feeding);
+    workload.reached = schedule.reached;
+  }
+
+  // Without a barrier, a kernel may just as well crash.
+  void exitIfNeeded(const Barrier& barrier) const {
+    for (const Workload& workload : workloads) {
+      if (!workload.reached.contains(barrier)) continue;
+      for (const Order order : {Order::kAscending, Order::kDescending}) {
+        if (!workload.staysTheSame(order, barrier)) std::_Exit(1);
+      }
+    }
+  }
+
+  testing::RandomWeights random;
+  Builder b{Precision::kStored};
+  std::vector<Workload> workloads;
+};
+
+TEST_F(CudaSchedule, GivesTheSameBitsInAnyOrderOfBlocksWarpsAndLanes) {
+  for (const Workload& workload : workloads) {
+    EXPECT_TRUE(workload.staysTheSame(Order::kDescending)) << "workload " << &workload - workloads.data();
+    EXPECT_TRUE(workload.staysTheSame(Order::kShuffled)) << "workload " << &workload - workloads.data();
+  }
+}
+
+TEST_F(CudaSchedule, FailsWithoutAnyOneBarrier) {
+  std::map<std::string_view, std::set<int>> lines;
+  for (const Workload& workload : workloads) {
+    for (const Barrier& barrier : workload.reached) lines[barrier.file].insert(barrier.line);
+  }
+  int inSource = 0;
+  for (const auto& entry : std::filesystem::directory_iterator(REPRISE_KERNELS)) {
+    if (entry.path().extension() != ".cuh") continue;
+    std::ifstream source(entry.path());
+    for (std::string line; std::getline(source, line);) inSource += line.ends_with("__syncthreads();") ? 1 : 0;
+  }
+  int tried = 0;
+  for (const auto& [file, numbers] : lines) {
+    for (const int line : numbers) {
+      const Barrier barrier{file, line};
+      EXPECT_DEATH(exitIfNeeded(barrier), "") << file << ":" << line << " was not missed";
+      ++tried;
+    }
+  }
+  EXPECT_EQ(tried, inSource) << "some barrier is reached by no workload";
+}
+
+void runOneBlock(Kernel<int> kernel, int threads) {
+  const int args = 0;
+  runGrid({kernel.entry, {}, threads, &args, sizeof args});
+}
+
+void waitInOneWarp(int /*args*/) {
+  if (threadIdx.x < kWarp) __syncthreads();
+}
+
+void shuffleInHalfAWarp(int /*args*/) {
+  if (threadIdx.x < kWarp / 2) __shfl_xor_sync(~0U, 1, 1);
+}
+
+void loadMisaligned(int /*args*/) { loadStreaming(&shared<uint4>().y); }
+
+TEST(CudaStandIn, StopsAtWhatACardLeavesUndefinedOrRefuses) {
+  EXPECT_DEATH(runOneBlock(kernelOf<int, waitInOneWarp>(), 64), "warps of a block wait in different places");
+  EXPECT_DEATH(runOneBlock(kernelOf<int, shuffleInHalfAWarp>(), 32), "lanes of a warp wait in different places");
+  EXPECT_DEATH(runOneBlock(kernelOf<int, loadMisaligned>(), 32), "misaligned");
+  EXPECT_DEATH(runOneBlock(kernelOf<int, waitInOneWarp>(), 2048), "out of bounds");
+}
+
+}  // namespace
+}  // namespace reprise::cuda::standin
