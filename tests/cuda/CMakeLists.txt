@@ -25,9 +25,8 @@ set_source_files_properties(standin/fiber.cpp PROPERTIES COMPILE_OPTIONS "${devi
 # These run on the stand-in and on a card. The op suite and the models' fixtures are the other back ends' own.
 file(GLOB suites CONFIGURE_DEPENDS *_test.cpp)
 add_library(reprise_cuda_suites OBJECT ${suites})
-target_link_libraries(reprise_cuda_suites PUBLIC reprise_test_support reprise_cuda reprise_models reprise_reference
-                                                 reprise_cpu reprise_op_suite reprise_model_fixture)
-set(shared_objects $<TARGET_OBJECTS:reprise_op_suite> $<TARGET_OBJECTS:reprise_model_fixture>)
+target_link_libraries(reprise_cuda_suites PUBLIC reprise_cuda backends_shared models_shared)
+set(shared_objects $<TARGET_OBJECTS:backends_shared> $<TARGET_OBJECTS:models_shared>)
 
 file(GLOB standin_suites CONFIGURE_DEPENDS standin/*_test.cpp)
 add_executable(cuda_test ${standin_suites} ${shared_objects})

@@ -22,7 +22,8 @@ struct Offers {
   uint32_t words[kWarp][6];
 };
 uint32_t* ownOffer();
-// Returns once all lanes have made theirs. `instruction` must be the same in all.
+// Returns once all lanes have made theirs. `instruction` must be the same in all: a shuffle's distance, or one of these.
+enum Instruction { kLoadMatrices = kWarp, kMma16, kMma32 };
 const Offers& exchange(int instruction);
 
 // Counts the blocks that have started.
@@ -139,6 +140,13 @@ inline uint4 loadStreaming(const void* from) { return standin::aligned<uint4>(fr
 inline void prefetchToL2(const void* from) { static_cast<void>(*static_cast<const volatile char*>(from)); }
 inline float fromHalf(uint32_t bits) { return halfToFloat(static_cast<uint16_t>(bits)); }
 inline uint16_t toHalf(float value) { return floatToHalf(value); }
+
+inline void loadMatrices(uint32_t (&words)[4], const uint4* row) {
+  std::memcpy(standin::ownOffer(), &standin::aligned<uint4>(row), sizeof(uint4));
+  const standin::Offers& rows = standin::exchange(standin::kLoadMatrices);
+  const uint32_t lane = threadIdx.x % kWarp;
+  for (int matrix = 0; matrix < 4; ++matrix) words[matrix] = rows.words[8 * matrix + lane / 4][lane % 4];
+}
 
 inline void mma32(int (&sums)[4], const uint32_t (&a)[4], const uint32_t (&b)[2], int start) {
   standin::mma(32, a, b, start, sums);

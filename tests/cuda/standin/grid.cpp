@@ -28,7 +28,6 @@ constexpr size_t kMaxArgsBytes = 4096;
 
 // A thread waits at a barrier's line, at the negated number of a warp-wide instruction, or at its end.
 constexpr int kEnd = 0;
-constexpr int kMmaInstruction = 100;
 
 // The one block that runs. Fiber i has turn i, and each 32 turns are one warp's.
 struct Block {
@@ -140,7 +139,7 @@ void mma(int depth, const uint32_t* a, const uint32_t* b, int start, int (&sums)
   constexpr int kFirstOfB = 4;
   std::copy_n(a, depth / 8, ownOffer());
   std::copy_n(b, depth / 16, ownOffer() + kFirstOfB);
-  const Offers& offers = exchange(kMmaInstruction + depth);
+  const Offers& offers = exchange(depth == 16 ? kMma16 : kMma32);
   const int lane = static_cast<int>(threadIdx.x % kWarp);
   for (int i = 0; i < 4; ++i) {
     const int row = lane / 4 + 8 * (i / 2);

@@ -91,7 +91,7 @@ struct AttentionTile {
       }
       __syncthreads();
       const int count = token.key == nullptr ? 0 : min(kPass, layout.paddedDim() - first);
-#pragma unroll(Queries > kDecodeQueries ? 1 : 4)
+#pragma unroll(Queries > kDecodeQueries ? 1 : Type == KvType::kF32 ? 2 : 4)
       for (int channel = 0; channel < count; channel += HeadLayout::kUnit) {
         float4 key[4];
         loadKey<Type>(layout, token, first + channel, key);

@@ -50,6 +50,15 @@ __device__ __forceinline__ uint16_t toHalf(float value) {
   return bits;
 }
 
+// Four matrices of 8 rows of 16 bytes, from shared memory. Lane 8 * m + r points at row r of matrix m, and each lane
+// gets word lane % 4 of row lane / 4 of each.
+__device__ __forceinline__ void loadMatrices(uint32_t (&words)[4], const uint4* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(row)))
+               : "memory");
+}
+
 // A warp's 16 x 32 signed bytes times 32 x 8, plus `start`, with the registers in PTX's order.
 __device__ __forceinline__ void mma32(int (&sums)[4], const uint32_t (&a)[4], const uint32_t (&b)[2], int start) {
   asm volatile(

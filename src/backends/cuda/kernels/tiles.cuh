@@ -47,7 +47,7 @@ struct TensorCores {
   static constexpr int kGroups = Halved ? 2 : 1;
 
   struct Stage {
-    InputCodes weights[kSlices][kTileChannels];
+    uint4 weights[kSlices][2][kTileChannels];  // each half of a slice on its own, which no bank conflicts with
     InputCodes inputs[kSlices][kTileRows];
     float weightScales[kSlices][kGroups][kTileChannels];
     float weightMins[kSlices][kGroups][kTileChannels];
@@ -79,9 +79,8 @@ struct TensorCores {
     const int channel = Tile::fetchedChannel();
     Slice weights = unpack(tile.args.format, fetched.weights);
     centre(tile.args.format, weights);
-    auto* codes = reinterpret_cast<uint4*>(&stage.weights[slice][channel]);
-    codes[0] = {weights.codes[0], weights.codes[4], weights.codes[1], weights.codes[5]};
-    codes[1] = {weights.codes[2], weights.codes[6], weights.codes[3], weights.codes[7]};
+    stage.weights[slice][0][channel] = {weights.codes[0], weights.codes[1], weights.codes[2], weights.codes[3]};
+    stage.weights[slice][1][channel] = {weights.codes[4], weights.codes[5], weights.codes[6], weights.codes[7]};
     reinterpret_cast<uint4*>(&stage.inputs[slice][fetchedRow()])[threadId() % 2] = fetched.codes;
     const bool ownsRow = threadId() % 2 == 0;
     if (ownsRow) stage.inputScales[slice][fetchedRow()] = fetched.scale.scale;
@@ -97,22 +96,24 @@ struct TensorCores {
   static REPRISE_DEVICE int channelOf(int sum) { return Tile::warpChannel() + sum % 8 / 2 * 8 + laneId() / 4; }
   static REPRISE_DEVICE int rowOf(int sum) { return Tile::warpRow() + sum / 8 * 8 + laneId() % 4 * 2 + sum % 2; }
 
-  static REPRISE_DEVICE uint2 fragmentOf(const InputCodes& codes) {
-    return reinterpret_cast<const uint2*>(codes.words)[laneId() % 4];
-  }
-
   static REPRISE_DEVICE void multiplySlice(const Stage& stage, int slice, float (&sums)[kThreadSums]) {
+    uint32_t panels[2][4];
+    const uint4* own = &stage.weights[slice][laneId() / kPanelChannels][Tile::warpChannel() + laneId() % kPanelChannels];
+    loadMatrices(panels[0], own);
+    loadMatrices(panels[1], own + kPanelChannels);
 #pragma unroll
     for (int first = 0; first < kThreadSums; first += 4) {
-      const uint2 upper = fragmentOf(stage.weights[slice][channelOf(first)]);
-      const uint2 lower = fragmentOf(stage.weights[slice][channelOf(first + 2)]);
-      const uint2 inputs = fragmentOf(stage.inputs[slice][Tile::warpRow() + first / 8 * 8 + laneId() / 4]);
+      const auto& a = panels[first / 4 % 2];
+      const InputCodes& codes = stage.inputs[slice][Tile::warpRow() + first / 8 * 8 + laneId() / 4];
+      const uint2 b = reinterpret_cast<const uint2*>(codes.words)[laneId() % 4];
 #pragma unroll
       for (int group = 0; group < kGroups; ++group) {
         int dots[4];
-        if (!Halved) mma32(dots, {upper.x, lower.x, upper.y, lower.y}, {inputs.x, inputs.y}, kBiasBits);
-        if (Halved && group == 0) mma16(dots, {upper.x, lower.x}, inputs.x, kBiasBits);
-        if (Halved && group == 1) mma16(dots, {upper.y, lower.y}, inputs.y, kBiasBits);
+        if constexpr (Halved) {
+          mma16(dots, {a[2 * group], a[2 * group + 1]}, group == 0 ? b.x : b.y, kBiasBits);
+        } else {
+          mma32(dots, a, {b.x, b.y}, kBiasBits);
+        }
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           const int channel = channelOf(first + i);

@@ -50,7 +50,7 @@ struct QuantizedDots {
   template <int Rows>
   static REPRISE_DEVICE void add(const LinearArgs& args, const RowRun& run, const Strip& strip, float (&sums)[Rows]) {
     // Slices whose loads are under way together.
-    constexpr int kDepth = Rows > 1 || !kFormat.quantized ? 2 : 4;
+    constexpr int kDepth = Rows > 1 || kFormat.bits >= 8 ? 2 : 4;
     constexpr Format kConstant = kFormat;
     const Format& format = kConstant.quantized ? kConstant : args.format;
 #pragma unroll 1
