@@ -25,9 +25,9 @@ class Fiber {
   Buffer stack_;
   void (*body_)() = nullptr;
   // For AddressSanitizer.
-  const void* bottom_ = nullptr;
-  size_t size_ = 0;
-  void* fakeStack_ = nullptr;
+  [[maybe_unused]] const void* bottom_ = nullptr;
+  [[maybe_unused]] size_t size_ = 0;
+  [[maybe_unused]] void* fakeStack_ = nullptr;
 };
 
 }  // namespace reprise::cuda::standin

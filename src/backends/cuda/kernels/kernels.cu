@@ -9,15 +9,16 @@
 namespace reprise::cuda {
 namespace {
 
-template <class Dots>
-Kernel<LinearArgs> vectorKernel(Product product) {
+template <class Dots, class Cores>
+Kernel<LinearArgs> productKernel(Product product) {
+  if (product == Product::kTiles) return kernelOf<LinearArgs, multiplyTiles<Cores>>();
   return product == Product::kVector ? kernelOf<LinearArgs, multiplyVectors<Dots, Product::kVector>>()
                                      : kernelOf<LinearArgs, multiplyVectors<Dots, Product::kVectors>>();
 }
 
-template <class Cores>
-Kernel<LinearArgs> tileKernel() {
-  return kernelOf<LinearArgs, multiplyTiles<Cores>>();
+template <DType Type>
+Kernel<LinearArgs> quantizedKernel(Product product) {
+  return productKernel<QuantizedDots<Type>, TensorCores<Type>>(product);
 }
 
 template <KvType Type>
@@ -65,21 +66,16 @@ Kernel<StoreKvArgs> storeKvKernel() { return kernelOf<StoreKvArgs, storeKv>(); }
 Kernel<AttentionArgs> mergeKernel() { return kernelOf<AttentionArgs, mergeSplits>(); }
 
 Kernel<LinearArgs> linearKernel(const Format& format, Product product) {
-  if (product == Product::kTiles) {
-    if (!format.quantized) return tileKernel<FloatCores>();
-    if (!format.halved) {
-      return format.hasMin ? tileKernel<TensorCores<false, true>>() : tileKernel<TensorCores<false, false>>();
-    }
-    return format.hasMin ? tileKernel<TensorCores<true, true>>() : tileKernel<TensorCores<true, false>>();
-  }
-  if (format.type == DType::kF32) return vectorKernel<FloatDots<DType::kF32>>(product);
-  if (format.type == DType::kF16) return vectorKernel<FloatDots<DType::kF16>>(product);
-  if (format.type == DType::kBf16) return vectorKernel<FloatDots<DType::kBf16>>(product);
-  if (format.type == DType::kQ80) return vectorKernel<QuantizedDots<DType::kQ80>>(product);
-  if (format.type == DType::kQ40) return vectorKernel<QuantizedDots<DType::kQ40>>(product);
-  if (format.type == DType::kQ4K) return vectorKernel<QuantizedDots<DType::kQ4K>>(product);
-  if (format.type == DType::kQ6K) return vectorKernel<QuantizedDots<DType::kQ6K>>(product);
-  return vectorKernel<QuantizedDots<kAnyQuantized>>(product);
+  if (format.type == DType::kF32) return productKernel<FloatDots<DType::kF32>, FloatCores>(product);
+  if (format.type == DType::kF16) return productKernel<FloatDots<DType::kF16>, FloatCores>(product);
+  if (format.type == DType::kBf16) return productKernel<FloatDots<DType::kBf16>, FloatCores>(product);
+  if (format.type == DType::kQ80) return quantizedKernel<DType::kQ80>(product);
+  if (format.type == DType::kQ40) return quantizedKernel<DType::kQ40>(product);
+  if (format.type == DType::kQ4K) return quantizedKernel<DType::kQ4K>(product);
+  if (format.type == DType::kQ6K) return quantizedKernel<DType::kQ6K>(product);
+  // A type without mins has zeros for them, which change no bit.
+  return format.halved ? productKernel<QuantizedDots<kAnyQuantized>, TensorCores<kAnyQuantized, true, true>>(product)
+                       : productKernel<QuantizedDots<kAnyQuantized>, TensorCores<kAnyQuantized, false, true>>(product);
 }
 
 Kernel<AttentionArgs> attentionKernel(KvType type, int queries) {

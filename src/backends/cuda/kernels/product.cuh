@@ -7,6 +7,22 @@
 namespace reprise::cuda {
 namespace {
 
+// The common types have kernels of their own, in which the format is a constant. The others share theirs.
+constexpr DType kAnyQuantized = DType::kF32;
+
+template <DType Type>
+constexpr Format kFormatOf = formatOf(Type);
+
+template <DType Type>
+REPRISE_DEVICE decltype(auto) formatFor(const LinearArgs& args) {
+  if constexpr (Type == kAnyQuantized) {
+    return (args.format);
+  } else {
+    constexpr Format kConstant = kFormatOf<Type>;
+    return Format(kConstant);
+  }
+}
+
 // An integer sum that starts from these bits is the float 1.5 * 2^23 + sum, which spares the slow conversion.
 constexpr int kBiasBits = 0x4B400000;
 constexpr float kBias = 0x1.8p23F;
@@ -25,8 +41,7 @@ REPRISE_DEVICE float negatedSumOf(const InputScale& input, bool halved, int half
   return -input.scale * static_cast<float>(codeSumOf(input, halved, half));
 }
 
-REPRISE_DEVICE InputScale loadScale(const InputScale* from) {
-  const auto words = load<uint2>(from);
+REPRISE_DEVICE InputScale scaleFrom(uint2 words) {
   return {__uint_as_float(words.x), {static_cast<int16_t>(words.y), static_cast<int16_t>(words.y >> 16)}};
 }
 

@@ -3,8 +3,7 @@
 #include "backends/cuda/kernels/product.cuh"
 
 // Products for prefill, which arithmetic bounds. A block takes 128 channels of 64 rows, and a warp 32 of 32. Columns
-// pass through two stages of shared memory: while one is multiplied, the next is on its way into registers. Unpacking
-// is a small part of the work here, so a kernel serves many types.
+// pass through two stages of shared memory: while one is multiplied, the next is on its way into registers.
 namespace reprise::cuda {
 namespace {
 
@@ -41,8 +40,10 @@ struct TileSums {
   }
 };
 
-template <bool Halved, bool HasMin>
+template <DType Type, bool Halved = formatOf(Type).halved, bool HasMin = formatOf(Type).hasMin>
 struct TensorCores {
+  // Unpacking any type, or two groups to a slice, takes more registers than two blocks leave.
+  static constexpr int kBlocksPerMultiprocessor = Type == kAnyQuantized || Halved ? 1 : 2;
   static constexpr int kSlices = kLinearThreads / kTileChannels;
   static constexpr int kGroups = Halved ? 2 : 1;
 
@@ -59,7 +60,7 @@ struct TensorCores {
   struct Fetched {
     StoredSlice weights;
     uint4 codes;
-    InputScale scale;
+    uint2 scale;
   };
   static REPRISE_DEVICE int fetchedSlice() { return threadId() / kTileChannels; }
   static REPRISE_DEVICE int fetchedRow() { return threadId() % kTileChannels / 2; }
@@ -69,26 +70,27 @@ struct TensorCores {
   static REPRISE_DEVICE Fetched fetch(const Tile& tile, int stage) {
     const int slice = min(stage * kSlices + fetchedSlice(), tile.slices - 1);
     const int input = tile.inputRow(fetchedRow()) * tile.slices + slice;
-    return {loadSlice(tile.args.format, tile.panel, tile.slices, slice, threadId() % kPanelChannels),
+    return {loadSlice(formatFor<Type>(tile.args), tile.panel, tile.slices, slice, threadId() % kPanelChannels),
             load<uint4>(tile.args.prepared.codes[input].words + threadId() % 2 * 4),
-            loadScale(tile.args.prepared.scales + input)};
+            load<uint2>(tile.args.prepared.scales + input)};
   }
 
   static REPRISE_DEVICE void stash(const Tile& tile, const Fetched& fetched, Stage& stage) {
     const int slice = fetchedSlice();
     const int channel = Tile::fetchedChannel();
-    Slice weights = unpack(tile.args.format, fetched.weights);
-    centre(tile.args.format, weights);
+    const InputScale scale = scaleFrom(fetched.scale);
+    Slice weights = unpack(formatFor<Type>(tile.args), fetched.weights);
+    centre(formatFor<Type>(tile.args), weights);
     stage.weights[slice][0][channel] = {weights.codes[0], weights.codes[1], weights.codes[2], weights.codes[3]};
     stage.weights[slice][1][channel] = {weights.codes[4], weights.codes[5], weights.codes[6], weights.codes[7]};
     reinterpret_cast<uint4*>(&stage.inputs[slice][fetchedRow()])[threadId() % 2] = fetched.codes;
     const bool ownsRow = threadId() % 2 == 0;
-    if (ownsRow) stage.inputScales[slice][fetchedRow()] = fetched.scale.scale;
+    if (ownsRow) stage.inputScales[slice][fetchedRow()] = scale.scale;
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {
       stage.weightScales[slice][group][channel] = weights.scale[group];
       if (HasMin) stage.weightMins[slice][group][channel] = weights.min[group];
-      if (HasMin && ownsRow) stage.inputSums[slice][group][fetchedRow()] = negatedSumOf(fetched.scale, Halved, group);
+      if (HasMin && ownsRow) stage.inputSums[slice][group][fetchedRow()] = negatedSumOf(scale, Halved, group);
     }
   }
 
@@ -137,6 +139,7 @@ struct TensorCores {
 
 // Tensor cores would round the inputs, and could not follow the vector kernels' order.
 struct FloatCores {
+  static constexpr int kBlocksPerMultiprocessor = 2;
   static constexpr int kColumns = kLinearThreads / kTileChannels * kOctetColumns;
   static constexpr int kStagesPerSlice = kSliceColumns / kColumns;
 
@@ -197,26 +200,51 @@ struct FloatCores {
   }
 };
 
+// What a block has to do. With a gate, the second half of the tile's channels are the gate's.
+struct TileTask {
+  RowRun run;
+  int index = blockId().y;
+  const ProjectionArgs& projection;
+  int width;
+
+  REPRISE_DEVICE explicit TileTask(const LinearArgs& args)
+      : run(runOf(args, Product::kTiles)),
+        projection(projectionOf(args, Product::kTiles, index)),
+        width(projection.gate.exists() ? kTileChannels / 2 : kTileChannels) {}
+
+  // Within the projection.
+  REPRISE_DEVICE int channelOf(int inTile) const { return index * width + (inTile & (width - 1)); }
+};
+
+using TileProducts = float[kTileRows][kTileChannels + 4];  // padded so that a fragment's rows share no bank
+
+// A call, so that the main loop need keep nothing for it in registers.
+__attribute__((noinline)) __device__ void finishTile(const LinearArgs& args, const TileProducts& products) {
+  const TileTask task(args);
+  const int channel = threadId() & (task.width - 1);
+#pragma unroll 1
+  for (int row = threadId() / task.width; row < task.run.count; row += kLinearThreads / task.width) {
+    finish(args, task.projection, task.run.first + row, task.channelOf(channel), products[row][channel],
+           products[row][(task.width + channel) % kTileChannels]);
+  }
+}
+
 template <class Cores>
 union TileMemory {
   typename Cores::Stage stages[2];
-  float products[kTileRows][kTileChannels + 4];  // padded so that a fragment's rows share no bank
+  TileProducts products;
 };
 
 template <class Cores>
-__global__ void __launch_bounds__(kLinearThreads, 2) multiplyTiles(const __grid_constant__ LinearArgs args) {
-  const RowRun run = runOf(args, Product::kTiles);
-  if (run.count <= 0) return;
-  int task = blockId().y;
-  const ProjectionArgs& projection = projectionOf(args, Product::kTiles, task);
-  // With a gate, the second half of the tile's channels are the gate's.
-  const int width = projection.gate.exists() ? kTileChannels / 2 : kTileChannels;
+__global__ void __launch_bounds__(kLinearThreads, Cores::kBlocksPerMultiprocessor) multiplyTiles(const __grid_constant__ LinearArgs args) {
+  const TileTask task(args);
+  if (task.run.count <= 0) return;
+  const ProjectionArgs& projection = task.projection;
   const int slices = slicesOf(args.raw.columns);
-  const int panel = min((task * width + (threadId() & (width - 1))) / kPanelChannels, projection.panels() - 1);
-  const std::byte* weights = weightsOf(Tile::fetchedChannel() < width ? projection.map : projection.gate, run);
-  const Tile tile{args, run, weights + panel * args.format.panelBytes(slices), slices};
-  const bool works =
-      Tile::warpRow() < run.count && task * width + (Tile::warpChannel() & (width - 1)) < projection.channels;
+  const int panel = min(task.channelOf(threadId()) / kPanelChannels, projection.panels() - 1);
+  const std::byte* weights = weightsOf(Tile::fetchedChannel() < task.width ? projection.map : projection.gate, task.run);
+  const Tile tile{args, task.run, weights + panel * args.format.panelBytes(slices), slices};
+  const bool works = Tile::warpRow() < task.run.count && task.channelOf(Tile::warpChannel()) < projection.channels;
 
   auto& memory = shared<TileMemory<Cores>>();
   TileSums sums;
@@ -233,13 +261,7 @@ __global__ void __launch_bounds__(kLinearThreads, 2) multiplyTiles(const __grid_
 #pragma unroll
   for (int i = 0; i < kThreadSums; ++i) memory.products[Cores::rowOf(i)][Cores::channelOf(i)] = sums.total[i];
   __syncthreads();
-  const int channel = threadId() & (width - 1);
-#pragma unroll 1
-  for (int row = threadId() / width; row < run.count; row += kLinearThreads / width) {
-    const float* products = memory.products[row];
-    finish(args, projection, run.first + row, task * width + channel, products[channel],
-           products[(width + channel) % kTileChannels]);
-  }
+  finishTile(args, memory.products);
 }
 
 }  // namespace

@@ -39,20 +39,15 @@ REPRISE_DEVICE float addSlice(float sum, const Format& format, const Slice& weig
   return sum;
 }
 
-// The common types have kernels in which the format is a constant. The others share one.
-constexpr DType kAnyQuantized = DType::kF32;
-
 template <DType Type>
 struct QuantizedDots {
   static constexpr bool kQuantized = true;
-  static constexpr Format kFormat = formatOf(Type);
 
   template <int Rows>
   static REPRISE_DEVICE void add(const LinearArgs& args, const RowRun& run, const Strip& strip, float (&sums)[Rows]) {
     // Slices whose loads are under way together.
-    constexpr int kDepth = Rows > 1 || kFormat.bits >= 8 ? 2 : 4;
-    constexpr Format kConstant = kFormat;
-    const Format& format = kConstant.quantized ? kConstant : args.format;
+    constexpr int kDepth = Rows > 1 || kFormatOf<Type>.bits >= 8 ? 2 : 4;
+    const Format& format = formatFor<Type>(args);
 #pragma unroll 1
     for (int first = strip.first; first < strip.end; first += kDepth) {
       StoredSlice stored[kDepth];
@@ -85,7 +80,7 @@ struct QuantizedDots {
     } else {
       const uint32_t* codes = args.prepared.codes[rowStart + slice].words;
       return addSlice(sum, format, weights, load<uint4>(codes), load<uint4>(codes + 4),
-                      loadScale(args.prepared.scales + rowStart + slice));
+                      scaleFrom(load<uint2>(args.prepared.scales + rowStart + slice)));
     }
   }
 };
