@@ -9,7 +9,7 @@ file(GLOB kernels CONFIGURE_DEPENDS ${backend}/kernels/*.cu)
 file(GLOB standin CONFIGURE_DEPENDS standin/*.cpp)
 list(FILTER standin EXCLUDE REGEX "_test\\.cpp$")
 add_library(reprise_cuda_standin OBJECT ${standin} ${kernels} ${backend}/card/runtime.cpp)
-target_include_directories(reprise_cuda_standin PUBLIC . standin)
+target_include_directories(reprise_cuda_standin PUBLIC .. . standin)
 target_link_libraries(reprise_cuda_standin PUBLIC reprise_cuda)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 # Without the processor's own fused multiply-add, each is a call. ThreadSanitizer cannot follow fibers.

@@ -35,8 +35,8 @@ class Rule:
 RULES = [
     Rule("multiplyVectors.*QuantizedDots", 256, 3, (WIDE_LOAD, DOT_PRODUCT)),
     Rule("multiplyVectors.*FloatDots", 256, 3, (WIDE_LOAD, "FFMA")),
-    Rule("multiplyTiles.*TensorCores.*DTypeE(3|4|10)E", 256, 2, (WIDE_LOAD, "LDSM", TENSOR_CORE)),  # Q8_0, Q4_0, Q4_K
-    Rule("multiplyTiles.*TensorCores", 256, 1, (WIDE_LOAD, "LDSM", TENSOR_CORE)),
+    Rule("multiplyTiles.*TensorCores.*DTypeE0E", 256, 1, (WIDE_LOAD, "LDSM", TENSOR_CORE)),  # the rarer types
+    Rule("multiplyTiles.*TensorCores", 256, 2, (WIDE_LOAD, "LDSM", TENSOR_CORE)),
     Rule("multiplyTiles.*FloatCores", 256, 2, (WIDE_LOAD, r"LDS\.128")),
     Rule("attend", 128, 3, (WIDE_LOAD, r"LDS\.128")),
     Rule("prepareRows", 256, 3, (WIDE_LOAD,)),

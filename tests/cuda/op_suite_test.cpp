@@ -83,7 +83,8 @@ TEST_P(OpSuite, AttendsWithWideHeadsAndLargeGroupsWithTheSameBitsInEachKernel) {
     const Value k = input(c.headDim);
     const Program program = b.finish(b.attention(q, k, input(c.headDim), {c.headDim, 0.2F}));
     expectNearReference(program, 5e-5, {.tokens = 135, .mates = 2, .kv = c.kv});
-    EXPECT_TRUE(runCpu(program, {.tokens = 135, .chunk = 45, .kv = c.kv}) == runCpu(program, {.tokens = 135, .kv = c.kv}));
+    EXPECT_TRUE(runCpu(program, {.tokens = 135, .chunk = 45, .kv = c.kv}) ==
+                runCpu(program, {.tokens = 135, .kv = c.kv}));
   }
 }
 

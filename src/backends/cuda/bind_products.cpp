@@ -240,12 +240,13 @@ BoundOp bind(const Binder& b, const ExpertsOp& op) {
   const Products up = layerOf({b[op.in], in.width, {}, assigning.slotRows}, widening, first.up, first.gate);
   const AffineArgs downs = expertsOf(b, op, [](const Expert& expert) { return expert.down; });
   const Products down = layerOf({hidden, hiddenWidth}, {.map = downs, .out = results}, first.down, std::nullopt);
-  const BoundOp mix = b.fill(op.out, formula::Mixture{results, assigning.choiceSlots, choosing.choiceWeights, op.chosen});
+  const BoundOp mix =
+      b.fill(op.out, formula::Mixture{results, assigning.choiceSlots, choosing.choiceWeights, op.chosen});
 
   return [=](Stream& stream, const StepShape& shape) {
     const int rows = rowsOf(shape, in.rows);
     const int slots = rows * choosing.chosen;
-    const Product product = rows == 1 && up.takesVector() && down.takesVector()            ? Product::kVector
+    const Product product = rows == 1 && up.takesVector() && down.takesVector()           ? Product::kVector
                             : slots <= rowsPerBlock(Product::kVectors) * choosing.experts ? Product::kVectors
                                                                                           : Product::kTiles;
     AssignArgs args = assigning;

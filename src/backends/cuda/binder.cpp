@@ -157,7 +157,8 @@ BoundOp bind(const Binder& b, const ScanOp& op) {
   }
   std::vector<ScanHead> heads(scan.heads());
   for (int head = 0; head < scan.heads(); ++head) {
-    heads[head] = {scan.keyHeadOf(head), scan.rates[head], scan.stepBias[head], scan.skip.empty() ? 0 : scan.skip[head]};
+    heads[head] = {scan.keyHeadOf(head), scan.rates[head], scan.stepBias[head],
+                   scan.skip.empty() ? 0 : scan.skip[head]};
   }
   const ScanArgs args{.step = b.step.view(),
                       .stateOffset = b.states[op.state],

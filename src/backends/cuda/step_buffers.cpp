@@ -16,7 +16,9 @@ StepBuffers::StepBuffers(const Program& program, const StepLimits& limits, Place
   size_t pagesEach = 0;
   for (const Reach& reach : groups_) pagesEach += reach.lastSeen(limits.context - 1) / pageSize_ + 1;
   block_ = placer.staged(pages_ + sizeof(std::byte*) * pagesEach * maxSequences_);
-  const auto stage = [&](int width) { return StagedRows{placer.staged(sizeof(float) * width * limits.maxRows), width}; };
+  const auto stage = [&](int width) {
+    return StagedRows{placer.staged(sizeof(float) * width * limits.maxRows), width};
+  };
   for (const int width : program.inputWidths) inputs_.push_back(stage(width));
   features_ = stage(program.featureWidth);
 }
@@ -82,7 +84,8 @@ void StepBuffers::upload(Stream& stream, const StepInputs& inputs, std::span<con
 
   features_.upload(stream, features);
   for (size_t id = 0; id < inputs_.size(); ++id) {
-    for (int row = 0; row < inputs.rows(); ++row) inputs_[id].put(row, inputs.input(static_cast<InputId>(id), row).data());
+    for (int row = 0; row < inputs.rows(); ++row)
+      inputs_[id].put(row, inputs.input(static_cast<InputId>(id), row).data());
     inputs_[id].upload(stream, inputs.rows());
   }
 }

@@ -22,7 +22,8 @@ struct Offers {
   uint32_t words[kWarp][6];
 };
 uint32_t* ownOffer();
-// Returns once all lanes have made theirs. `instruction` must be the same in all: a shuffle's distance, or one of these.
+// Returns once all lanes have made theirs. `instruction` must be the same in all: a shuffle's distance, or one of
+// these.
 enum Instruction { kLoadMatrices = kWarp, kMma16, kMma32 };
 const Offers& exchange(int instruction);
 

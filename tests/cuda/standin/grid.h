@@ -11,7 +11,8 @@ namespace reprise::cuda::standin {
 
 // Runs a kernel to its end, one block after another. A block's threads are fibers. Each warp runs alone from one
 // barrier to the next, and each lane alone from one shuffle to the next, which is as far apart as a card could let them
-// drift. A launch that a card would refuse, a misaligned load, and threads that wait in different places end the process.
+// drift. A launch that a card would refuse, a misaligned load, and threads that wait in different places end the
+// process.
 void runGrid(const Launch& launch);
 
 // Of the blocks of a grid, the warps of a block and the lanes of a warp.

@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "standin/machine.h"
 
-
 namespace reprise::cuda::standin {
 namespace {
 

@@ -49,8 +49,8 @@ Kernel<StoreKvArgs> storeKvKernel();
 inline constexpr int kDecodeQueries = 4;
 inline constexpr int kPrefillQueries = 16;
 
-// The grid's x counts `tileRows`, and its y a key head's queries by `tileHeads`. With `partials`, its z is the split and
-// the merge kernel follows, a block for each row and head. Without, each block walks all splits.
+// The grid's x counts `tileRows`, and its y a key head's queries by `tileHeads`. With `partials`, its z is the split
+// and the merge kernel follows, a block for each row and head. Without, each block walks all splits.
 struct AttentionArgs {
   StepView step;
   KvPages kv;

@@ -81,7 +81,8 @@ REPRISE_DEVICE void prepareRow(const RawInput& in, int row, const PreparedInput&
            fmaf((x.z - mean) * scale, gain.z, bias.z), fmaf((x.w - mean) * scale, gain.w, bias.w)};
     }
     x = zeroBeyond(x, column, columns);
-    if (column < min(out.floats.stride, slices * kSliceColumns)) *reinterpret_cast<float4*>(out.floats[to] + column) = x;
+    if (column < min(out.floats.stride, slices * kSliceColumns))
+      *reinterpret_cast<float4*>(out.floats[to] + column) = x;
     if (out.codes != nullptr) quantizeQuad(x, column, columns, out.codes + to * slices, out.scales + to * slices);
   });
 }

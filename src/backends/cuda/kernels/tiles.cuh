@@ -24,26 +24,55 @@ struct Tile {
   REPRISE_DEVICE int inputRow(int row) const { return run.first + min(row, run.count - 1); }
 };
 
+// A thread's sums. Totals change only where a segment ends, so some wait in shared memory, which leaves registers for
+// a second block on each multiprocessor.
+template <int ParkedQuads>
 struct TileSums {
+  static constexpr int kParked = 4 * ParkedQuads;
+  using Parking = float4[ParkedQuads][kLinearThreads];
+
+  Parking& parking;
   float segment[kThreadSums] = {};
   float total[kThreadSums] = {};
   int slicesInSegment = 0;
 
+  REPRISE_DEVICE explicit TileSums(Parking& memory) : parking(memory) { park(); }
+
+  REPRISE_DEVICE void park() {
+#pragma unroll
+    for (int i = 0; i < kParked; i += 4)
+      parking[i / 4][threadId()] = {total[i], total[i + 1], total[i + 2], total[i + 3]};
+  }
+
+  REPRISE_DEVICE void unpark() {
+#pragma unroll
+    for (int i = 0; i < kParked; i += 4) {
+      const float4 quad = parking[i / 4][threadId()];
+      total[i] = quad.x;
+      total[i + 1] = quad.y;
+      total[i + 2] = quad.z;
+      total[i + 3] = quad.w;
+    }
+  }
+
   REPRISE_DEVICE void endSlice(int slice, int slices) {
     if (++slicesInSegment < slicesPerSegment(slices) && slice + 1 < slices) return;
     slicesInSegment = 0;
+    unpark();
 #pragma unroll
     for (int i = 0; i < kThreadSums; ++i) {
       total[i] += segment[i];
       segment[i] = 0;
     }
+    park();
   }
 };
 
 template <DType Type, bool Halved = formatOf(Type).halved, bool HasMin = formatOf(Type).hasMin>
 struct TensorCores {
-  // Unpacking any type, or two groups to a slice, takes more registers than two blocks leave.
-  static constexpr int kBlocksPerMultiprocessor = Type == kAnyQuantized || Halved ? 1 : 2;
+  using Sums = TileSums<Halved && HasMin ? 2 : 4>;
+  // Unpacking any type takes more registers than two blocks leave.
+  static constexpr int kBlocksPerMultiprocessor = Type == kAnyQuantized ? 1 : 2;
   static constexpr int kSlices = kLinearThreads / kTileChannels;
   static constexpr int kGroups = Halved ? 2 : 1;
 
@@ -51,9 +80,9 @@ struct TensorCores {
     uint4 weights[kSlices][2][kTileChannels];  // each half of a slice on its own, which no bank conflicts with
     InputCodes inputs[kSlices][kTileRows];
     float weightScales[kSlices][kGroups][kTileChannels];
-    float weightMins[kSlices][kGroups][kTileChannels];
+    float weightMins[kSlices][kGroups][HasMin ? kTileChannels : 1];
     float inputScales[kSlices][kTileRows];
-    float inputSums[kSlices][kGroups][kTileRows];
+    float inputSums[kSlices][kGroups][HasMin ? kTileRows : 1];
   };
 
   // A thread fetches a channel's slice and half a row's.
@@ -100,7 +129,8 @@ struct TensorCores {
 
   static REPRISE_DEVICE void multiplySlice(const Stage& stage, int slice, float (&sums)[kThreadSums]) {
     uint32_t panels[2][4];
-    const uint4* own = &stage.weights[slice][laneId() / kPanelChannels][Tile::warpChannel() + laneId() % kPanelChannels];
+    const uint4* own =
+        &stage.weights[slice][laneId() / kPanelChannels][Tile::warpChannel() + laneId() % kPanelChannels];
     loadMatrices(panels[0], own);
     loadMatrices(panels[1], own + kPanelChannels);
 #pragma unroll
@@ -128,9 +158,10 @@ struct TensorCores {
     }
   }
 
-  static REPRISE_DEVICE void multiply(const Tile& tile, const Stage& stage, int index, TileSums& sums) {
-#pragma unroll 1
-    for (int slice = 0; slice < min(kSlices, tile.slices - index * kSlices); ++slice) {
+  static REPRISE_DEVICE void multiply(const Tile& tile, const Stage& stage, int index, Sums& sums) {
+#pragma unroll
+    for (int slice = 0; slice < kSlices; ++slice) {
+      if (slice > 0 && index * kSlices + slice >= tile.slices) break;
       multiplySlice(stage, slice, sums.segment);
       sums.endSlice(index * kSlices + slice, tile.slices);
     }
@@ -139,6 +170,7 @@ struct TensorCores {
 
 // Tensor cores would round the inputs, and could not follow the vector kernels' order.
 struct FloatCores {
+  using Sums = TileSums<4>;
   static constexpr int kBlocksPerMultiprocessor = 2;
   static constexpr int kColumns = kLinearThreads / kTileChannels * kOctetColumns;
   static constexpr int kStagesPerSlice = kSliceColumns / kColumns;
@@ -181,7 +213,7 @@ struct FloatCores {
   static REPRISE_DEVICE int channelOf(int sum) { return Tile::warpChannel() + laneId() % 4 * 8 + sum % 8; }
   static REPRISE_DEVICE int rowOf(int sum) { return Tile::warpRow() + laneId() / 4 * 4 + sum / 8; }
 
-  static REPRISE_DEVICE void multiply(const Tile& tile, const Stage& stage, int index, TileSums& sums) {
+  static REPRISE_DEVICE void multiply(const Tile& tile, const Stage& stage, int index, Sums& sums) {
 #pragma unroll 4
     for (int column = 0; column < kColumns; ++column) {
       const auto* weights = reinterpret_cast<const float4*>(&stage.weights[column][channelOf(0)]);
@@ -231,30 +263,36 @@ __attribute__((noinline)) __device__ void finishTile(const LinearArgs& args, con
 
 template <class Cores>
 union TileMemory {
-  typename Cores::Stage stages[2];
+  struct {
+    typename Cores::Stage stages[2];
+    typename Cores::Sums::Parking parking;
+  } loop;
   TileProducts products;
 };
 
 template <class Cores>
-__global__ void __launch_bounds__(kLinearThreads, Cores::kBlocksPerMultiprocessor) multiplyTiles(const __grid_constant__ LinearArgs args) {
+__global__ void __launch_bounds__(kLinearThreads, Cores::kBlocksPerMultiprocessor)
+    multiplyTiles(const __grid_constant__ LinearArgs args) {
   const TileTask task(args);
   if (task.run.count <= 0) return;
   const ProjectionArgs& projection = task.projection;
   const int slices = slicesOf(args.raw.columns);
   const int panel = min(task.channelOf(threadId()) / kPanelChannels, projection.panels() - 1);
-  const std::byte* weights = weightsOf(Tile::fetchedChannel() < task.width ? projection.map : projection.gate, task.run);
+  const std::byte* weights =
+      weightsOf(Tile::fetchedChannel() < task.width ? projection.map : projection.gate, task.run);
   const Tile tile{args, task.run, weights + panel * args.format.panelBytes(slices), slices};
   const bool works = Tile::warpRow() < task.run.count && task.channelOf(Tile::warpChannel()) < projection.channels;
 
   auto& memory = shared<TileMemory<Cores>>();
-  TileSums sums;
+  typename Cores::Sums sums(memory.loop.parking);
   typename Cores::Fetched fetched = Cores::fetch(tile, 0);
   for (int stage = 0; stage < Cores::stages(slices); ++stage) {
-    Cores::stash(tile, fetched, memory.stages[stage % 2]);
+    Cores::stash(tile, fetched, memory.loop.stages[stage % 2]);
     __syncthreads();
     if (stage + 1 < Cores::stages(slices)) fetched = Cores::fetch(tile, stage + 1);
-    if (works) Cores::multiply(tile, memory.stages[stage % 2], stage, sums);
+    if (works) Cores::multiply(tile, memory.loop.stages[stage % 2], stage, sums);
   }
+  sums.unpark();
 
   // Through shared memory, a gate meets its map and each row is written in one run.
   __syncthreads();

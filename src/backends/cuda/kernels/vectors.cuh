@@ -104,7 +104,8 @@ struct FloatDots {
         for (int row = 0; row < Rows; ++row) {
           if (Rows > 1 && row >= run.count) break;
           const float* x = args.prepared.floats[run.first + row] + (first + i) * kOctetColumns;
-          sums[row] = addProducts(addProducts(sums[row], weights.low, load<float4>(x)), weights.high, load<float4>(x + 4));
+          sums[row] =
+              addProducts(addProducts(sums[row], weights.low, load<float4>(x)), weights.high, load<float4>(x + 4));
         }
       }
     }
