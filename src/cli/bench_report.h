@@ -39,7 +39,7 @@ struct BenchResult {
 
   // On a GPU.
   std::vector<double> eagerSamples;     // of a decoding test, without graphs
-  std::vector<Product> products;        // of a prefill
+  std::vector<MatrixProduct> products;  // of a prefill
   std::optional<double> cublasSeconds;  // for those
 };
 

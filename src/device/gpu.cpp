@@ -23,6 +23,6 @@ Ranks join(int count, size_t floats) { return cuda::joinOverNccl(count, floats);
 
 double measureBandwidth(int device) { return cuda::measureBandwidth(device); }
 
-double measureCublas(std::span<const Product> products) { return cuda::measureCublas(0, products); }
+double measureCublas(std::span<const MatrixProduct> products) { return cuda::measureCublas(0, products); }
 
 }  // namespace reprise::gpu

@@ -24,6 +24,6 @@ Ranks join(int count, size_t floats);
 double measureBandwidth(int device);
 
 // The time that cuBLAS takes on the first device for these products, in fp16. Throws where it is not installed.
-double measureCublas(std::span<const Product> products);
+double measureCublas(std::span<const MatrixProduct> products);
 
 }  // namespace reprise::gpu

@@ -14,6 +14,6 @@ int count() { refuse(); }
 std::unique_ptr<Backend> open(int /*device*/, bool /*graphs*/) { refuse(); }
 Ranks join(int /*count*/, size_t /*floats*/) { refuse(); }
 double measureBandwidth(int /*device*/) { refuse(); }
-double measureCublas(std::span<const Product> /*products*/) { refuse(); }
+double measureCublas(std::span<const MatrixProduct> /*products*/) { refuse(); }
 
 }  // namespace reprise::gpu

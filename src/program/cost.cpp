@@ -111,11 +111,11 @@ std::vector<OpCost> costOfStep(const Program& program, const StepInputs& inputs,
   return costs;
 }
 
-void countProducts(const Program& program, const StepInputs& inputs, std::vector<Product>& products) {
+void countProducts(const Program& program, const StepInputs& inputs, std::vector<MatrixProduct>& products) {
   const auto channelsOf = [&](WeightId id) { return static_cast<int>(program[id].source.rows()); };
-  const auto add = [&](Product product) {
+  const auto add = [&](MatrixProduct product) {
     if (product.rows == 0) return;
-    const auto like = std::ranges::find_if(products, [&](const Product& other) {
+    const auto like = std::ranges::find_if(products, [&](const MatrixProduct& other) {
       return other.rows == product.rows && other.channels == product.channels && other.columns == product.columns;
     });
     like == products.end() ? products.push_back(product) : void(like->times += product.times);

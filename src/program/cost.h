@@ -21,7 +21,7 @@ struct OpCost {
 std::vector<OpCost> costOfStep(const Program& program, const StepInputs& inputs, KvType kv);
 
 // `times` products of `rows` rows with a matrix of channels x columns.
-struct Product {
+struct MatrixProduct {
   int rows = 0;
   int channels = 0;
   int columns = 0;
@@ -29,6 +29,6 @@ struct Product {
 };
 
 // Adds a step's matrix products, with those of one op as one, and like ones counted together.
-void countProducts(const Program& program, const StepInputs& inputs, std::vector<Product>& products);
+void countProducts(const Program& program, const StepInputs& inputs, std::vector<MatrixProduct>& products);
 
 }  // namespace reprise

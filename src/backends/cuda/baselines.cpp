@@ -60,7 +60,7 @@ class Cublas {
   }
 
   // cuBLAS reads by columns, so it sees each of our matrices transposed.
-  void multiply(const Product& product, const Memory& weights, const Memory& in, const Memory& out) const {
+  void multiply(const MatrixProduct& product, const Memory& weights, const Memory& in, const Memory& out) const {
     const float one = 1;
     const float zero = 0;
     check(gemm_(handle_.get(), kTransposed, kAsStored, product.channels, product.rows, product.columns, &one,
@@ -110,11 +110,11 @@ double measureBandwidth(int device) {
   return static_cast<double>(kPieces * bytes) / std::min(reading, copying);
 }
 
-double measureCublas(int device, std::span<const Product> products) {
+double measureCublas(int device, std::span<const MatrixProduct> products) {
   Stream stream(device);
   const Cublas cublas(stream);
   double seconds = 0;
-  for (const Product& product : products) {
+  for (const MatrixProduct& product : products) {
     const DeviceBuffer weights = randomHalves(stream, static_cast<size_t>(product.channels) * product.columns);
     const DeviceBuffer in = randomHalves(stream, static_cast<size_t>(product.rows) * product.columns);
     const DeviceBuffer out(device, sizeof(uint16_t) * product.rows * product.channels);

@@ -11,6 +11,6 @@ namespace reprise::cuda {
 double measureBandwidth(int device);
 
 // The seconds that cuBLAS takes for these products, in fp16 with fp32 sums.
-double measureCublas(int device, std::span<const Product> products);
+double measureCublas(int device, std::span<const MatrixProduct> products);
 
 }  // namespace reprise::cuda

@@ -104,6 +104,7 @@ inline int __float2int_rn(float value) { return std::isnan(value) ? 0 : static_c
 // NOLINTEND(readability-identifier-naming)
 
 inline int atomicAdd(int* to, int value) { return (*to += value) - value; }
+inline uint32_t atomicAdd(uint32_t* to, uint32_t value) { return (*to += value) - value; }
 
 template <class T>
 T min(T a, T b) {
