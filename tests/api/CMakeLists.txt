@@ -1,4 +1,4 @@
-reprise_add_tests(api reprise_api reprise_media reprise_reference)
+reprise_add_tests(api reprise_api reprise_media reprise_reference SHARING tiny_model.cpp)
 target_compile_definitions(api_test PRIVATE REPRISE_SOURCE="${PROJECT_SOURCE_DIR}")
 if(NOT REPRISE_BUILD_MEDIA)
   set_source_files_properties(media_files_test.cpp PROPERTIES HEADER_FILE_ONLY ON)

@@ -1,0 +1,1 @@
+reprise_add_tests(device api_shared reprise_cpu)
