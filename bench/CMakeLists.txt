@@ -3,3 +3,6 @@ target_link_libraries(cache_lookup_bench PRIVATE reprise_cache)
 
 add_executable(image_reuse_bench EXCLUDE_FROM_ALL image_reuse.cpp)
 target_link_libraries(image_reuse_bench PRIVATE reprise_api)
+
+add_executable(seeded_model seeded_model.cpp)
+target_link_libraries(seeded_model PRIVATE reprise_formats)
