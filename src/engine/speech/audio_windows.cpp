@@ -83,6 +83,29 @@ void AudioWindows::features(std::span<float> rows) {
   std::ranges::fill(rows.subspan(heard.size()), 0.0F);
 }
 
+bool AudioWindows::isSteady(std::span<const float> rows) const {
+  // Over a tenth of a second and ten bins, noise varies by about 1 dB. A feature's unit is 40 dB.
+  constexpr int kPatch = 10;
+  constexpr float kStandsOut = 6.0F / 40;
+  // The frames at either end see a cut.
+  constexpr int kEdge = 2;
+  const int64_t patches = (std::min<int64_t>(frames(), received() / kHop - firstFrame_) - 2 * kEdge) / kPatch;
+  for (int bin = 0; patches > 0 && bin + kPatch <= melBins_; bin += kPatch) {
+    float highest = std::numeric_limits<float>::lowest();
+    float total = 0;
+    for (int64_t patch = 0; patch < patches; ++patch) {
+      float sum = 0;
+      for (int frame = 0; frame < kPatch; ++frame) {
+        for (const float value : rows.subspan((kEdge + patch * kPatch + frame) * melBins_ + bin, kPatch)) sum += value;
+      }
+      highest = std::max(highest, sum);
+      total += sum;
+    }
+    if (highest - total / static_cast<float>(patches) > kStandsOut * kPatch * kPatch) return false;
+  }
+  return true;
+}
+
 void AudioWindows::moveOn(int frames) {
   firstFrame_ += frames;
   const int64_t dropped = std::min(firstFrame_ * kHop - LogMel::kReach, received()) - firstSample_;

@@ -38,6 +38,8 @@ class AudioWindows {
   bool scanForPeak(std::span<float> rows);
   // Fills a window's frames.
   void features(std::span<float> rows);
+  // Whether nothing stands out in those features, as in hiss or hum.
+  bool isSteady(std::span<const float> rows) const;
 
   void moveOn(int frames);
 

@@ -20,8 +20,11 @@ constexpr size_t kReservedSegments = MediaLimits().maxSeconds;
 constexpr size_t kReservedTokens = 16 * kReservedSegments;
 constexpr size_t kReservedBytes = 6 * kReservedTokens;
 
-// Whisper's own rule: it doubts that there is speech, and is unsure of what it wrote.
-bool heardNothing(float noSpeechProb, float averageLogProb) { return noSpeechProb > 0.6F && averageLogProb < -1; }
+// By Whisper's own rule, a window is empty where the model doubts that there is speech and is unsure of what it wrote.
+// That lets "Thank you for watching" through for hiss, so here a steady sound confirms the doubt too.
+bool heardNothing(float noSpeechProb, float averageLogProb, bool steady) {
+  return noSpeechProb > 0.6F && (averageLogProb < -1 || steady);
+}
 
 std::vector<int32_t> encodePrompt(const Tokenizer& tokenizer, const Whisper& model, std::string_view prompt) {
   constexpr std::string_view kSpaces = " \t\r\n";
@@ -118,6 +121,7 @@ Transcription::Progress WhisperStream::encode() {
     audio_.moveOn(audio_.frames());
   } else if (!audio_.scanForPeak(device_.features())) {
     audio_.features(device_.features());
+    steady_ = audio_.isSteady(device_.features());
     if (device_.encode(index_, interrupt_)) phase_ = Phase::kListen;
   }
   return Progress::kMore;
@@ -147,7 +151,7 @@ void WhisperStream::listen() {
 
 void WhisperStream::endWindow() {
   int heard = audio_.frames();
-  if (!heardNothing(noSpeechProb_, decoder_.averageLogProb())) {
+  if (!heardNothing(noSpeechProb_, decoder_.averageLogProb(), steady_)) {
     if (transcript_.language.empty()) transcript_.language = language_;
     if (!timestamps_) {
       segments_.assign(1, {decoder_.said()});

@@ -63,6 +63,7 @@ class WhisperStream final : public Transcription {
   std::vector<int32_t> prefix_;  // the prompt, and then the control tokens of the current window
   size_t promptSize_ = 0;
   std::string_view language_;  // of the current window
+  bool steady_ = false;
   float noSpeechProb_ = 0;
 };
 
