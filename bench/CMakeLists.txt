@@ -6,3 +6,6 @@ target_link_libraries(image_reuse_bench PRIVATE reprise_api)
 
 add_executable(seeded_model seeded_model.cpp)
 target_link_libraries(seeded_model PRIVATE reprise_formats)
+
+add_executable(pipeline_overhead_bench EXCLUDE_FROM_ALL pipeline_overhead.cpp)
+target_link_libraries(pipeline_overhead_bench PRIVATE reprise_api)

@@ -204,12 +204,13 @@ void cacheCommand(const Options& options) {
   options.cacheAction(options);
 }
 
-constexpr std::array<Command, 11> kCommands = {{
+constexpr std::array<Command, 12> kCommands = {{
     {"run", "Stream one answer", defineRun, runCommand},
     {"chat", "Hold a conversation in the terminal", defineChat, chatCommand},
     {"batch", "Run a file of requests", defineBatch, batchCommand},
     {"serve", "Serve the OpenAI and Anthropic APIs, and a chat page", defineServe, kServe},
-    {"pull", "Download a model, so that it then runs offline", definePull, pullCommand},
+    {"pipeline", "Check or run several models joined into one request", definePipeline, pipelineCommand},
+    {"pull", "Download a model, or those of a pipeline's file, so that it then runs offline", definePull, pullCommand},
     {"info", "Say what a model is, what memory it needs and whether it is supported", defineInfo, infoCommand},
     {"tokenize", "Turn standard input into a JSON array of token ids", defineTokenize, tokenizeCommand},
     {"quantize", "Write a model as one GGUF file", defineQuantize, quantizeCommand},

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cli/flags.h"
+#include "cli/pipeline.h"
 #include "reprise/config.h"
 #include "reprise/request.h"
 #include "server/server_options.h"
@@ -51,6 +52,7 @@ struct Options {
   } bench;
 
   server::ServerOptions serve;
+  PipelineOptions pipeline;
 
   void (*cacheAction)(const Options&) = nullptr;
 };

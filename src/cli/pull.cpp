@@ -4,6 +4,9 @@
 
 namespace reprise::cli {
 
-void pullCommand(const Options& options) { print(locateModel(options.config.model, Fetch::kLatest).string() + "\n"); }
+void pullCommand(const Options& options) {
+  if (namesPipeline(options.config.model)) return pullPipeline(options.config.model);
+  print(locateModel(options.config.model, Fetch::kLatest).string() + "\n");
+}
 
 }  // namespace reprise::cli

@@ -199,6 +199,10 @@ void markTerminals(Graph& graph, const std::vector<std::string>& terminals) {
 
 }  // namespace
 
+bool Node::hasTerminal(PortKind wanted) const {
+  return std::ranges::any_of(emits, [&](const PortConfig& port) { return port.terminal && port.kind == wanted; });
+}
+
 Graph buildGraph(const PipelineConfig& config, const Runners& runners) {
   checkRange("the number of stages", std::ssize(config.stages), 1, kMaxStages);
   Graph graph;

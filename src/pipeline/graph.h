@@ -39,6 +39,7 @@ struct Node : StageConfig {
   std::vector<Source> sources;  // for each input
 
   std::string portName(size_t port) const { return id + ":" + emits[port].id; }
+  bool hasTerminal(PortKind wanted) const;
 };
 
 // Each node comes after those that it reads.

@@ -17,9 +17,8 @@ constexpr std::array kSinkKinds = {SinkKind{PortKind::kText, "textSink", &StageE
                                    SinkKind{PortKind::kAudio, "audioSink", &StageExecContext::audioSink},
                                    SinkKind{PortKind::kImage, "videoSink", &StageExecContext::videoSink}};
 
-bool hasTerminal(const Node& node, PortKind kind) {
-  return std::ranges::any_of(node.emits, [&](const PortConfig& port) { return port.terminal && port.kind == kind; });
-}
+// A whole value is gathered in its outlet, so even text gets much room there.
+size_t stagingBytes(PortKind kind, bool stream) { return channelBytes(stream ? kind : PortKind::kAudio); }
 
 struct InletPlan {
   size_t streamBytes = 0;
@@ -54,7 +53,7 @@ std::optional<PortValue> Inlet::unread() const {
 }
 
 Outlet::Outlet(std::string name, PortKind kind, bool stream)
-    : name_(std::move(name)), kind_(kind), stream_(stream), staged_(channelBytes(kind), kind) {}
+    : name_(std::move(name)), kind_(kind), stream_(stream), staged_(stagingBytes(kind, stream), kind) {}
 
 void Outlet::checkKind(const PortValue& value) const {
   if (kindsAgree(value.kind, kind_)) return;
@@ -67,6 +66,9 @@ void Outlet::send(const PortValue& rows) {
   staged_.push(rows);
   fresh_ = true;
 }
+
+// Nothing drains a whole value before its end, so its memory grows instead.
+size_t Outlet::room() const { return stream_ ? staged_.room() : channelBytes(kind_); }
 
 void Outlet::reset() {
   staged_.clear();
@@ -164,14 +166,17 @@ Wiring::Wiring(const Graph& graph, const Node& node) : node_(node) {
     out.entries_.push_back({.name = port.binding, .sink = &outlet});
   }
   for (const SinkKind& sink : kSinkKinds) {
-    if (hasTerminal(node, sink.kind)) outlets_.emplace_back(sink.name, sink.kind, true);
+    if (node.hasTerminal(sink.kind)) outlets_.emplace_back(sink.name, sink.kind, true);
   }
 }
 
 size_t Wiring::storageBytes(const Graph& graph, const Node& node) {
   size_t limits = 0;
   for (const Node::Source& source : node.sources) limits += planInlet(graph, source).streamBytes;
-  for (const PortConfig& port : node.emits) limits += channelBytes(port.kind) * (port.terminal ? 2 : 1);
+  for (const PortConfig& port : node.emits) {
+    limits += stagingBytes(port.kind, port.transport == Transport::kChunkStream) +
+              (port.terminal ? channelBytes(port.kind) : 0);
+  }
   return RowQueue::storageBytes(limits);
 }
 

@@ -47,7 +47,7 @@ class Outlet final : public Sink {
   Outlet(std::string name, PortKind kind, bool stream);
 
   void send(const PortValue& rows) override;
-  size_t room() const override { return staged_.room(); }
+  size_t room() const override;
 
   void reset();
   void connect(Inlet& inlet) { readers_.push_back({.inlet = &inlet}); }

@@ -249,6 +249,19 @@ TEST(Channels, ASlowReaderHoldsBackEveryStageBeforeItAndLosesNothing) {
   EXPECT_TRUE(received == text);
 }
 
+TEST(Channels, AWholeValueNeverRunsOutOfRoom) {
+  Rig rig;
+  Script& only = rig.addLast("only");
+  only.config.emits[0].transport = Transport::kHostValue;
+  only.step = [steps = 0](Context& ctx) mutable {
+    ctx.out.send("out", textValue(std::string(ctx.out.room("out"), 'a')));
+    return ++steps < 100 ? StageStatus::kMore : StageStatus::kDone;
+  };
+  Asking asking;
+  rig.run(asking.request);
+  EXPECT_EQ(asking.answer().size(), 100 * 4096);
+}
+
 TEST(Channels, AConsumerThatIsDoneHoldsNobodyBack) {
   Rig rig;
   rig.add("first");

@@ -2,7 +2,9 @@
 
 #include <filesystem>
 
+#include "base/files.h"
 #include "pipeline/rig.h"
+#include "pipeline/video_file.h"
 #include "support/expect_error.h"
 #include "support/temp_dir.h"
 
@@ -182,6 +184,40 @@ TEST_F(PipelineFile, ASingleStageReadsTheFieldsOfItsInputsNames) {
   pipeline.run();
   EXPECT_EQ(errorOf(pipeline.take(id)), "");
   EXPECT_EQ(asking.sink.read().samples().size(), 5);
+}
+
+// Two frames of 17 by 16 pixels: red, and then blue.
+std::vector<uint8_t> twoFrames() {
+  constexpr size_t kPixels = size_t{17} * 16;
+  std::vector<uint8_t> rgb(2 * kPixels * 3);
+  for (size_t pixel = 0; pixel < 2 * kPixels; ++pixel) rgb[3 * pixel + (pixel < kPixels ? 0 : 2)] = 255;
+  return rgb;
+}
+
+TEST(VideoFile, AFolderGetsAFileForEachFrame) {
+  const reprise::testing::TempDir folder;
+  const std::vector<uint8_t> rgb = twoFrames();
+  const PortValue frames = imageValue(rgb, 17, 16);
+  VideoFile video(folder.path() / "frames");
+  video.write(frames);
+  EXPECT_EQ(readFile(folder.path() / "frames/frame-000002.ppm", 1 << 20),
+            "P6\n17 16\n255\n" + std::string(frames.slice(1, 1).text()));
+}
+
+TEST(VideoFile, AnMp4PlaysBackItsFrames) {
+  if (!hasProgram("ffmpeg")) GTEST_SKIP() << "ffmpeg is not installed";
+  const reprise::testing::TempDir folder;
+  const std::vector<uint8_t> rgb = twoFrames();
+  VideoFile video(folder.path() / "out.mp4");
+  for (const int frame : {0, 1}) video.write(imageValue(rgb, 17, 16, 10).slice(frame, 1));
+  video.commit();
+  const std::string decoded = runProgram({"ffmpeg", "-i", "pipe:0", "-pix_fmt", "rgb24", "-f", "rawvideo", "pipe:1"},
+                                         readFile(folder.path() / "out.mp4", 1 << 20));
+  constexpr size_t kPaddedFrame = size_t{18} * 16 * 3;
+  ASSERT_EQ(decoded.size(), 2 * kPaddedFrame);
+  EXPECT_GT(static_cast<uint8_t>(decoded[0]), 230);
+  EXPECT_LT(static_cast<uint8_t>(decoded[kPaddedFrame]), 25);
+  EXPECT_GT(static_cast<uint8_t>(decoded[kPaddedFrame + 2]), 230);
 }
 
 }  // namespace

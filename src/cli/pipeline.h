@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/flags.h"
+
+namespace reprise::cli {
+
+struct Options;
+
+struct PipelineOptions {
+  void (*action)(const Options&) = nullptr;
+  bool dot = false;
+  std::optional<std::string> text;
+  std::string audio;
+  std::vector<std::string> images;
+  std::string params = "{}";
+  std::filesystem::path outAudio;
+  std::filesystem::path outVideo;
+  std::filesystem::path report;
+  std::filesystem::path trace;
+};
+
+void definePipeline(CommandSyntax& command, Options& options);
+void pipelineCommand(const Options& options);
+void pipelineRunCommand(const Options& options);
+
+// A JSON file, or a folder with a multistage_config.json.
+bool namesPipeline(const std::string& name);
+// Downloads every artifact, and prints where each is.
+void pullPipeline(const std::filesystem::path& file);
+
+}  // namespace reprise::cli

@@ -1,0 +1,226 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <utility>
+
+#include "base/files.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/interrupt.h"
+#include "cli/loading.h"
+#include "cli/output_path.h"
+#include "cli/pipeline.h"
+#include "cli/pipeline_inputs.h"
+#include "engine/speech/transcriber.h"
+#include "media/wav.h"
+#include "pipeline/graph.h"
+#include "pipeline/video_file.h"
+
+namespace reprise::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+using pipeline::PipelineConfig;
+using pipeline::PortKind;
+
+PipelineConfig chooseConfig(const Options& options) {
+  const std::string& model = options.config.model;
+  if (options.input.empty() == model.empty()) throw UsageError("give a pipeline's FILE or -m MODEL, and not both.");
+  if (model.empty()) return pipeline::readPipelineFile(options.input);
+  if (namesPipeline(model)) return pipeline::readPipelineFile(model);
+  const fs::path path = locateModel(model);
+  return pipeline::singleStage(isWhisper(path) ? "whisper" : "llm", path.string());
+}
+
+// There is one request, so nothing else need be downloaded or loaded.
+PipelineConfig onlyRoute(const PipelineConfig& config, const pipeline::Graph& graph, const pipeline::Request& request) {
+  const pipeline::StageSet route = pipeline::planRoute(graph, request);
+  PipelineConfig part{.label = config.label, .folder = config.folder};
+  for (size_t index = 0; index < graph.size(); ++index) {
+    if (!route[index]) continue;
+    pipeline::Node node = graph[index];
+    node.maxBatch = 1;
+    for (size_t input = 0; input < node.inputs.size(); ++input) {
+      const std::optional<pipeline::PortAddress>& port = node.sources[input].port;
+      if (port && !route[port->stage]) node.inputs[input].from = "request:absent";
+    }
+    part.stages.push_back(static_cast<const pipeline::StageConfig&>(node));
+  }
+  return part;
+}
+
+bool hasTerminal(const pipeline::Graph& graph, PortKind kind) {
+  return std::ranges::any_of(graph, [&](const pipeline::Node& node) { return node.hasTerminal(kind); });
+}
+
+// The sinks of the request, and the files that they end in. Every path is checked before a model loads.
+class Outputs {
+ public:
+  Outputs(const Options& options, const pipeline::Graph& graph)
+      : options_(options), streamsAudio_(options.pipeline.outAudio == "-") {
+    const PipelineOptions& own = options.pipeline;
+    if (!own.outAudio.empty() && !hasTerminal(graph, PortKind::kAudio))
+      throw UsageError("no terminal port gives audio. Drop --out-audio.");
+    if (!own.outVideo.empty() && !hasTerminal(graph, PortKind::kImage))
+      throw UsageError("no terminal port gives frames. Drop --out-video.");
+    if (own.outAudio.empty() && own.outVideo.empty() && !hasTerminal(graph, PortKind::kText)) {
+      throw UsageError("no terminal port gives text. Say where the result goes, with --out-audio or --out-video.");
+    }
+    if (streamsAudio_ && outputIsTerminal()) throw UsageError("--out-audio - needs a pipe, such as `| aplay`.");
+    if (!streamsAudio_) audioFile_ = checked("--out-audio", own.outAudio);
+    reportFile_ = checked("--report", own.report);
+    traceFile_ = checked("--trace", own.trace);
+    if (!own.outVideo.empty() && !video_.emplace(own.outVideo).isFolder())
+      video_.emplace(checked("--out-video", own.outVideo));
+  }
+
+  void attach(pipeline::Request& request) {
+    if (!streamsAudio_) request.textSink = &text_;
+    if (streamsAudio_ || !audioFile_.empty()) request.audioSink = &audio_;
+    if (video_) request.videoSink = &frames_;
+    request.trace = !traceFile_.empty();
+  }
+
+  void drain() {
+    if (const pipeline::Chunk chunk = text_.read(0ms); !chunk.bytes.empty()) {
+      print(chunk.text());
+      lineOpen_ = !chunk.text().ends_with('\n');
+    }
+    if (const pipeline::Chunk chunk = audio_.read(0ms); !chunk.bytes.empty()) {
+      if (streamsAudio_ && sampleRate_ == 0) pcm_ = wavHeader(chunk.layout.rate);
+      sampleRate_ = chunk.layout.rate;
+      appendPcm16(chunk.samples(), pcm_);
+      if (streamsAudio_) print(std::exchange(pcm_, {}));
+    }
+    if (video_) video_->write(frames_.read(0ms).value());
+  }
+
+  // What was cut short by Ctrl-C is kept. A failure leaves only the report and the trace.
+  void finish(const pipeline::Result& result) {
+    if (lineOpen_) print("\n");
+    writeJson(reportFile_, result.report());
+    if (!traceFile_.empty()) writeJson(traceFile_, result.trace());
+    if (result.error) return;
+    if (video_) video_->commit();
+    if (audioFile_.empty()) return;
+    constexpr int kRateOfSilence = 16'000;
+    if (pcm_.empty() && !interrupted())
+      printNote(fmt::format("note: nothing was spoken, so {} is empty.", audioFile_.string()));
+    AtomicFile file(audioFile_);
+    file.write(wavHeader(sampleRate_ > 0 ? sampleRate_ : kRateOfSilence, pcm_.size() / sizeof(int16_t)));
+    file.write(pcm_);
+    file.commit();
+  }
+
+ private:
+  fs::path checked(const char* flag, const fs::path& path) {
+    if (path.empty()) return {};
+    if (path == "-" || isStream(path)) throw UsageError(fmt::format("{} must name a file.", flag));
+    for (const std::string& image : options_.pipeline.images) checkOutputFile(path, image);
+    checkOutputFile(path, options_.pipeline.audio);
+    const fs::path file = checkOutputFile(path, options_.input);
+    const fs::path whole = fs::weakly_canonical(fs::absolute(file));
+    if (std::ranges::count(files_, whole) > 0)
+      throw UsageError(fmt::format("{} names another output's file. Give each its own.", flag));
+    files_.push_back(whole);
+    return file;
+  }
+
+  static void writeJson(const fs::path& path, const Json& value) {
+    if (path.empty()) return;
+    AtomicFile file(path);
+    file.write(value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+    file.commit();
+  }
+
+  static constexpr size_t kSinkBytes = size_t{1} << 20;
+
+  const Options& options_;
+  const bool streamsAudio_;
+  std::vector<fs::path> files_;
+  fs::path audioFile_;
+  fs::path reportFile_;
+  fs::path traceFile_;
+  std::optional<pipeline::VideoFile> video_;
+  pipeline::StreamChannel text_{kSinkBytes};
+  pipeline::StreamChannel audio_{kSinkBytes};
+  pipeline::StreamChannel frames_{kSinkBytes};
+  bool lineOpen_ = false;
+  int sampleRate_ = 0;
+  std::string pcm_;
+};
+
+class News {
+ public:
+  void tell() {
+    const std::lock_guard lock(mutex_);
+    fresh_ = true;
+    told_.notify_one();
+  }
+  // Not for long, since a signal tells nobody.
+  void await() {
+    std::unique_lock lock(mutex_);
+    told_.wait_for(lock, 50ms, [&] { return fresh_; });
+    fresh_ = false;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable told_;
+  bool fresh_ = false;
+};
+
+std::unique_ptr<pipeline::Pipeline> load(const PipelineConfig& config, pipeline::SharedResources& shared) {
+  const Stopwatch clock;
+  ProgressBar bar("Downloading", ProgressBar::Unit::kBytes);
+  shared.onDownload = [&](std::string_view, uint64_t done, uint64_t total) {
+    bar.update(done, total);
+    return !interrupted();
+  };
+  std::unique_ptr<pipeline::Pipeline> loaded;
+  try {
+    loaded = std::make_unique<pipeline::Pipeline>(config, shared);
+  } catch (const Error&) {
+    if (!interrupted()) throw;
+  }
+  shared.onDownload = nullptr;
+  throwIfInterrupted();
+  printStatus(fmt::format("Loaded {} in {:.1f} s", counted(std::ssize(config.stages), "stage"), clock.seconds()));
+  return loaded;
+}
+
+}  // namespace
+
+void pipelineRunCommand(const Options& options) {
+  const PipelineConfig config = chooseConfig(options);
+  const pipeline::Graph graph = pipeline::buildGraph(config, pipeline::builtinRunners());
+  Outputs outputs(options, graph);
+  const PipelineInputs inputs(options, graph);
+  News news;
+  pipeline::Request request{.payload = inputs.payload(), .wake = [&news] { news.tell(); }};
+  outputs.attach(request);
+
+  // Loading may be writing repacked weights, and must get the chance to finish the file.
+  const DeferInterrupts defer;
+  pipeline::SharedResources shared{.runtime = options.config};
+  const std::unique_ptr<pipeline::Pipeline> stages = load(onlyRoute(config, graph, request), shared);
+  stages->start();
+  const pipeline::RequestId id = stages->submit(std::move(request));
+  for (bool finished = false; !finished;) {
+    news.await();
+    if (interrupted()) stages->cancel(id);
+    finished = stages->finished(id);
+    outputs.drain();
+  }
+  const pipeline::Result result = stages->take(id);
+  outputs.finish(result);
+  if (result.error) throw Error(*result.error);
+}
+
+}  // namespace reprise::cli

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+
+#include "base/subprocess.h"
+#include "reprise/pipeline.h"
+
+namespace reprise::pipeline {
+
+// Stores what a video sink gives. A name that ends in .mp4 is encoded by the ffmpeg program. Any other is a folder,
+// which gets frame-000001.ppm and so on.
+class VideoFile {
+ public:
+  // Throws now where an MP4 is asked for and ffmpeg is missing.
+  explicit VideoFile(std::filesystem::path path);
+
+  bool isFolder() const { return path_.extension() != ".mp4"; }
+  int64_t frames() const { return frames_; }
+
+  void write(const PortValue& frames);
+  // An MP4 appears only now, and only if it has a frame.
+  void commit();
+
+ private:
+  std::filesystem::path path_;
+  int64_t frames_ = 0;
+  std::unique_ptr<Subprocess> encoder_;
+};
+
+}  // namespace reprise::pipeline
