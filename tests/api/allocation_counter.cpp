@@ -8,8 +8,10 @@ namespace {
 
 std::atomic<int64_t> allocations = 0;
 thread_local bool exempt = false;
+thread_local int64_t own = 0;
 
 void countOne() {
+  ++own;
   if (!exempt) allocations.fetch_add(1, std::memory_order_relaxed);
 }
 
@@ -50,5 +52,7 @@ AllocationCounter::AllocationCounter() : start_(allocations) { exempt = true; }
 AllocationCounter::~AllocationCounter() { exempt = false; }
 
 int64_t AllocationCounter::count() const { return allocations - start_; }
+
+int64_t allocationsOfThisThread() { return own; }
 
 }  // namespace reprise::testing

@@ -18,4 +18,7 @@ class AllocationCounter {
   int64_t start_;
 };
 
+// All that the calling thread has made so far.
+int64_t allocationsOfThisThread();
+
 }  // namespace reprise::testing
