@@ -106,6 +106,7 @@ template int64_t JsonField::as() const;
 template uint64_t JsonField::as() const;
 template std::vector<std::string> JsonField::asList() const;
 template std::vector<int32_t> JsonField::asList() const;
+template std::vector<int64_t> JsonField::asList() const;
 
 std::string JsonField::dump() const { return value_->dump(-1, ' ', false, Json::error_handler_t::replace); }
 
