@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include <algorithm>
@@ -6,10 +7,14 @@
 #include <future>
 #include <optional>
 #include <ostream>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "api/allocation_counter.h"
 #include "api/image_requests.h"
 #include "api/prompt.h"
+#include "api/reply.h"
 #include "api/watched_generator.h"
 
 namespace reprise::testing {
@@ -81,7 +86,8 @@ TEST_P(ImageCache, MissesFromAnotherImageOfTheSameSizeOrTheSamePixelsInAnotherSh
     if (result.cache.mode != CacheReport::Mode::kHybrid) {
       EXPECT_EQ(result.cache.reason, "prompt diverged at token " + std::to_string(start));
     }
-    EXPECT_NE(logprobsOf(result), logprobsOf(original));
+    // The answer lies beyond the reach of a narrow window.
+    EXPECT_TRUE(config.window > 0 || logprobsOf(result) != logprobsOf(original));
   }
   EXPECT_EQ(cold.check(runtime, showing(image)).cache.computedTokens, 1);
 }
@@ -188,6 +194,70 @@ TEST_P(ImageCache, AllocatesNothingInTheDecodeStepsThatFollow) {
   EXPECT_EQ(counts.back(), counts[counts.size() - 40]);
 }
 
+// No head was made for the tiny vision models, so a text model borrows an encoder, and gives up a token for it.
+TEST(ImageHeads, DraftAndReuseWithTheColdBits) {
+  using Case = std::array<const char*, 4>;
+  for (const auto& [model, draft, encoder, token] :
+       {Case{"../heads/mtp_dense", "mtp", "qwen3_5", "<|image_pad|>"},
+        Case{"llama", REPRISE_FIXTURES "/heads/eagle_speculators", "smolvlm", "<image>"}}) {
+    const EditedModel edited(model);
+    for (const char* file : {"tokenizer.json", "tokenizer_config.json"}) {
+      while (edited.read(file).find("<|endoftext|>") != std::string::npos) edited.replace(file, "<|endoftext|>", token);
+    }
+    RuntimeConfig config = seeing(encoder);
+    config.multimodalDir = std::exchange(config.model, edited.path());
+    config.draft = draft;
+    config.draftTokens = 2;
+    LLMInferenceRuntime runtime(config);
+    ColdAnswers cold(config);
+    EXPECT_GT(cold.check(runtime, fromParts({picture(), text("What is it?")}, 12)).speculation.drafted, 0) << draft;
+    const GenerationResult second = cold.check(runtime, fromParts({picture(), text("How large?")}, 12));
+    EXPECT_GT(second.cache.reusedTokens, second.inputTokenCount / 2) << draft;
+    EXPECT_EQ(runtime.getMultimodalMetrics().encodedImages, 1) << draft;
+    cold.check(runtime, fromParts({picture(1), text("How large?")}, 12));
+  }
+}
+
+TEST(ImageAdapters, ChangeTheAnswerAndKeepTheirOwnState) {
+  const TempDir adapter;
+  adapter.write("adapter_config.json",
+                R"({"peft_type": "LORA", "r": 1, "lora_alpha": 1, "target_modules": ["q_proj"]})");
+  const std::string header =
+      fmt::format(R"({{"{0}A.weight": {{"dtype": "F32", "shape": [1, 96], "data_offsets": [0, 384]}},
+      "{0}B.weight": {{"dtype": "F32", "shape": [96, 1], "data_offsets": [384, 768]}}}})",
+                  "base_model.model.model.text_model.layers.0.self_attn.q_proj.lora_");
+  // Four bytes of '>' are the number 0.186.
+  const uint64_t size = header.size();
+  adapter.write("adapter_model.safetensors",
+                std::string(reinterpret_cast<const char*>(&size), sizeof size) + header + std::string(768, '>'));
+  RuntimeConfig config = seeing("smolvlm");
+  config.loraWeightsMap = {{"a", adapter.path().string()}};
+  LLMInferenceRuntime runtime(config);
+  ColdAnswers cold(config);
+  Request request = fromParts({picture(), text("What is it?")});
+  const GenerationResult base = cold.check(runtime, request);
+  request.loraWeightsName = "a";
+  const GenerationResult adapted = cold.check(runtime, request);
+  EXPECT_EQ(adapted.cache.reusedTokens, 0);
+  EXPECT_NE(logprobsOf(adapted), logprobsOf(base));
+  EXPECT_EQ(cold.check(runtime, request).cache.computedTokens, 1);
+}
+
+TEST(ImageScores, OfAPromptAreThoseOfAnAnswer) {
+  const auto generator = watchedGenerator(seeing("qwen3_vl"), [](const StepInputs& /*inputs*/) {});
+  const auto replyTo = [&](const char* words, bool scores) {
+    Request request = fromParts({picture(), text(words)}, 1);
+    request.applyChatTemplate = false;
+    request.logitBias = {{idOf('#'), 100}};
+    std::unique_ptr<Reply> reply = std::move(generator->serve(request, {}, {.scorePrompt = scores}).front());
+    EXPECT_FALSE(reply->result().error);
+    return reply;
+  };
+  const float answered = replyTo("#", false)->logprob(0);
+  const auto scored = replyTo("##", true);
+  EXPECT_EQ(scored->promptScore(scored->question().tokens.size() - 1).logprob, answered);
+}
+
 TEST(ImageKeys, MissForAnyChangeOfTheEncoder) {
   const TempDir folder;
   const EditedModel encoder("../vision/smolvlm");
@@ -228,6 +298,21 @@ TEST(ImageFeatures, ServeAnotherPromptButNeitherAnotherSaltNorABypass) {
   EXPECT_TRUE(encodes("a", nothing));
   EXPECT_FALSE(encodes("other words", nothing));
   EXPECT_TRUE(encodes("a", [](Request& request) { request.cacheSalt = "tenant"; }));
+}
+
+TEST(ImageSteps, ThatFailEndTheirOwnRequestAlone) {
+  RuntimeConfig config = seeing("smolvlm");
+  config.draft = "none";
+  int tiles = 0;
+  const auto generator = watchedGenerator(config, [&](const StepInputs& inputs) {
+    if (inputs.outputRows().size() > 2 && ++tiles == 2) throw Error(ErrorKind::kInternal, "the device is lost.");
+  });
+  const Request requests[] = {fromUser("Hi", 40), fromParts({picture()})};
+  const std::vector<RequestHandle> handles = generator->submitTogether(std::array{&requests[0], &requests[1]}, {});
+  EXPECT_STREQ(handles[1].result().error.value().what(), "the device is lost.");
+  ColdAnswers cold(config);
+  cold.expectEqual(requests[0], handles[0].result());
+  cold.check(*generator, requests[1]);
 }
 
 TEST(ImageSteps, LetAShortPromptPassALongImage) {

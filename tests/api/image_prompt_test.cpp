@@ -161,7 +161,7 @@ TEST(ImageEncoders, CountInThePlanUnlessTheyAreLeftOut) {
   const auto backend = makeBackend(config);
   const auto planned = [&] { return planMemory(openModel(config), *backend, config); };
   const MemoryPlan small = planned();
-  config.imageMaxTokens = 400;
+  config.imageMaxTokens = 4000;
   EXPECT_GT(planned().work, small.work);
   config.multimodalDir = "none";
   EXPECT_GT(small.encoders.weights, 0);
