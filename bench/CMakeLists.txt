@@ -9,3 +9,6 @@ target_link_libraries(seeded_model PRIVATE reprise_formats)
 
 add_executable(pipeline_overhead_bench EXCLUDE_FROM_ALL pipeline_overhead.cpp)
 target_link_libraries(pipeline_overhead_bench PRIVATE reprise_api)
+
+add_executable(transcribe_bench EXCLUDE_FROM_ALL transcribe.cpp)
+target_link_libraries(transcribe_bench PRIVATE reprise_engine reprise_media)

@@ -18,6 +18,7 @@ class Run:
     output: str
     seconds: float
     peak_bytes: int
+    log: str  # its standard error
 
 
 def run(*command: object) -> Run:
@@ -36,7 +37,7 @@ def run(*command: object) -> Run:
         err.seek(0)
         if process.returncode != 0:
             sys.exit(f"error: {' '.join(words)} failed:\n{err.read()[-2000:]}")
-        return Run(out.read(), seconds, usage.ru_maxrss * 1024)
+        return Run(out.read(), seconds, usage.ru_maxrss * 1024, err.read())
 
 
 def common_parser(description: str | None) -> argparse.ArgumentParser:
