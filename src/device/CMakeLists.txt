@@ -1,7 +1,7 @@
 reprise_add_layer(device PUBLIC reprise_program PRIVATE reprise_cpu)
 
 if(TARGET reprise_cuda_card)
-  target_link_libraries(reprise_device PRIVATE reprise_cuda reprise_cuda_card)
+  target_link_libraries(reprise_device PRIVATE reprise_cuda)
   set_source_files_properties(no_gpu.cpp PROPERTIES HEADER_FILE_ONLY ON)
 else()
   set_source_files_properties(gpu.cpp PROPERTIES HEADER_FILE_ONLY ON)

@@ -46,4 +46,5 @@ endforeach()
 
 # The static runtime looks for the driver only when it is called, so the program starts without one.
 add_library(reprise_cuda_card STATIC ${card})
-target_link_libraries(reprise_cuda_card PUBLIC reprise_cuda PRIVATE CUDA::cudart_static)
+target_link_libraries(reprise_cuda_card PRIVATE reprise_base CUDA::cudart_static)
+target_link_libraries(reprise_cuda INTERFACE reprise_cuda_card)

@@ -12,7 +12,7 @@ gtest_discover_tests(cuda_host_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
 
 if(TARGET reprise_cuda_card)
   add_executable(cuda_host_card_test EXCLUDE_FROM_ALL $<TARGET_OBJECTS:api_shared>)
-  target_link_libraries(cuda_host_card_test PRIVATE reprise_cuda_host_suites reprise_cuda_card)
+  target_link_libraries(cuda_host_card_test PRIVATE reprise_cuda_host_suites)
 endif()
 
 if(TARGET reprise_command AND REPRISE_TEST_PYTHON AND NOT CMAKE_CROSSCOMPILING)
