@@ -1,2 +1,2 @@
-find_package(nlohmann_json REQUIRED)
-reprise_add_tests(speech reprise_engine reprise_media reprise_cpu reprise_reference nlohmann_json::nlohmann_json)
+reprise_add_tests(speech reprise_pipeline reprise_cpu reprise_reference)
+target_sources(speech_test PRIVATE ../api/allocation_counter.cpp)
