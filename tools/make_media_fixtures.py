@@ -1,7 +1,7 @@
 """Makes tests/fixtures/media: small images and recordings in many formats.
 
-Beside each image stands what Pillow sees in it, as a PPM. Each recording holds the same tones, so the tests know what to
-hear. Needs Pillow, NumPy and the ffmpeg program.
+Beside each image stands what Pillow sees in it, as a PPM. Each recording holds the same tones, so the tests know what
+to hear. Needs Pillow, NumPy and the ffmpeg program.
 """
 
 import subprocess

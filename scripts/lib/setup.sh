@@ -7,7 +7,7 @@ venv=$root/build/venv
 compiler_packages=(g++ cmake ninja-build ccache pkg-config)
 library_packages=(nlohmann-json3-dev libcli11-dev libfmt-dev libspdlog-dev libcurl4-openssl-dev libssl-dev
   libpcre2-dev libutf8proc-dev libedit-dev libxxhash-dev libboost-dev prometheus-cpp-dev
-  libjpeg-dev libpng-dev libwebp-dev libgif-dev libexif-dev libsndfile1-dev libsoxr-dev)
+  libjpeg-dev libpng-dev libwebp-dev libgif-dev libexif-dev libsndfile1-dev libsoxr-dev zlib1g-dev)
 test_library_packages=(libgtest-dev libgmock-dev librapidcheck-dev)
 
 say() { printf '%s\n' "$*" >&2; }

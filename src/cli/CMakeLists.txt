@@ -12,7 +12,7 @@ if(TARGET reprise_server)
   target_link_libraries(reprise_cli PRIVATE reprise_server)
   set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS REPRISE_HAS_SERVER)
 else()
-  set_source_files_properties(serve.cpp PROPERTIES HEADER_FILE_ONLY ON)
+  set_source_files_properties(serve.cpp served_models.cpp PROPERTIES HEADER_FILE_ONLY ON)
 endif()
 
 add_executable(reprise_command main.cpp)

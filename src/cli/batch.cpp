@@ -12,6 +12,7 @@
 #include "base/utf8.h"
 #include "cli/answer.h"
 #include "cli/batch_input.h"
+#include "cli/batch_media.h"
 #include "cli/batch_output.h"
 #include "cli/batch_resume.h"
 #include "cli/commands.h"
@@ -184,6 +185,7 @@ void batchCommand(const Options& options) {
   noteRawPrompts(input, model);
   const std::string modelFingerprint = fingerprintModel(model, config);
   fingerprintAdapters(model, input);
+  if (isFile) fingerprintMedia(config, input);
   FinishedResponses finished;
   if (options.batch.resume) finished = readFinishedResponses(output.file(), input, modelFingerprint);
   std::deque<size_t> waiting;

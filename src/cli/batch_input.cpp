@@ -14,6 +14,7 @@
 #include "base/numbers.h"
 #include "base/utf8.h"
 #include "cli/batch_keys.h"
+#include "cli/batch_media.h"
 #include "cli/json_lines.h"
 
 namespace reprise::cli {
@@ -80,11 +81,7 @@ class Reader {
   void findAdapters(const Json& topLevel) {
     for (const std::string& name : input_.namedAdapters()) {
       const std::string path = readAdapterPath(topLevel, name);
-      if (path.empty()) continue;
-      std::error_code ignored;
-      const std::filesystem::path beside = path_.parent_path() / path;
-      const bool isBeside = !std::filesystem::exists(path, ignored) && std::filesystem::exists(beside, ignored);
-      input_.adapters[name] = isBeside ? beside.string() : path;
+      if (!path.empty()) input_.adapters[name] = findNamedFile(path_, path);
     }
   }
 
@@ -129,6 +126,11 @@ class Reader {
     } catch (const Error& error) {
       entry.error = error;
       return;
+    }
+    for (Message& message : entry.request.messages) {
+      for (Message::MessageContent& part : message.contents) {
+        if (part.type != "text") part.content = findNamedFile(path_, part.content);
+      }
     }
     Hasher hasher;
     hasher.add(sharedSettings_).add(describeSettings(entry.request)).add(entry.messages);

@@ -42,12 +42,16 @@ void rememberOtherKeys(const JsonField& object, std::initializer_list<std::strin
 Message::MessageContent readPart(const JsonField& part, Oddities& oddities) {
   if (!part.isObject()) part.refuse("an object with a type");
   const auto type = part["type"].as<std::string>();
-  if (type != "text") {
-    fail(ErrorKind::kUnsupported, "{} is a part of type \"{}\", but only text is supported. Remove it.", part.path(),
+  if (type != "text" && type != "image" && type != "audio") {
+    fail(ErrorKind::kUnsupported, "{} is a part of type \"{}\". Use text, image or audio.", part.path(),
          printable(type));
   }
-  rememberOtherKeys(part, {"type", "text"}, oddities);
-  return {type, part["text"].as<std::string>()};
+  rememberOtherKeys(part, {"type", type}, oddities);
+  auto content = part[type].as<std::string>();
+  const bool isPath = !content.empty() && content.find('\0') == std::string::npos && !content.starts_with("data:") &&
+                      content.find("://") == std::string::npos;
+  if (type != "text" && !isPath) part[type].refuse("the path of a file");
+  return {type, std::move(content)};
 }
 
 Message readMessage(const JsonField& object, Oddities& oddities) {

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "cli/batch_media.h"
 #include "cli/console.h"
 #include "cli/json_lines.h"
 
@@ -100,7 +101,9 @@ FinishedResponses readFinishedResponses(const fs::path& output, const BatchInput
     const BatchEntry& entry = input.entries[index];
     const bool same =
         fingerprints ? (*fingerprints)[index] == entry.fingerprint : toJsonLine(response["messages"]) == entry.messages;
-    if (!same) refuse(output, fmt::format("{} or its settings have changed", entry.place));
+    if (!same)
+      refuse(output,
+             fmt::format("{}{} or its settings have changed", entry.place, hasMedia(entry) ? ", its files" : ""));
     earlier.byIndex[index] = text;
   });
   if (!fingerprints && !earlier.byIndex.empty()) {

@@ -1,30 +1,58 @@
 #include <algorithm>
+#include <utility>
 
 #include "api/prompt.h"
 #include "api/settings.h"
 #include "base/error.h"
+#include "base/files.h"
 #include "cli/answer.h"
+#include "cli/attachments.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
 #include "cli/line_editor.h"
 #include "cli/loading.h"
+#include "media/decode.h"
 
 namespace reprise::cli {
 namespace {
 
 constexpr std::string_view kHelp =
-    "Ctrl-C stops an answer, and Ctrl-D or /exit leaves. /clear starts again. End a line with \\ to add another.";
+    "Ctrl-C stops an answer, and Ctrl-D or /exit leaves. /clear starts again. End a line with \\ to add another.\n"
+    "/image FILE and /audio FILE attach a file to the next message.";
 
 class Conversation {
  public:
   Conversation(Generator& generator, const Options& options)
       : generator_(generator), options_(options), context_(generator.plan().limits.context) {}
 
-  void clear() { turns_.clear(); }
+  void clear() {
+    turns_.clear();
+    attached_.clear();
+  }
+
+  // It keeps the bytes, since every later turn sends them again and the file may have changed by then.
+  void attach(const std::string& type, const std::string& path) {
+    if (path.empty()) fail(ErrorKind::kInvalidInput, "/{0} needs a path, as in: /{0} FILE", type);
+    requireEncoder(generator_.model(), type);
+    std::string bytes = readFile(path, kMaxMediaFileBytes);
+    if (type == "image") {
+      const Image image = decodeImage(bytes, path);
+      printStatus(fmt::format("[an image of {} x {} goes with the next message]", image.width, image.height));
+    } else {
+      const Audio audio = decodeAudio(bytes, path);
+      printStatus(fmt::format("[{:.1f} s of audio go with the next message]",
+                              static_cast<double>(audio.samples.size()) / audio.sampleRate));
+    }
+    attached_.push_back({.type = type, .bytes = std::move(bytes)});
+  }
+
+  bool hasAttachments() const { return !attached_.empty(); }
 
   // A message that fails, or is stopped before any answer, leaves the conversation as it was.
-  void ask(const std::string& question) {
+  void ask(const std::string& text) {
+    Message question{"user", std::exchange(attached_, {})};
+    if (!text.empty()) question.contents.push_back({"text", text});
     const size_t forgotten = turnsToForget(question);
     const GenerationResult result =
         streamAnswer(generator_.submit(requestFrom(forgotten, question), options_.settings), Echo::kText);
@@ -42,24 +70,24 @@ class Conversation {
 
  private:
   struct Turn {
-    std::string question;
+    Message question;
     std::string answer;
   };
 
-  LLMGenerationRequest::Request requestFrom(size_t firstTurn, const std::string& question) const {
+  LLMGenerationRequest::Request requestFrom(size_t firstTurn, const Message& question) const {
     LLMGenerationRequest::Request request;
     request.conversationId = "chat";
     if (options_.system) request.messages.push_back(textMessage("system", *options_.system));
     for (const Turn& turn : std::span(turns_).subspan(firstTurn)) {
-      request.messages.push_back(textMessage("user", turn.question));
+      request.messages.push_back(turn.question);
       request.messages.push_back(textMessage("assistant", turn.answer));
     }
-    request.messages.push_back(textMessage("user", question));
+    request.messages.push_back(question);
     return request;
   }
 
   // The fewest that leave room for an answer.
-  size_t turnsToForget(const std::string& question) const {
+  size_t turnsToForget(const Message& question) const {
     const int64_t room = std::min<int64_t>(context_ / 4, options_.settings.maxGenerateLength.value_or(context_));
     const auto fits = [&](size_t firstTurn) {
       const Prompt prompt =
@@ -75,6 +103,7 @@ class Conversation {
   const Options& options_;
   int context_;
   std::vector<Turn> turns_;
+  std::vector<Message::MessageContent> attached_;  // for the next message
 };
 
 // Nothing at the end of the input. Ctrl-C drops what was typed, and a second one in a row leaves.
@@ -109,6 +138,8 @@ void chatCommand(const Options& options) {
   }
   const auto generator = loadGenerator(std::move(model), options.config, 1);
   Conversation conversation(*generator, options);
+  for (const std::string& path : options.images) conversation.attach("image", path);
+  for (const std::string& path : options.audios) conversation.attach("audio", path);
   LineEditor editor;
   const DeferInterrupts defer;
   if (inputIsTerminal()) printStatus(kHelp);
@@ -116,11 +147,19 @@ void chatCommand(const Options& options) {
   int failures = 0;
   while (const std::optional<std::string> message = readMessage(editor)) {
     if (*message == "/exit") break;
+    const std::string command = message->substr(0, message->find(' '));
     if (*message == "/clear") {
       conversation.clear();
     } else if (*message == "/help") {
       printNote(kHelp);
-    } else if (message->find_first_not_of(" \t\n") != std::string::npos) {
+    } else if (command == "/image" || command == "/audio") {
+      try {
+        conversation.attach(command.substr(1), typedPath(std::string_view(*message).substr(command.size())));
+      } catch (const Error& error) {
+        printError(error.what());
+        ++failures;
+      }
+    } else if (conversation.hasAttachments() || message->find_first_not_of(" \t\n") != std::string::npos) {
       try {
         conversation.ask(*message);
       } catch (const Error& error) {

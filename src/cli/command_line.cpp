@@ -42,6 +42,20 @@ void addAsking(CommandSyntax& command, Options& options) {
   addSampling(command, options.settings, "the model's own");
 }
 
+void addAttachments(Flags& flags, Options& options) {
+  flags.texts("--image", "FILE", options.images, "Show a vision model this image; may be repeated");
+  flags.texts("--audio", "FILE", options.audios, "A recording, for a Whisper model or --transcriber; may be repeated");
+}
+
+void addTranscribing(CommandSyntax& command, Options::Run& run, const Flag& json) {
+  Flags flags(command, "With a Whisper model, such as openai/whisper-base");
+  flags.text("--language", "CODE", run.language, "What is spoken, such as de or German (detected)");
+  flags.toggle("--translate", run.translate, "Write it in English");
+  flags.toggle("--timestamps", run.timestamps, "Give the time of each phrase").needs = &json;
+  const auto choose = [&run](size_t chosen) { run.subtitles = static_cast<SubtitleFormat>(chosen); };
+  flags.choice("--subtitles", {"srt", "vtt"}, "Print a subtitle file", choose).excludes = &json;
+}
+
 void defineRun(CommandSyntax& command, Options& options) {
   Flags flags(command, "Options");
   flags.text("PROMPT", "", options.run.prompt, "What to ask. Piped standard input is added to it");
@@ -51,11 +65,15 @@ void defineRun(CommandSyntax& command, Options& options) {
   flags.number("--logprobs", options.settings.numLogprobs, "The likeliest tokens to report at each step").needs = &json;
   flags.toggle("--timing", options.timing, "Add the time to the first token, and the others").needs = &json;
   addGuides(flags, options.settings);
+  addAttachments(flags, options);
+  addTranscribing(command, options.run, json);
   addAsking(command, options);
 }
 
 void defineChat(CommandSyntax& command, Options& options) {
-  Flags(command, "Options").text("--system", "TEXT", options.system, "The system prompt");
+  Flags flags(command, "Options");
+  flags.text("--system", "TEXT", options.system, "The system prompt");
+  addAttachments(flags, options);
   addAsking(command, options);
 }
 
@@ -78,6 +96,8 @@ void defineServe(CommandSyntax& command, Options& options) {
   Flags flags(command, "Server");
   flags.text("--host", "ADDRESS", own.host, "Where to listen; 0.0.0.0 for every network (127.0.0.1)");
   flags.number("--port", own.port, "0 picks a free one (8000)");
+  flags.text("--pipeline", "FILE", own.pipeline,
+             "Serve the llm, whisper and piper stages of this file, in place of -m");
   flags.text("--served-model-name", "NAME", own.modelName, "What clients call the model (as given to -m)");
   flags.texts("--api-key", "KEY", own.apiKeys, "Ask clients for this key; may be repeated (REPRISE_API_KEY)");
   flags.texts("--allow-host", "NAME", own.allowedHosts, "A further name that clients may reach it by; may be repeated")
@@ -87,6 +107,7 @@ void defineServe(CommandSyntax& command, Options& options) {
 
   Flags limits(command, "Limits");
   limits.size("--max-body", own.maxBodyBytes, "Of a request (16M, or a thousandth of --memory)");
+  limits.count("--max-audio", own.maxAudioSeconds, "Seconds of a transcription (7200, or fewer to suit --memory)");
   limits.count("--max-json-depth", own.maxJsonDepth, "Of a request's nesting (64)");
   limits.number("--max-queue", own.maxQueue, "Requests that may wait for their turn (256)");
   limits.count("--max-connections", own.maxConnections, "Open at once (2048)");

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "api/subtitles.h"
 #include "cli/flags.h"
 #include "cli/pipeline.h"
 #include "reprise/config.h"
@@ -20,12 +21,19 @@ struct Options {
   std::filesystem::path input;
   std::filesystem::path output;
   std::optional<std::string> system;
+  std::vector<std::string> images;  // paths
+  std::vector<std::string> audios;
   bool json = false;
   bool timing = false;
 
   struct Run {
     std::optional<std::string> prompt;
     bool raw = false;
+    // For a Whisper model.
+    std::string language;
+    bool translate = false;
+    bool timestamps = false;
+    std::optional<SubtitleFormat> subtitles;
   } run;
 
   struct Batch {

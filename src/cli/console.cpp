@@ -103,6 +103,12 @@ void print(std::string_view text) {
   if (error != 0) failOnFile("write", "standard output", error);
 }
 
+void printTable(const std::vector<std::pair<const char*, std::string>>& rows) {
+  std::string text;
+  for (const auto& [label, value] : rows) text += fmt::format("{:<15}{}\n", label, value);
+  print(text);
+}
+
 void printJson(const Json& value) { print(toJsonLine(value) + "\n"); }
 
 void printNote(std::string_view line) {

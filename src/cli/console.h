@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "base/stopwatch.h"
 #include "formats/json.h"
@@ -24,6 +26,7 @@ std::string readInput();
 // Writes whole UTF-8 characters to standard output now. A terminal gets control characters as visible escapes.
 void print(std::string_view text);
 void printJson(const Json& value);
+void printTable(const std::vector<std::pair<const char*, std::string>>& rows);
 
 // Lines on standard error. A status line is for someone who watches, and appears on a terminal only.
 void printNote(std::string_view line);

@@ -11,6 +11,8 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/loading.h"
+#include "cli/transcribe.h"
+#include "engine/speech/transcriber.h"
 #include "models/vision/vision_encoder.h"
 
 namespace reprise::cli {
@@ -87,12 +89,6 @@ Json visionToJson(const OpenedEncoders& encoders) {
   return {{"family", facts.family}, {"parameters", facts.parameters}, {"image_max_tokens", facts.maxTokens}};
 }
 
-void printTable(const std::vector<std::pair<const char*, std::string>>& rows) {
-  std::string text;
-  for (const auto& [label, value] : rows) text += fmt::format("{:<15}{}\n", label, value);
-  print(text);
-}
-
 void describeForPeople(const OpenedModel& model, const Backend& backend, const MemoryPlan& plan) {
   const ModelFacts& facts = model.facts;
   const StepLimits& limits = plan.limits;
@@ -157,9 +153,10 @@ Json describeForScripts(const OpenedModel& model, const Backend& backend, const 
           {"backend", backend.description()}};
 }
 
-OpenedModel openOrSayWhyNot(const Options& options) {
+template <class Step>
+auto sayingWhyNot(const Options& options, const Step& step) {
   try {
-    return openWithProgress(options.config);
+    return step();
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kUnsupported) throw;
     if (options.json) {
@@ -174,7 +171,10 @@ OpenedModel openOrSayWhyNot(const Options& options) {
 }  // namespace
 
 void infoCommand(const Options& options) {
-  const OpenedModel model = openOrSayWhyNot(options);
+  if (const auto path = sayingWhyNot(options, [&] { return locateModel(options.config.model); }); isWhisper(path)) {
+    return sayingWhyNot(options, [&] { describeWhisper(path, options); });
+  }
+  const OpenedModel model = sayingWhyNot(options, [&] { return openWithProgress(options.config); });
   const auto backend = makeBackend(options.config);
   const MemoryPlan plan = planMemory(model, *backend, options.config);
   options.json ? printJson(describeForScripts(model, *backend, plan)) : describeForPeople(model, *backend, plan);

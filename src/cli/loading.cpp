@@ -4,13 +4,16 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 #include <vector>
 
+#include "base/error.h"
 #include "base/numbers.h"
 #include "base/stopwatch.h"
 #include "base/system.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
+#include "engine/speech/transcriber.h"
 
 namespace reprise::cli {
 namespace {
@@ -69,8 +72,13 @@ std::filesystem::path locateModel(const std::string& name, Fetch fetch) {
 }
 
 OpenedModel openWithProgress(RuntimeConfig config) {
-  config.model = locateModel(config.model).string();
+  const std::string name = std::exchange(config.model, locateModel(config.model).string());
+  if (isWhisper(config.model)) {
+    fail(ErrorKind::kUnsupported,
+         "{0} is a Whisper model, which only transcribes. Try: reprise run -m {0} --audio FILE", name);
+  }
   if (namesDraftFiles(config.draft)) config.draft = locateDraft([&] { return locateModel(config.draft); }).string();
+  if (!config.transcriber.empty()) config.transcriber = locateModel(config.transcriber).string();
   return openModel(config);
 }
 

@@ -5,10 +5,13 @@
 
 #include "base/utf8.h"
 #include "cli/answer.h"
+#include "cli/attachments.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
 #include "cli/loading.h"
+#include "cli/transcribe.h"
+#include "engine/speech/transcriber.h"
 
 namespace reprise::cli {
 namespace {
@@ -24,23 +27,46 @@ std::string readPipedText() {
   return decodeText(readInput());
 }
 
-std::string gatherPrompt(const Options::Run& options) {
+std::string gatherPrompt(const Options::Run& options, bool hasMedia) {
   std::string piped = readPipedText();
   if (!options.raw) piped.erase(piped.find_last_not_of("\r\n") + 1);
   std::string prompt = options.prompt.value_or("");
   if (!prompt.empty() && !piped.empty()) prompt += "\n\n";
   prompt += piped;
-  if (prompt.empty()) {
+  if (prompt.empty() && !hasMedia) {
     throw UsageError("no prompt given. Try: reprise run \"Why is the sky blue?\", or pipe text in, or `reprise chat`.");
   }
   return prompt;
 }
 
+// As a batch file would have it.
+Json contentOf(const std::vector<Message::MessageContent>& parts) {
+  if (parts.size() == 1 && parts[0].type == "text") return parts[0].content;
+  Json list = Json::array();
+  for (const auto& part : parts)
+    list.push_back({{"type", part.type}, {part.type, part.bytes.empty() ? part.content : "-"}});
+  return list;
+}
+
 }  // namespace
 
 void runCommand(const Options& options) {
-  const std::string prompt = gatherPrompt(options.run);
-  const auto generator = loadGenerator(openWithProgress(options.config), options.config, 1);
+  const Options::Run& run = options.run;
+  if (!options.audios.empty()) {
+    if (const auto path = locateModel(options.config.model); isWhisper(path)) return transcribeFiles(path, options);
+  }
+  if (!run.language.empty() || run.translate || run.timestamps || run.subtitles) {
+    throw UsageError(
+        fmt::format("--language, --translate, --timestamps and --subtitles need --audio and -m {} or its like.",
+                    kDefaultTranscriber));
+  }
+  Message question{"user", mediaPartsOf(options)};
+  if (std::string prompt = gatherPrompt(run, !question.contents.empty()); !prompt.empty()) {
+    question.contents.push_back({"text", std::move(prompt)});
+  }
+  OpenedModel model = openWithProgress(options.config);
+  for (const auto& part : question.contents) requireEncoder(model, part.type);
+  const auto generator = loadGenerator(std::move(model), options.config, 1);
 
   const bool lacksTemplate = !options.run.raw && !generator->model().chatTemplate;
   if (lacksTemplate) printNote("note: this model has no chat template, so it completes the raw text.");
@@ -48,7 +74,7 @@ void runCommand(const Options& options) {
   request.applyChatTemplate = !options.run.raw;
   if (options.system)
     request.messages.push_back(textMessage("system", *options.system + (lacksTemplate ? "\n\n" : "")));
-  request.messages.push_back(textMessage("user", prompt));
+  request.messages.push_back(question);
 
   const DeferInterrupts defer;
   const GenerationResult result =
@@ -56,7 +82,7 @@ void runCommand(const Options& options) {
   if (options.json) {
     Json messages = Json::array();
     if (options.system) messages.push_back({{"role", "system"}, {"content", *options.system}});
-    messages.push_back({{"role", "user"}, {"content", prompt}});
+    messages.push_back({{"role", "user"}, {"content", contentOf(question.contents)}});
     print(responseToJson(result, messages, 0, 0, options.timing) + "\n");
   }
   if (result.error) throw Error(*result.error);

@@ -7,23 +7,29 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
-#include "cli/loading.h"
+#include "cli/served_models.h"
+#include "engine/speech/transcriber.h"
 #include "server/server.h"
 
 namespace reprise::cli {
 namespace {
 
-// On a CPU, more at once only make each of them slower.
-constexpr int kDefaultBatch = 16;
-
 server::ServerOptions completeOptions(const Options& options) {
   server::ServerOptions serve = options.serve;
-  if (serve.modelName.empty()) serve.modelName = options.config.model;
+  if (!serve.pipeline.empty() && options.config.model != kDefaultModel) {
+    throw UsageError("--pipeline names its own models. Drop -m.");
+  }
+  if (serve.modelName.empty() && serve.pipeline.empty()) serve.modelName = options.config.model;
   if (options.config.loraWeightsMap.contains(serve.modelName)) {
     throw UsageError(fmt::format("\"{}\" names both the model and an adapter. Change --lora or --served-model-name.",
                                  printable(serve.modelName)));
   }
   if (serve.maxBodyBytes == 0) serve.maxBodyBytes = server::defaultBodyBytes(options.config.memoryBytes);
+  if (serve.maxAudioSeconds == 0) {
+    // A recording may take a sixteenth of the memory.
+    const uint64_t memory = options.config.memoryBytes;
+    serve.maxAudioSeconds = audioSecondsIn(memory > 0 ? memory / 16 : UINT64_MAX, Transcriber::kSampleRate);
+  }
   if (serve.apiKeys.empty()) {
     std::istringstream keys(environment("REPRISE_API_KEY"));
     for (std::string key; std::getline(keys, key, ',');) serve.apiKeys.push_back(key);
@@ -48,20 +54,18 @@ void serveCommand(const Options& options) {
   RuntimeConfig config = options.config;
   // Without a limit, the plan leaves the machine far more than this.
   if (config.memoryBytes > 0) config.reservedBytes += server::reservedBytes(serve);
-  auto generator =
-      loadGenerator(openWithProgress(config), config, config.maxBatch > 0 ? config.maxBatch : kDefaultBatch);
+  auto models = std::make_unique<ServedModels>(config, serve);
 
   const DeferInterrupts defer;
   {
-    const server::Server server(
-        transport, {*generator, serve.modelName, options.settings, serve.maxJsonDepth, serve.maxBodyBytes});
+    const server::Server server(transport, models->service(options.settings));
     printNote(fmt::format("Listening on {}", transport.url()));
-    printStatus(fmt::format("Open it in a browser to chat, or give a client the base URL {}/v1", transport.url()));
+    printStatus(fmt::format("Open it in a browser, or give a client the base URL {}/v1", transport.url()));
     waitForSignal();
     printStatus("Finishing the answers under way. Press Ctrl-C again to stop at once.");
   }
   // This writes the rest of the cache to the disk, which a repeated signal must not cut short by accident.
-  generator.reset();
+  models.reset();
   dismissTermination();
 }
 

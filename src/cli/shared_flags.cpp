@@ -116,6 +116,12 @@ void addCompanions(CommandSyntax& command, RuntimeConfig& config) {
   Flags(command, "Adapters")
       .value("--lora", "NAME=PATH", "A LoRA adapter's folder or hub name; may be repeated",
              [&config](const std::string& text) { addAdapter(text, config); });
+  Flags media(command, "Images and audio");
+  media.text("--mmproj,--multimodal-dir", "PATH|none", config.multimodalDir,
+             "The image encoder: an mmproj file, a folder or a hub name (the model's own)");
+  media.count("--image-max-tokens", config.imageMaxTokens,
+              fmt::format("Larger images are scaled down to this ({})", kDefaultImageMaxTokens));
+  media.text("--transcriber", "MODEL", config.transcriber, "A Whisper model that turns audio into text (none)");
   Flags flags(command, "Speculation (never changes an answer)");
   flags.value("--draft", "MODEL|ngram|mtp|none",
               "What guesses the next tokens; MODEL is a smaller one or an EAGLE-3 head",

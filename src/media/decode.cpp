@@ -6,9 +6,11 @@
 
 namespace reprise {
 
+// Where the length is not known beforehand, the samples are held twice for a moment.
+uint64_t audioBytesFor(int seconds, int sampleRate) { return 2 * sizeof(float) * seconds * sampleRate; }
+
 int audioSecondsIn(uint64_t bytes, int sampleRate) {
-  // Where the length is not known beforehand, the samples are held twice for a moment.
-  return static_cast<int>(std::min<uint64_t>(bytes / (2 * sizeof(float) * sampleRate), MediaLimits().maxSeconds));
+  return static_cast<int>(std::min<uint64_t>(bytes / audioBytesFor(1, sampleRate), MediaLimits().maxSeconds));
 }
 
 Image readImage(const std::filesystem::path& path, const MediaLimits& limits) {

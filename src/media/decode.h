@@ -16,7 +16,8 @@ struct MediaLimits {
   int maxSeconds = 2 * 3600;
 };
 
-// The longest audio that can be decoded in this much memory, up to the default limit.
+// The most memory that decoding takes, and the longest audio, up to the default limit, that so much memory allows.
+uint64_t audioBytesFor(int seconds, int sampleRate);
 int audioSecondsIn(uint64_t bytes, int sampleRate);
 
 inline constexpr size_t kMaxMediaFileBytes = size_t{2} << 30;

@@ -25,21 +25,25 @@ struct HttpResponse {
   std::map<std::string, std::string> headers;
 };
 
+inline constexpr std::string_view kEventStream = "text/event-stream; charset=utf-8";
+
 // An answer under way. The transport pulls from it when it is woken and the socket has room, so that a slow reader
 // delays nobody. No call blocks, and one thread calls at a time. Destroying it cancels its work.
 class Answer {
  public:
   virtual ~Answer() = default;
 
+  // It may turn true in `advance`, for a stream whose status is known only with its first bytes.
   virtual bool streams() const = 0;
+  virtual std::string_view streamType() const { return kEventStream; }
 
   // How many places of the engine's queue it takes.
   virtual size_t places() const { return 1; }
 
-  // Appends the server-sent events that are ready, if it streams. True once the answer is over.
+  // Appends the events or bytes that are ready, if it streams. True once the answer is over.
   virtual bool advance(std::string& events) = 0;
 
-  // If it streams: an event that means nothing.
+  // If it streams: an event that means nothing. Empty where the stream has none.
   virtual std::string_view keepAlive() const = 0;
 
   // If it does not, once it is over.

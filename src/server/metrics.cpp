@@ -34,7 +34,8 @@ prometheus::MetricFamily reading(MetricType type, const char* name, const char* 
   return {name, help, type, {metric}};
 }
 
-std::vector<prometheus::MetricFamily> readingsOf(const EngineMetrics& engine, size_t connections) {
+std::vector<prometheus::MetricFamily> readingsOf(const EngineMetrics& engine, size_t connections,
+                                                 const AudioMetrics& audio) {
   constexpr MetricType kCounter = MetricType::Counter;
   constexpr MetricType kGauge = MetricType::Gauge;
   const auto& [prefill, generation, cache] = std::tie(engine.prefill, engine.generation, engine.cache);
@@ -45,6 +46,11 @@ std::vector<prometheus::MetricFamily> readingsOf(const EngineMetrics& engine, si
       reading(kCounter, "reprise_prefill_seconds_total", "Time spent on prompts", prefill.seconds),
       reading(kCounter, "reprise_generation_seconds_total", "Time spent on answers", generation.seconds),
       reading(kCounter, "reprise_preemptions_total", "Times that a request gave up its pages", generation.preemptions),
+      reading(kCounter, "reprise_images_total", "Images in prompts", engine.multimodal.totalImages),
+      reading(kCounter, "reprise_images_encoded_total", "Those that were not cached", engine.multimodal.encodedImages),
+      reading(kGauge, "reprise_audio_requests", "Transcriptions and speeches, running or waiting", audio.requests),
+      reading(kCounter, "reprise_transcribed_seconds_total", "Audio transcribed", audio.transcribedSeconds),
+      reading(kCounter, "reprise_spoken_seconds_total", "Audio spoken", audio.spokenSeconds),
       reading(kGauge, "reprise_requests_running", "Requests in the batch", engine.running),
       reading(kGauge, "reprise_requests_waiting", "Requests in the queue", engine.waiting),
       reading(kGauge, "reprise_cache_held_bytes", "State of running requests and saved prompts", cache.heldBytes),
@@ -103,8 +109,8 @@ void Metrics::countResult(const GenerationResult& result) {
   if (tokens > 1) tokenSeconds_.Observe(timing.generationSeconds / static_cast<double>(tokens - 1));
 }
 
-std::string Metrics::render(const EngineMetrics& engine, size_t connections) const {
-  std::vector<prometheus::MetricFamily> families = readingsOf(engine, connections);
+std::string Metrics::render(const EngineMetrics& engine, size_t connections, const AudioMetrics& audio) const {
+  std::vector<prometheus::MetricFamily> families = readingsOf(engine, connections, audio);
   for (prometheus::MetricFamily& family : vllmReadingsOf(engine)) {
     family.metric.front().label = {{"model_name", modelName_}};
     families.push_back(std::move(family));

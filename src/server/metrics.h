@@ -12,6 +12,12 @@
 
 namespace reprise::server {
 
+struct AudioMetrics {
+  int requests = 0;
+  double transcribedSeconds = 0;
+  double spokenSeconds = 0;
+};
+
 // What /metrics reports. Any thread may call it.
 class Metrics {
  public:
@@ -21,7 +27,7 @@ class Metrics {
   void countResult(const GenerationResult& result);
 
   // In Prometheus's text format.
-  std::string render(const EngineMetrics& engine, size_t connections) const;
+  std::string render(const EngineMetrics& engine, size_t connections, const AudioMetrics& audio) const;
 
  private:
   using Counters = prometheus::Family<prometheus::Counter>;

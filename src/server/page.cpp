@@ -17,8 +17,9 @@ constexpr PageFile kFiles[] = {
 
 // Nothing inline runs, nothing comes from elsewhere, and with trusted types no string can become markup.
 constexpr const char* kPolicy =
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
-    "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types "
+    "'none'";
 
 const char* typeOf(std::string_view path) {
   if (path.ends_with(".js")) return "text/javascript; charset=utf-8";

@@ -4,6 +4,7 @@
 
 #include "api/generator.h"
 #include "base/log.h"
+#include "server/audio/audio_service.h"
 #include "server/metrics.h"
 #include "server/page.h"
 
@@ -25,16 +26,28 @@ Endpoint endpointOf(const Service& service, const Route& route) {
   return {route.method, route.path, serve, work, route.dialect};
 }
 
+AudioMetrics audioMetricsOf(const Service& service) {
+  AudioMetrics audio;
+  if (service.listener != nullptr) audio = {service.listener->worker.load(), service.listener->seconds};
+  if (service.speaker != nullptr) {
+    audio.requests += service.speaker->worker.load();
+    audio.spokenSeconds = service.speaker->seconds;
+  }
+  return audio;
+}
+
 }  // namespace
 
 Server::Server(Transport& transport, Service service)
     : transport_(transport), service_(std::move(service)), metrics_(std::make_unique<Metrics>(service_.modelName)) {
   service_.onResult = [this](const GenerationResult& result) { metrics_->countResult(result); };
   const auto serveMetrics = [this](const HttpRequest&, const Wake&) {
-    return HttpResponse{.body = metrics_->render(service_.generator.metrics(), transport_.connections()),
+    const EngineMetrics engine = service_.writer != nullptr ? service_.writer->metrics() : EngineMetrics();
+    return HttpResponse{.body = metrics_->render(engine, transport_.connections(), audioMetricsOf(service_)),
                         .contentType = "text/plain; version=0.0.4; charset=utf-8"};
   };
-  Site site{.endpoints = pageEndpoints(), .maxRunning = service_.generator.plan().limits.maxSequences};
+  Site site{.endpoints = pageEndpoints()};
+  if (service_.writer != nullptr) site.maxRunning = service_.writer->plan().limits.maxSequences;
   site.endpoints.push_back(constant("/health", R"({"status":"ok"})", false));
   site.endpoints.push_back(constant("/version", R"({"version":")" REPRISE_VERSION R"("})", true));
   site.endpoints.push_back({"GET", "/metrics", serveMetrics});

@@ -9,7 +9,7 @@ namespace reprise::server {
 
 class Metrics;
 
-// Serves a generator for as long as it lives: the APIs, the page, health and metrics.
+// Serves the models for as long as it lives: the APIs, the page, health and metrics.
 class Server {
  public:
   Server(Transport& transport, Service service);

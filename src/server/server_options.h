@@ -11,11 +11,14 @@ struct ServerOptions {
   int port = 8000;        // 0 for any that is free
   std::string modelName;  // what clients call the model; empty for the name that it was loaded by
 
+  std::string pipeline;  // a file whose stages are served, in place of one model
+
   std::vector<std::string> apiKeys;
   std::vector<std::string> allowedHosts;
   std::vector<std::string> corsOrigins;
 
   uint64_t maxBodyBytes = 0;  // 0 to derive it from the memory
+  int maxAudioSeconds = 0;    // of a transcription; likewise
   int maxJsonDepth = 64;
   int maxQueue = 256;  // requests that wait, beyond those that run
   int maxConnections = 2048;

@@ -3,11 +3,18 @@
 #include <array>
 #include <exception>
 
+#include "base/error.h"
 #include "engine/current_error.h"
 #include "server/protocols/failure.h"
 #include "server/protocols/routes.h"
 
 namespace reprise::server {
+
+Generator& Service::generator() const {
+  if (writer != nullptr) return *writer;
+  fail(ErrorKind::kNotFound, "this server has no language model. Use /v1/audio/{}, or serve another model.",
+       listener != nullptr ? "transcriptions" : "speech");
+}
 
 std::span<const Route> apiRoutes() {
   static constexpr std::array kRoutes = {
@@ -16,6 +23,9 @@ std::span<const Route> apiRoutes() {
       Route{"POST", "/v1/responses", Dialect::kOpenAi, true, createResponse},
       Route{"POST", "/v1/messages", Dialect::kAnthropic, true, createMessage},
       Route{"POST", "/v1/messages/count_tokens", Dialect::kAnthropic, false, countMessageTokens},
+      Route{"POST", "/v1/audio/transcriptions", Dialect::kOpenAi, true, createTranscription},
+      Route{"POST", "/v1/audio/translations", Dialect::kOpenAi, true, createTranslation},
+      Route{"POST", "/v1/audio/speech", Dialect::kOpenAi, true, createSpeech},
       Route{"POST", "/tokenize", Dialect::kOpenAi, false, tokenize},
       Route{"POST", "/detokenize", Dialect::kOpenAi, false, detokenize},
       Route{"GET", "/tokenizer_info", Dialect::kOpenAi, false, describeTokenizer},

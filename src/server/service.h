@@ -16,17 +16,27 @@ class Generator;
 
 namespace reprise::server {
 
-// What the routes serve.
+struct Listener;
+struct Speaker;
+
+// What the routes serve. Each of the first three is null where the server lacks it.
 struct Service {
-  Generator& generator;
+  Generator* writer = nullptr;
+  Listener* listener = nullptr;
+  Speaker* speaker = nullptr;
+
   std::string modelName;
   GenerationSettings defaults;  // from the command line
+  std::string systemPrompt;     // for a chat that has none
   int maxJsonDepth = 64;
   // Also bounds what a request may multiply, its logprobs and its choices' stop strings, since memory is set aside by
   // it.
   uint64_t maxBodyBytes = uint64_t{16} << 20;
   // For the metrics: told of each answer that reaches its end, on the thread that calls `advance`.
   std::function<void(const GenerationResult&)> onResult;
+
+  // The writer, or an error for the client.
+  Generator& generator() const;
 };
 
 // Whose shape an error takes.

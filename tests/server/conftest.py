@@ -1,9 +1,11 @@
 import os
+import shutil
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from browser import Browser
 from serving import PROGRAM, REAL_MODEL, Server
 
 
@@ -47,6 +49,15 @@ def serve_module():
 @pytest.fixture(scope="module")
 def server(serve_module):
     return serve_module()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not shutil.which("chromedriver"):
+        pytest.skip("chromedriver is not installed")
+    browser = Browser()
+    yield browser
+    browser.close()
 
 
 @pytest.fixture(scope="session")

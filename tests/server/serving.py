@@ -64,14 +64,14 @@ class Response:
 
 
 class Server:
-    """`model` is a tiny family's name, a path or a hub name."""
+    """`model` is a tiny family's name, a path, a hub name, or None beside --pipeline."""
 
     def __init__(self, *flags, model="llama", env=None, **options):
-        model = MODELS / model if (MODELS / model).is_dir() else model
+        named = [] if model is None else ["-m", MODELS / model if (MODELS / model).is_dir() else model]
         threads = [] if "--threads" in flags else ["--threads", 1]
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self.process = subprocess.Popen(
-            [PROGRAM, "serve", *map(str, ["-m", model, "--port", 0, *threads, *flags])],
+            [PROGRAM, "serve", *map(str, [*named, "--port", 0, *threads, *flags])],
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=self._log,

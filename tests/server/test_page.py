@@ -5,20 +5,12 @@ import re
 import shutil
 
 import pytest
-from browser import ENTER, ESCAPE, Browser
+from browser import ENTER, ESCAPE
+from made_media import FIXTURES, HEARD, SEEN, SMOLVLM, WHISPER, picture, warble
 from serving import MODELS, wait_until
 
 HOSTILE = "<img src=x onerror='window.ran=1'><script>window.ran=1</script><b>&amp;</b>"
 GREEDY = ["--temperature", 0, "--ignore-eos"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not shutil.which("chromedriver"):
-        pytest.skip("chromedriver is not installed")
-    browser = Browser()
-    yield browser
-    browser.close()
 
 
 def hostile_model(folder, opening):
@@ -108,3 +100,77 @@ def test_it_asks_for_the_key(serve, browser):
     wait_until(lambda: browser.texts("#notice") == [""])
     browser.ask("Hello")
     assert browser.texts(".speed")[0].startswith("2 tokens")
+
+
+def offered(browser):
+    wait_until(lambda: browser.texts("#model option"))
+    return browser.texts("#composer button:not([hidden])")
+
+
+def hand_over(browser, how, name, kind, content):
+    """Pastes or drops a file."""
+    browser.run(
+        """
+        const [how, name, type, bytes] = arguments;
+        const data = new DataTransfer();
+        data.items.add(new File([new Uint8Array(bytes)], name, {type}));
+        document.dispatchEvent(
+          how === "drop" ? new DragEvent(how, {dataTransfer: data}) : new ClipboardEvent(how, {clipboardData: data}));
+        """,
+        how,
+        name,
+        kind,
+        list(content),
+    )
+
+
+def test_media_are_offered_only_where_the_server_takes_them(server, browser):
+    browser.open(server.url)
+    assert offered(browser) == ["Send"]
+    hand_over(browser, "drop", "cat.png", "image/png", picture(9, 9))
+    assert browser.texts("#notice") == ["This server cannot take cat.png."]
+
+
+def test_images_are_attached_pasted_and_dropped(serve, browser, tmp_path):
+    server = serve(*GREEDY, "--max-tokens", 2, model=SMOLVLM)
+    browser.open(server.url)
+    assert offered(browser) == ["Attach", "Send"]
+    size, question = SEEN["one"]["parts"]
+    (tmp_path / "a.png").write_bytes(picture(*size))
+    browser.type("#files", str(tmp_path / "a.png"))
+    wait_until(lambda: len(browser.texts("#tray img")) == 1)
+    hand_over(browser, "paste", "b.png", "image/png", picture(9, 9))
+    wait_until(lambda: len(browser.texts("#tray img")) == 2)
+    browser.click("#tray button:last-child")
+    browser.ask(question)
+    assert browser.texts(".reuse") == [f"0 reused, {len(SEEN['one']['tokens'])} computed"]
+
+    hand_over(browser, "drop", "broken.png", "image/png", b"no image")
+    wait_until(lambda: "broken.png cannot be read" in browser.texts("#notice")[0])
+    hand_over(browser, "drop", "c.bmp", "image/bmp", (FIXTURES / "media/plain.bmp").read_bytes())
+    wait_until(lambda: browser.texts("#tray img"))
+    browser.ask("")
+    assert len(browser.texts(".user img")) == 2 and browser.texts("#tray img, .listen:not([hidden])") == []
+    assert server.metrics()["reprise_images_encoded_total"] == 2 and browser.complaints() == []
+
+
+def test_a_recording_becomes_the_message(serve, browser):
+    server = serve("--transcriber", WHISPER)
+    browser.open(server.url)
+    assert offered(browser) == ["Attach", "Record", "Send"]
+    browser.run("""
+        const start = MediaRecorder.prototype.start;
+        MediaRecorder.prototype.start = function () { start.call(this); setTimeout(() => (window.heard = 1), 1200); };
+    """)
+    browser.click("#record")
+    wait_until(lambda: browser.run("return window.heard"))
+    browser.click("#record")
+    wait_until(lambda: browser.run("return document.getElementById('message').value"))
+    assert server.metrics()["reprise_transcribed_seconds_total"] > 0.5 and browser.complaints() == []
+
+
+def test_a_whisper_server_shows_transcripts(serve, browser):
+    browser.open(serve("--weights", "stored", model=WHISPER).url)
+    assert offered(browser) == ["Attach", "Record"]
+    hand_over(browser, "drop", "a.wav", "audio/wav", warble(1.3))
+    assert wait_until(lambda: browser.texts(".transcript")) == [HEARD["plain"]["text"]]

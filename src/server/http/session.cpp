@@ -106,7 +106,8 @@ void Session::checkTime() {
     refuse({408, "the request arrived too slowly. Send it at once, or raise the server's --slow-timeout."});
   }
   if (state_ == State::kAnswering && answer_->streams() && output_.empty() && now - lastWrite_ >= kKeepAliveInterval) {
-    write(exchange_.framing.http11 ? asChunk(answer_->keepAlive()) : std::string(answer_->keepAlive()));
+    const std::string_view event = answer_->keepAlive();
+    if (!event.empty()) write(exchange_.framing.http11 ? asChunk(event) : std::string(event));
   }
 }
 
@@ -186,10 +187,13 @@ void Session::conclude(Outcome outcome) {
   place_.set(answer_->places());
   enter(State::kAnswering);
   flags_->woken = true;
-  if (!answer_->streams()) return;
+  if (answer_->streams()) beginStream();
+}
+
+void Session::beginStream() {
   // The last header keeps nginx from holding events back.
   Headers headers = {
-      {"Content-Type", "text/event-stream; charset=utf-8"}, {"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}};
+      {"Content-Type", std::string(answer_->streamType())}, {"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}};
   if (exchange_.framing.http11) headers["Transfer-Encoding"] = "chunked";
   exchange_.framing.keepAlive &= exchange_.framing.http11;
   writeHead(200, std::move(headers));
@@ -198,7 +202,9 @@ void Session::conclude(Outcome outcome) {
 void Session::pull() {
   try {
     std::string events;
+    const bool streamed = answer_->streams();
     const bool over = answer_->advance(events);
+    if (!streamed && answer_->streams()) beginStream();
     if (over && !answer_->streams()) return respond(answer_->response());
     const bool chunked = exchange_.framing.http11;
     if (!events.empty()) write(chunked ? asChunk(events) : std::move(events));

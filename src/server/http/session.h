@@ -94,6 +94,7 @@ class Session {
   void readRequest();
   void routeRequest();
   void startCall();
+  void beginStream();
   void pull();
   void endExchange();
   void refuse(const Refusal& refusal);

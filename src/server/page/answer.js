@@ -8,10 +8,12 @@ export class Answer {
   thoughts = "";
   #cutOff = false;
 
-  constructor(onRetry) {
+  constructor(onRetry, onListen) {
     this.node = document.getElementById("answer").content.firstElementChild.cloneNode(true);
     this.node.ariaBusy = "true";
     this.#part(".retry").addEventListener("click", onRetry);
+    this.#part(".listen").hidden = !onListen;
+    this.#part(".listen").addEventListener("click", (event) => onListen(this.text, event.target));
   }
 
   take(chunk) {

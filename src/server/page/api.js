@@ -1,7 +1,8 @@
 // The server's routes. Paths are relative, so that the page also works under a proxy's prefix.
 
 async function call(path, key, options = {}) {
-  const headers = {"Content-Type": "application/json", ...(key && {Authorization: `Bearer ${key}`})};
+  const isJson = typeof options.body === "string";
+  const headers = {...(isJson && {"Content-Type": "application/json"}), ...(key && {Authorization: `Bearer ${key}`})};
   const response = await fetch(path, {...options, headers}).catch((error) => {
     throw error.name === "AbortError" ? error : new Error("The server cannot be reached. Is it still running?");
   });
@@ -12,8 +13,29 @@ async function call(path, key, options = {}) {
 }
 
 export async function listModels(key) {
-  const {data} = await (await call("v1/models", key)).json();
-  return data.map((model) => model.id);
+  return (await (await call("v1/models", key)).json()).data;
+}
+
+export async function transcribe(file, key, signal) {
+  const body = new FormData();
+  body.append("file", file);
+  return (await (await call("v1/audio/transcriptions", key, {method: "POST", body, signal})).json()).text;
+}
+
+// Yields samples of 16 bits.
+export async function* streamSpeech(input, key, signal) {
+  const body = JSON.stringify({input, response_format: "pcm"});
+  const reader = (await call("v1/audio/speech", key, {method: "POST", body, signal})).body.getReader();
+  let unread = new Uint8Array();
+  for (;;) {
+    const {value, done} = await reader.read();
+    if (done) return;
+    const bytes = new Uint8Array(unread.length + value.length);
+    bytes.set(unread);
+    bytes.set(value, unread.length);
+    unread = bytes.slice(bytes.length & ~1);
+    if (bytes.length > 1) yield new Int16Array(bytes.buffer, 0, bytes.length >> 1);
+  }
 }
 
 export async function readCacheFill(key) {

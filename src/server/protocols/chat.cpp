@@ -12,7 +12,7 @@
 namespace reprise::server {
 namespace {
 
-Message readMessage(const JsonField& field) {
+Message readMessage(const Service& service, const JsonField& field) {
   const JsonField role = field["role"];
   Message message{.role = role.is("function") ? "tool" : role.as<std::string>()};
   // Templates write a role into the prompt as it stands, or drop a message whose role they do not know.
@@ -20,7 +20,7 @@ Message readMessage(const JsonField& field) {
       message.role != "tool") {
     role.refuse("system, developer, user, assistant or tool");
   }
-  addContent(field["content"], message);
+  addContent(service, field["content"], message);
   const JsonField reasoning = field[field["reasoning_content"].given() ? "reasoning_content" : "reasoning"];
   if (reasoning.isString()) message.reasoning = reasoning.as<std::string>();
   for (const JsonField& call : field["tool_calls"].items()) message.toolCalls.push_back(readToolCall(call));
@@ -109,8 +109,9 @@ class ChatGeneration final : public ChoiceGeneration {
 
 }  // namespace
 
-void readChat(const Body& body, Generator::Request& request) {
-  for (const JsonField& message : readFilledList(body["messages"])) request.messages.push_back(readMessage(message));
+void readChat(const Service& service, const Body& body, Generator::Request& request) {
+  for (const JsonField& message : readFilledList(body["messages"]))
+    request.messages.push_back(readMessage(service, message));
   if (!body["functions"].items().empty()) refuseUnsupported(body["functions"], "Send them as tools.");
   if (body["continue_final_message"].get<bool>().value_or(false)) {
     refuseUnsupported(body["continue_final_message"], "Send the prompt to /v1/completions.");
@@ -124,10 +125,10 @@ Outcome createChatCompletion(const Service& service, const HttpRequest& http, co
   const Body body(service, http);
   Inquiry inquiry = readInquiry(service, http, body);
   Generator::Request& request = inquiry.request;
-  readChat(body, request);
+  readChat(service, body, request);
   request.maxGenerateLength =
       readCount(body[body["max_completion_tokens"].given() ? "max_completion_tokens" : "max_tokens"], 1);
-  if (body["audio"].given()) refuseUnsupported(body["audio"], "This model writes only text.");
+  if (body["audio"].given()) refuseUnsupported(body["audio"], "Send the answer's text to /v1/audio/speech.");
 
   std::optional<size_t> topLogprobs;
   const int64_t top = readCount(body["top_logprobs"], 0, kMaxTopLogprobs).value_or(0);
@@ -139,7 +140,7 @@ Outcome createChatCompletion(const Service& service, const HttpRequest& http, co
   boundAnswers(service, choices, request);
   const ChoiceGeneration::Envelope envelope{"chatcmpl-", "chat.completion", "chat.completion.chunk", choices,
                                             readStreamsUsage(body)};
-  return std::make_unique<ChatGeneration>(service, inquiry, serveChat(service, request, choices, wake), envelope,
+  return std::make_unique<ChatGeneration>(service, inquiry, serveChat(service, inquiry, choices, wake), envelope,
                                           topLogprobs);
 }
 

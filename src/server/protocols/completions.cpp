@@ -154,7 +154,7 @@ Replies servePrompts(const Service& service, Generator::Request request, const J
   for (const JsonField& prompt : each) {
     request.promptText = prompt.isString() ? prompt.as<std::string>() : "";
     request.promptTokenIds = prompt.isString() ? std::vector<int32_t>() : prompt.asList<int32_t>();
-    for (std::unique_ptr<Reply>& reply : service.generator.serve(request, service.defaults, serving)) {
+    for (std::unique_ptr<Reply>& reply : service.generator().serve(request, service.defaults, serving)) {
       if (serving.scorePrompt) scores += std::ssize(reply->question().tokens) * (*request.numLogprobs + 1);
       replies.push_back(std::move(reply));
     }

@@ -87,7 +87,7 @@ void Generation::sendTyped(std::string_view type, JsonText event) {
   send(std::move(event).with("type", type).text(), type);
 }
 
-const Tokenizer& Generation::tokenizer() const { return service_.generator.model().tokenizer; }
+const Tokenizer& Generation::tokenizer() const { return service_.generator().model().tokenizer; }
 
 // The answer is split as text, so its thoughts are encoded again to count them.
 int64_t Generation::reasoningTokens(const GenerationResult& result) const {

@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/utf8.h"
 #include "server/protocols/failure.h"
+#include "server/protocols/media_parts.h"
 
 namespace reprise::server {
 namespace {
@@ -70,7 +71,7 @@ void checkDepth(std::string_view json, int most) {
 }
 
 void chooseModel(const Service& service, const JsonField& field, Inquiry& inquiry) {
-  const std::vector<std::string> adapters = service.generator.adapterNames();
+  const std::vector<std::string> adapters = service.generator().adapterNames();
   const std::string name = field.get<std::string>().value_or("");
   const bool isAdapter = std::ranges::count(adapters, name) > 0;
   // With one model there is no doubt about which is meant.
@@ -131,11 +132,19 @@ void separateParts(std::vector<Message>& messages) {
     char last = ' ';
     for (Message::MessageContent& part : message.contents) {
       std::string& text = part.content;
+      if (part.type != "text") last = ' ';
       if (text.empty()) continue;
       if (!isSpace(last) && !isSpace(text.front())) text.insert(0, "\n");
       last = text.back();
     }
   }
+}
+
+void completeChat(const Service& service, std::vector<Message>& messages) {
+  separateParts(messages);
+  if (service.systemPrompt.empty() || messages.empty()) return;
+  if (messages.front().role == "system" || messages.front().role == "developer") return;
+  messages.insert(messages.begin(), {"system", {{"text", service.systemPrompt}}});
 }
 
 }  // namespace
@@ -157,18 +166,21 @@ Inquiry readInquiry(const Service& service, const HttpRequest& http, const Body&
   return inquiry;
 }
 
-Replies serveChat(const Service& service, Generator::Request request, int choices, const Wake& wake) {
+Replies serveChat(const Service& service, const Inquiry& inquiry, int choices, const Wake& wake) {
+  Generator::Request request = inquiry.request;
   request.separateReasoning = true;
-  separateParts(request.messages);
-  return service.generator.serve(request, service.defaults,
-                                 {.choices = choices, .thinkAsTemplateSays = true, .wake = wake});
+  completeChat(service, request.messages);
+  return service.generator().serve(
+      request, service.defaults,
+      {.choices = choices, .thinkAsTemplateSays = true, .wake = wake, .answerStart = inquiry.answerStart});
 }
 
-Prompt chatPromptOf(const Service& service, Generator::Request request) {
-  separateParts(request.messages);
+Prompt chatPromptOf(const Service& service, const Inquiry& inquiry) {
+  Generator::Request request = inquiry.request;
+  completeChat(service, request.messages);
   GenerationSettings settings = withFallback(request, service.defaults);
   if (settings.thinkingBudget) settings = withThinkingDecided(std::move(settings));
-  return makePrompt(service.generator.model(), request, settings);
+  return makePrompt(service.generator().model(), request, settings, {.answerStart = inquiry.answerStart});
 }
 
 std::optional<int64_t> readCount(const JsonField& field, int64_t least, int64_t most) {
@@ -209,13 +221,13 @@ void readFormat(const JsonField& format, GenerationSettings& settings) {
   setGuide(format, GuideType::kJsonSchema, schema.dump(), settings);
 }
 
-void addContent(const JsonField& content, Message& message) {
-  if (content.isString()) return addPart(content, message);
+void addContent(const Service& service, const JsonField& content, Message& message) {
+  if (content.isString()) return addPart(service, content, message);
   if (content.given() && !content.isList()) content.refuse("a string or a list of parts");
-  for (const JsonField& part : content.items()) addPart(part, message);
+  for (const JsonField& part : content.items()) addPart(service, part, message);
 }
 
-void addPart(const JsonField& part, Message& message) {
+void addPart(const Service& service, const JsonField& part, Message& message) {
   const auto add = [&](std::string text) { message.contents.push_back({"text", std::move(text)}); };
   if (part.isString()) return add(part.as<std::string>());
   const auto type = part["type"].as<std::string>();
@@ -225,17 +237,22 @@ void addPart(const JsonField& part, Message& message) {
     if (part[type].isString()) message.reasoning += part[type].as<std::string>();
     return;
   }
-  if (type == "search_result") return addContent(part["content"], message);
+  if (type == "search_result") return addContent(service, part["content"], message);
   if (type == "document" && part["source"].isObject()) {
     const JsonField source = part["source"];
     if (source["type"].is("text")) return add(source["data"].as<std::string>());
-    if (source["type"].is("content")) return addContent(source["content"], message);
+    if (source["type"].is("content")) return addContent(service, source["content"], message);
+  }
+  try {
+    if (auto media = readMediaPart(service, part)) return message.contents.push_back(std::move(*media));
+  } catch (const Error& error) {
+    if (message.role != "tool" || error.kind() != ErrorKind::kUnsupported) throw;
   }
   if (message.role == "tool") {
     return add(fmt::format("[{} omitted]", type.find("image") == std::string::npos ? "attachment" : "image"));
   }
-  fail(ErrorKind::kUnsupported, "{} is a part of type \"{}\", but this model takes only text. Remove it.", part.path(),
-       printable(type));
+  fail(ErrorKind::kUnsupported, "{} is a part of type \"{}\", which is not supported. Send text, or remove it.",
+       part.path(), printable(type));
 }
 
 void refuseUnsupported(const JsonField& field, std::string_view fix) {

@@ -36,6 +36,7 @@ struct Inquiry {
   Generator::Request request;
   std::string model;  // the one that answers
   bool streams = false;
+  std::string answerStart;  // written for the model, which goes on from it
 };
 
 using Replies = std::vector<std::unique_ptr<Reply>>;
@@ -43,9 +44,9 @@ using Replies = std::vector<std::unique_ptr<Reply>>;
 // Reads the keys that mean the same on every route: the model, sampling, guides and the cache.
 Inquiry readInquiry(const Service& service, const HttpRequest& http, const Body& body);
 
-Replies serveChat(const Service& service, Generator::Request request, int choices, const Wake& wake);
+Replies serveChat(const Service& service, const Inquiry& inquiry, int choices, const Wake& wake);
 // The prompt that serveChat would compute.
-Prompt chatPromptOf(const Service& service, Generator::Request request);
+Prompt chatPromptOf(const Service& service, const Inquiry& inquiry);
 
 std::optional<int64_t> readCount(const JsonField& field, int64_t least, int64_t most = INT64_MAX);
 // The items of a list that must have some.
@@ -53,10 +54,10 @@ std::vector<JsonField> readFilledList(const JsonField& field);
 void readEffort(const JsonField& effort, GenerationSettings& settings);
 void readFormat(const JsonField& format, GenerationSettings& settings);
 
-// Adds a string, or each of a list of parts. Media are refused, but in a tool's result they are only noted as left
-// out: an agent cannot help what its tools return.
-void addContent(const JsonField& content, Message& message);
-void addPart(const JsonField& part, Message& message);
+// Adds a string, or each of a list of parts. What the model cannot take is refused, but in a tool's result it is only
+// noted as left out: an agent cannot help what its tools return.
+void addContent(const Service& service, const JsonField& content, Message& message);
+void addPart(const Service& service, const JsonField& part, Message& message);
 
 [[noreturn]] void refuseUnsupported(const JsonField& field, std::string_view fix);
 

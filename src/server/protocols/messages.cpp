@@ -12,40 +12,40 @@ namespace {
 // Claude Code opens its system prompt with this line. It changes with every request, so nothing after it is reused.
 constexpr std::string_view kBillingHeader = "x-anthropic-billing-header:";
 
-void addSystem(const JsonField& content, std::vector<Message>& messages) {
+void addSystem(const Service& service, const JsonField& content, std::vector<Message>& messages) {
   // Many templates move a later system message to the top, which would change the prefix.
   const bool opens = messages.empty() || messages.back().role == "system";
   Message message{opens ? "system" : "user"};
-  addContent(content, message);
+  addContent(service, content, message);
   for (Message::MessageContent& part : message.contents) {
     std::string& text = part.content;
     if (!text.starts_with(kBillingHeader)) continue;
     // A proxy may have joined the blocks into one string.
     text.erase(0, content.isString() ? text.find_first_not_of('\n', text.find('\n')) : std::string::npos);
   }
-  std::erase_if(message.contents, [](const auto& part) { return part.content.empty(); });
+  std::erase_if(message.contents, [](const auto& part) { return part.type == "text" && part.content.empty(); });
   if (message.contents.empty()) return;
   if (!opens || messages.empty()) return messages.push_back(std::move(message));
   messages.back().contents.insert(messages.back().contents.end(), message.contents.begin(), message.contents.end());
 }
 
 // Each result is a message of its own.
-void addUser(const JsonField& content, std::vector<Message>& messages) {
+void addUser(const Service& service, const JsonField& content, std::vector<Message>& messages) {
   const size_t start = messages.size();
   for (const JsonField& block : content.isString() ? std::vector{content} : content.items()) {
     if (block.isObject() && block["type"].is("tool_result")) {
       messages.push_back({.role = "tool", .toolCallId = block["tool_use_id"].get<std::string>().value_or("")});
       if (block["is_error"].get<bool>().value_or(false)) messages.back().contents = {{"text", "Error: "}};
-      addContent(block["content"], messages.back());
+      addContent(service, block["content"], messages.back());
       continue;
     }
     if (messages.size() == start || messages.back().role != "user") messages.push_back({"user"});
-    addPart(block, messages.back());
+    addPart(service, block, messages.back());
   }
   if (messages.size() == start) messages.push_back({"user"});
 }
 
-Message readAssistant(const JsonField& content) {
+Message readAssistant(const Service& service, const JsonField& content) {
   Message message{"assistant"};
   for (const JsonField& block : content.isString() ? std::vector{content} : content.items()) {
     const std::string type = block.isString() ? "text" : block["type"].as<std::string>();
@@ -54,7 +54,7 @@ Message readAssistant(const JsonField& content) {
                                    block["input"].given() ? block["input"].dump() : "{}"});
     } else if (type != "redacted_thinking" && !type.ends_with("_tool_use") && !type.ends_with("_tool_result")) {
       // Those are of a conversation that began on Anthropic's servers, and mean nothing elsewhere.
-      addPart(block, message);
+      addPart(service, block, message);
     }
   }
   return message;
@@ -99,9 +99,9 @@ void readThinking(const Body& body, GenerationSettings& settings) {
   if (const auto budget = readCount(thinking["budget_tokens"], 0)) settings.thinkingBudget = budget;
 }
 
-// A last message of the assistant's is the start of its answer. The template would close it, so the prompt is made
-// here.
-void continueLastMessage(const Service& service, Generator::Request& request) {
+// A last message of the assistant's is the start of its answer. The template would close it.
+void continueLastMessage(Inquiry& inquiry) {
+  Generator::Request& request = inquiry.request;
   const Message last = request.messages.back();
   if (last.role != "assistant" || !last.toolCalls.empty() || request.messages.size() == 1) return;
   request.messages.pop_back();
@@ -114,26 +114,22 @@ void continueLastMessage(const Service& service, Generator::Request& request) {
   }
   request.enableThinking = false;
   request.thinkingBudget = 0;
-  Prompt prompt = chatPromptOf(service, request);
-  std::string& text = prompt.formatted.formattedCompleteRequest;
-  prompt.plain.push_back({text.size(), text.size() + start.size()});
-  request.promptTokenIds = service.generator.model().tokenizer.encode(text + start, prompt.plain);
-  request.messages.clear();
+  inquiry.answerStart = std::move(start);
 }
 
 Inquiry readMessages(const Service& service, const HttpRequest& http, const Body& body) {
   Inquiry inquiry = readInquiry(service, http, body);
   Generator::Request& request = inquiry.request;
-  addSystem(body["system"], request.messages);
+  addSystem(service, body["system"], request.messages);
   for (const JsonField& message : readFilledList(body["messages"])) {
     const JsonField role = message["role"];
     const JsonField content = message["content"];
     if (role.is("user")) {
-      addUser(content, request.messages);
+      addUser(service, content, request.messages);
     } else if (role.is("assistant")) {
-      request.messages.push_back(readAssistant(content));
+      request.messages.push_back(readAssistant(service, content));
     } else if (role.is("system")) {
-      addSystem(content, request.messages);
+      addSystem(service, content, request.messages);
     } else {
       role.refuse("user, assistant or system");
     }
@@ -143,7 +139,7 @@ Inquiry readMessages(const Service& service, const HttpRequest& http, const Body
   readFormat(body["output_config"]["format"], request);
   readFormat(body["output_format"], request);
   if (body["stop_sequences"].given()) request.stopStrings = body["stop_sequences"].asList<std::string>();
-  if (!request.messages.empty()) continueLastMessage(service, request);
+  if (!request.messages.empty()) continueLastMessage(inquiry);
   return inquiry;
 }
 
@@ -246,11 +242,11 @@ Outcome createMessage(const Service& service, const HttpRequest& http, const Wak
   Inquiry inquiry = readMessages(service, http, body);
   inquiry.request.maxGenerateLength = readCount(body["max_tokens"], 1);
   if (!inquiry.request.maxGenerateLength) body["max_tokens"].refuse("a whole number");
-  return std::make_unique<MessageGeneration>(service, inquiry, serveChat(service, inquiry.request, 1, wake));
+  return std::make_unique<MessageGeneration>(service, inquiry, serveChat(service, inquiry, 1, wake));
 }
 
 Outcome countMessageTokens(const Service& service, const HttpRequest& http, const Wake& /*wake*/) {
-  const Prompt prompt = chatPromptOf(service, readMessages(service, http, Body(service, http)).request);
+  const Prompt prompt = chatPromptOf(service, readMessages(service, http, Body(service, http)));
   return HttpResponse{.body = object({{"input_tokens", prompt.tokens.size()}}).text()};
 }
 

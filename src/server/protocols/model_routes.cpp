@@ -12,26 +12,37 @@ namespace reprise::server {
 namespace {
 
 std::vector<std::string> modelNames(const Service& service) {
-  std::vector<std::string> names = service.generator.adapterNames();
+  std::vector<std::string> names;
+  if (service.writer != nullptr) names = service.writer->adapterNames();
   names.insert(names.begin(), service.modelName);
   return names;
+}
+
+std::vector<std::string_view> featuresOf(const Service& service) {
+  std::vector<std::string_view> features;
+  if (service.writer != nullptr) features.emplace_back("chat");
+  if (service.writer != nullptr && service.writer->model().encoders.vision) features.emplace_back("images");
+  if (service.listener != nullptr) features.emplace_back("transcription");
+  if (service.speaker != nullptr) features.emplace_back("speech");
+  return features;
 }
 
 // Both protocols ask on one path, and each ignores the other's keys.
 JsonText modelOf(const Service& service, const std::string& name) {
   static const int64_t kFirstAsked = unixSeconds();
-  const int context = service.generator.plan().limits.context;
+  const int context = service.writer != nullptr ? service.writer->plan().limits.context : 0;
   return object({{"id", name},
                  {"object", "model"},
                  {"created", kFirstAsked},
                  {"owned_by", "reprise"},
                  {"parent", nullIfEmpty(name == service.modelName ? "" : service.modelName)},
-                 {"max_model_len", context},
+                 {"max_model_len", context > 0 ? JsonText(context) : nullptr},
+                 {"features", list(featuresOf(service))},
                  {"type", "model"},
                  {"display_name", name},
                  {"created_at", "1970-01-01T00:00:00Z"},  // Anthropic's way to say that it is unknown
                  {"lifecycle", "active"},
-                 {"max_input_tokens", context - 1}});
+                 {"max_input_tokens", context > 0 ? JsonText(context - 1) : nullptr}});
 }
 
 }  // namespace
@@ -50,7 +61,7 @@ Outcome describeModel(const Service& service, const HttpRequest& http, const Wak
 
 // With this, lm-eval needs no tokenizer of its own.
 Outcome describeTokenizer(const Service& service, const HttpRequest& /*http*/, const Wake& /*wake*/) {
-  const OpenedModel& model = service.generator.model();
+  const OpenedModel& model = service.generator().model();
   const SpecialTokens& special = model.tokenizer.special();
   const auto textOf = [&](std::optional<int32_t> id) { return nullIfEmpty(model.tokenizer.text(id)); };
   const JsonText info =
@@ -63,12 +74,12 @@ Outcome describeTokenizer(const Service& service, const HttpRequest& /*http*/, c
 
 Outcome tokenize(const Service& service, const HttpRequest& http, const Wake& /*wake*/) {
   const Body body(service, http);
-  const Tokenizer& tokenizer = service.generator.model().tokenizer;
+  const Tokenizer& tokenizer = service.generator().model().tokenizer;
   Inquiry inquiry = readInquiry(service, http, body);
   std::vector<int32_t> tokens;
   if (body["messages"].given()) {
-    readChat(body, inquiry.request);
-    tokens = chatPromptOf(service, inquiry.request).tokens;
+    readChat(service, body, inquiry.request);
+    tokens = chatPromptOf(service, inquiry).tokens;
   } else {
     const bool addsBos = body["add_special_tokens"].get<bool>().value_or(true);
     tokens = tokenizer.encode(body["prompt"].as<std::string>(), {}, addsBos ? Bos::kIfWanted : Bos::kAsWritten);
@@ -80,7 +91,7 @@ Outcome tokenize(const Service& service, const HttpRequest& http, const Wake& /*
     pieces = list(bytes);
   }
   return HttpResponse{.body = object({{"count", tokens.size()},
-                                      {"max_model_len", service.generator.plan().limits.context},
+                                      {"max_model_len", service.generator().plan().limits.context},
                                       {"tokens", list(tokens)},
                                       {"token_strs", pieces}})
                                   .text()};
@@ -88,7 +99,7 @@ Outcome tokenize(const Service& service, const HttpRequest& http, const Wake& /*
 
 Outcome detokenize(const Service& service, const HttpRequest& http, const Wake& /*wake*/) {
   const Body body(service, http);
-  const OpenedModel& model = service.generator.model();
+  const OpenedModel& model = service.generator().model();
   if (!body["tokens"].isList()) body["tokens"].refuse("a list of token ids");
   const std::vector<int32_t> tokens = body["tokens"].asList<int32_t>();
   const int size = std::max(model.tokenizer.size(), model.facts.vocabularySize);

@@ -154,8 +154,8 @@ class ResponseGeneration final : public BlockGeneration {
 Outcome createResponse(const Service& service, const HttpRequest& http, const Wake& wake) {
   const Body body(service, http);
   Inquiry inquiry = readInquiry(service, http, body);
-  ClientTools tools = readResponsesInput(body, inquiry.request);
-  return std::make_unique<ResponseGeneration>(service, inquiry, serveChat(service, inquiry.request, 1, wake),
+  ClientTools tools = readResponsesInput(service, body, inquiry.request);
+  return std::make_unique<ResponseGeneration>(service, inquiry, serveChat(service, inquiry, 1, wake),
                                               headOf(body, inquiry), std::move(tools));
 }
 

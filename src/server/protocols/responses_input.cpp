@@ -60,20 +60,20 @@ Message& assistantOf(std::vector<Message>& messages) {
   return messages.back();
 }
 
-void addMessage(const JsonField& item, std::vector<Message>& messages) {
+void addMessage(const Service& service, const JsonField& item, std::vector<Message>& messages) {
   const JsonField role = item["role"];
-  if (role.is("assistant")) return addContent(item["content"], assistantOf(messages));
+  if (role.is("assistant")) return addContent(service, item["content"], assistantOf(messages));
   if (!role.is("user") && !role.is("system") && !role.is("developer")) {
     role.refuse("user, assistant, system or developer");
   }
-  addContent(item["content"], messages.emplace_back(Message{role.as<std::string>()}));
+  addContent(service, item["content"], messages.emplace_back(Message{role.as<std::string>()}));
 }
 
-void addItem(const JsonField& item, std::vector<Message>& messages) {
+void addItem(const Service& service, const JsonField& item, std::vector<Message>& messages) {
   const std::string type = item["type"].get<std::string>().value_or("message");
   const auto callId = [&] { return item["call_id"].get<std::string>().value_or(""); };
   if (type == "message") {
-    addMessage(item, messages);
+    addMessage(service, item, messages);
   } else if (type == "reasoning") {
     for (const JsonField& part : item[item["content"].items().empty() ? "summary" : "content"].items()) {
       assistantOf(messages).reasoning += part["text"].as<std::string>();
@@ -85,7 +85,7 @@ void addItem(const JsonField& item, std::vector<Message>& messages) {
     const JsonText arguments = object({{"input", item["input"].as<std::string>()}});
     assistantOf(messages).toolCalls.push_back({callId(), flatNameOf(item), arguments.text()});
   } else if (type == "function_call_output" || type == "custom_tool_call_output") {
-    addContent(item["output"], messages.emplace_back(Message{.role = "tool", .toolCallId = callId()}));
+    addContent(service, item["output"], messages.emplace_back(Message{.role = "tool", .toolCallId = callId()}));
   } else if (type == "item_reference") {
     refuseUnsupported(item, "This server stores no items, so send the item itself and not a reference.");
   }
@@ -102,7 +102,7 @@ void refuseStoredState(const Body& body) {
 
 }  // namespace
 
-ClientTools readResponsesInput(const Body& body, Generator::Request& request) {
+ClientTools readResponsesInput(const Service& service, const Body& body, Generator::Request& request) {
   refuseStoredState(body);
   if (body["top_logprobs"].get<int64_t>().value_or(0) > 0) {
     refuseUnsupported(body["top_logprobs"], "Ask /v1/chat/completions for logprobs.");
@@ -113,11 +113,11 @@ ClientTools readResponsesInput(const Body& body, Generator::Request& request) {
     request.messages.push_back({"system", {{"text", instructions}}});
   }
   if (const JsonField input = body["input"]; input.isString()) {
-    addContent(input, request.messages.emplace_back(Message{"user"}));
+    addContent(service, input, request.messages.emplace_back(Message{"user"}));
   } else {
     for (const JsonField& item : readFilledList(input)) {
       if (item["type"].is("additional_tools")) addTools(item["tools"], "", request, tools);
-      addItem(item, request.messages);
+      addItem(service, item, request.messages);
     }
   }
   request.toolChoice = readChoice(body["tool_choice"], body["parallel_tool_calls"], tools);

@@ -16,6 +16,6 @@ struct ClientTool {
 using ClientTools = std::map<std::string, ClientTool>;  // by the names that the model sees
 
 // Translates the items, tools and settings of OpenAI's Responses protocol.
-ClientTools readResponsesInput(const Body& body, Generator::Request& request);
+ClientTools readResponsesInput(const Service& service, const Body& body, Generator::Request& request);
 
 }  // namespace reprise::server

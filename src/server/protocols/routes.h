@@ -10,6 +10,9 @@ Outcome createCompletion(const Service& service, const HttpRequest& http, const 
 Outcome createResponse(const Service& service, const HttpRequest& http, const Wake& wake);
 Outcome createMessage(const Service& service, const HttpRequest& http, const Wake& wake);
 Outcome countMessageTokens(const Service& service, const HttpRequest& http, const Wake& wake);
+Outcome createTranscription(const Service& service, const HttpRequest& http, const Wake& wake);
+Outcome createTranslation(const Service& service, const HttpRequest& http, const Wake& wake);
+Outcome createSpeech(const Service& service, const HttpRequest& http, const Wake& wake);
 Outcome tokenize(const Service& service, const HttpRequest& http, const Wake& wake);
 Outcome detokenize(const Service& service, const HttpRequest& http, const Wake& wake);
 Outcome describeTokenizer(const Service& service, const HttpRequest& http, const Wake& wake);

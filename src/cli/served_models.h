@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "api/generator.h"
+#include "reprise/pipeline.h"
+#include "server/audio/audio_service.h"
+#include "server/server_options.h"
+#include "server/service.h"
+
+namespace reprise::cli {
+
+// What `serve` loads: a language model, a Whisper model, or the stages of a pipeline. Each stage stands alone here,
+// since each has a route of its own.
+class ServedModels {
+ public:
+  ServedModels(const RuntimeConfig& config, const server::ServerOptions& options);
+
+  // It borrows from this object. `defaults` win over those of a stage.
+  server::Service service(const GenerationSettings& defaults) const;
+
+ private:
+  void reserveRecording();
+  void loadModel();
+  void loadStages(const pipeline::PipelineConfig& file);
+  std::unique_ptr<pipeline::Pipeline> loadAlone(const pipeline::StageConfig& stage,
+                                                const std::filesystem::path& folder);
+
+  const server::ServerOptions& options_;
+  pipeline::SharedResources shared_;
+  std::unique_ptr<Generator> generator_;
+  std::unique_ptr<pipeline::Pipeline> llm_;
+  std::unique_ptr<pipeline::Pipeline> voice_;
+  std::shared_ptr<AudioReader> whisper_;
+  TranscribeOptions hearing_;
+  server::Service service_;
+  std::unique_ptr<server::Listener> listener_;
+  std::unique_ptr<server::Speaker> speaker_;
+};
+
+}  // namespace reprise::cli

@@ -1,0 +1,151 @@
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "base/error.h"
+#include "base/numbers.h"
+#include "media/compress.h"
+#include "media/resample.h"
+#include "media/wav.h"
+#include "reprise/pipeline.h"
+#include "server/audio/audio_service.h"
+#include "server/protocols/inquiry.h"
+#include "server/protocols/json_text.h"
+#include "server/protocols/routes.h"
+
+namespace reprise::server {
+namespace {
+
+// OpenAI's figures. A client that asks for pcm knows no other rate.
+constexpr int kSampleRate = 24'000;
+constexpr int64_t kMaxCharacters = 4096;
+
+struct Format {
+  std::string_view name;
+  std::string_view contentType;
+  std::optional<AudioCodec> codec;  // the others are streamed
+};
+
+constexpr std::array<Format, 5> kFormats = {{{"mp3", "audio/mpeg", AudioCodec::kMp3},
+                                             {"opus", "audio/ogg", AudioCodec::kOpus},
+                                             {"flac", "audio/flac", AudioCodec::kFlac},
+                                             {"wav", "audio/wav"},
+                                             {"pcm", "audio/pcm"}}};
+
+struct Order {
+  std::string text;
+  std::string params;
+  Format format;
+};
+
+std::string readInput(const JsonField& field) {
+  std::string text = field.as<std::string>();
+  if (text.find_first_not_of(" \t\r\n") == std::string::npos) field.refuse("some text");
+  const int64_t characters = std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
+  if (characters > kMaxCharacters) {
+    fail(ErrorKind::kInvalidInput, "input has {} characters, but may have {}. Split it.", withCommas(characters),
+         withCommas(kMaxCharacters));
+  }
+  return text;
+}
+
+Format readResponseFormat(const JsonField& field) {
+  const std::string name = field.get<std::string>().value_or("mp3");
+  const auto* found = std::ranges::find(kFormats, name, &Format::name);
+  if (found == kFormats.end()) field.refuse("mp3, opus, flac, wav or pcm");
+  if (found->codec && !canCompress(*found->codec)) {
+    fail(ErrorKind::kUnsupported, "this server's libsndfile cannot write {}. Set response_format to wav.", name);
+  }
+  return *found;
+}
+
+Order readOrder(const Body& body) {
+  const std::optional<float> speed = body["speed"].get<float>();
+  if (speed && !(*speed >= 0.25f && *speed <= 4)) body["speed"].refuse("from 0.25 to 4");
+  if (const JsonField kind = body["stream_format"]; kind.given() && !kind.is("audio")) kind.refuse("\"audio\"");
+  return {readInput(body["input"]), object({{"speed", speed ? JsonText(*speed) : JsonText()}}).text(),
+          readResponseFormat(body["response_format"])};
+}
+
+using TakeSamples = std::function<void(std::span<const float>)>;
+
+// Reads a channel to its end, or until the client goes.
+void readVoice(pipeline::StreamChannel& channel, const Outlet& outlet, const TakeSamples& take) {
+  std::optional<Resampler> resampler;
+  std::array<float, 4096> converted;
+  for (bool last = false; !last && !outlet.cancelled();) {
+    const pipeline::Chunk chunk = channel.read(std::chrono::milliseconds(10));
+    last = chunk.last();
+    for (std::span<const float> samples = chunk.samples(); !samples.empty();) {
+      if (!resampler) resampler.emplace(chunk.layout.rate, kSampleRate);
+      const Resampler::Progress progress = resampler->process(samples, converted);
+      take(std::span(converted).first(progress.written));
+      samples = samples.subspan(progress.read);
+    }
+  }
+  while (const size_t count = resampler ? resampler->drain(converted) : 0) take(std::span(converted).first(count));
+}
+
+void synthesize(Speaker& speaker, const Order& order, const Outlet& outlet, const TakeSamples& take) {
+  pipeline::Pipeline& voice = speaker.pipeline;
+  pipeline::StreamChannel channel;
+  pipeline::Request request{.audioSink = &channel};
+  request.payload.bind("request:text", pipeline::textValue(order.text));
+  request.payload.bind("request:params", pipeline::jsonValue(order.params));
+  const pipeline::RequestId id = voice.submit(std::move(request));
+  // The pipeline borrows from this frame until the request is taken.
+  try {
+    readVoice(channel, outlet, [&](std::span<const float> samples) {
+      speaker.seconds += static_cast<double>(samples.size()) / kSampleRate;
+      take(samples);
+    });
+  } catch (...) {
+    voice.cancel(id);
+    voice.take(id);
+    throw;
+  }
+  if (outlet.cancelled()) voice.cancel(id);
+  if (const pipeline::Result result = voice.take(id); result.error) throw Error(*result.error);
+}
+
+HttpResponse speak(Speaker& speaker, const Order& order, Outlet& outlet) {
+  HttpResponse response{.contentType = std::string(order.format.contentType)};
+  if (order.format.codec) {
+    Audio whole{kSampleRate};
+    synthesize(speaker, order, outlet, [&](std::span<const float> samples) {
+      whole.samples.insert(whole.samples.end(), samples.begin(), samples.end());
+    });
+    // Text such as "..." makes no sound, and players refuse a compressed file with none.
+    if (whole.samples.empty()) whole.samples.resize(kSampleRate / 10);
+    if (!outlet.cancelled()) response.body = compressAudio(whole, *order.format.codec);
+    return response;
+  }
+  const bool isWav = order.format.name == "wav";
+  std::string bytes = isWav ? wavHeader(kSampleRate) : "";
+  synthesize(speaker, order, outlet, [&](std::span<const float> samples) {
+    appendPcm16(samples, bytes);
+    outlet.send(std::exchange(bytes, {}));
+  });
+  // This is sent only where nothing was streamed.
+  if (isWav) response.body = wavHeader(kSampleRate, 0);
+  return response;
+}
+
+}  // namespace
+
+Outcome createSpeech(const Service& service, const HttpRequest& http, const Wake& wake) {
+  if (service.speaker == nullptr) {
+    fail(ErrorKind::kNotFound, "this server has no voice. Start it with --pipeline, on a file that has a piper stage.");
+  }
+  Speaker& speaker = *service.speaker;
+  const Order order = readOrder(Body(service, http));
+  return speaker.worker.start([&speaker, order](Outlet& outlet) { return speak(speaker, order, outlet); }, wake,
+                              order.format.contentType);
+}
+
+}  // namespace reprise::server

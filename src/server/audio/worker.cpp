@@ -1,0 +1,127 @@
+#include "server/audio/worker.h"
+
+#include <fmt/core.h>
+
+#include <exception>
+#include <optional>
+#include <utility>
+
+#include "engine/current_error.h"
+#include "server/protocols/failure.h"
+
+namespace reprise::server {
+
+// Its answer owns it, and the thread too while it runs. So one that is cancelled in the queue is freed at once.
+class Worker::Task final : public Outlet {
+ public:
+  Task(Work work, Wake wake, std::string_view streamType, std::atomic<int>& load)
+      : work_(std::move(work)), wake_(std::move(wake)), streamType_(streamType), load_(load) {
+    ++load_;
+  }
+  ~Task() override { --load_; }
+  Task(const Task&) = delete;
+  Task& operator=(const Task&) = delete;
+
+  void run() {
+    HttpResponse response;
+    try {
+      response = std::exchange(work_, nullptr)(*this);
+    } catch (const std::exception&) {
+      const Failure failure = failureOf(Dialect::kOpenAi, currentError());
+      response = {failure.status, errorBody(Dialect::kOpenAi, failure).text()};
+      if (sendsEvents()) send(fmt::format("data: {}\n\n", response.body));
+    }
+    const std::lock_guard lock(mutex_);
+    response_ = std::move(response);
+    if (!cancelled_) wake_();
+  }
+
+  bool cancelled() const override { return cancelled_; }
+
+  void send(std::string_view bytes) override {
+    const std::lock_guard lock(mutex_);
+    unsent_ += bytes;
+    if (!cancelled_) wake_();
+  }
+
+ private:
+  friend class TaskAnswer;
+
+  bool sendsEvents() const { return streamType_ == kEventStream; }
+
+  Work work_;
+  const Wake wake_;
+  const std::string streamType_;
+  std::atomic<int>& load_;
+  std::atomic<bool> cancelled_ = false;
+  std::mutex mutex_;
+  std::string unsent_;
+  std::optional<HttpResponse> response_;
+};
+
+class Worker::TaskAnswer final : public Answer {
+ public:
+  explicit TaskAnswer(std::shared_ptr<Task> task) : task_(std::move(task)), streams_(task_->sendsEvents()) {}
+  ~TaskAnswer() override {
+    const std::lock_guard lock(task_->mutex_);
+    task_->cancelled_ = true;
+  }
+  TaskAnswer(const TaskAnswer&) = delete;
+  TaskAnswer& operator=(const TaskAnswer&) = delete;
+
+  bool streams() const override { return streams_; }
+  std::string_view streamType() const override { return task_->streamType_; }
+  std::string_view keepAlive() const override { return task_->sendsEvents() ? ": keep-alive\n\n" : ""; }
+  HttpResponse response() override { return std::move(*task_->response_); }
+
+  bool advance(std::string& events) override {
+    const std::lock_guard lock(task_->mutex_);
+    const std::optional<HttpResponse>& response = task_->response_;
+    if (response && response->status != 200 && !task_->sendsEvents()) {
+      // Audio has no way to carry an error.
+      if (streams_) throw Error(ErrorKind::kInternal, response->body);
+      return true;
+    }
+    streams_ = streams_ || !task_->unsent_.empty();
+    events += std::exchange(task_->unsent_, {});
+    return response.has_value();
+  }
+
+ private:
+  std::shared_ptr<Task> task_;
+  bool streams_;
+};
+
+Worker::Worker() : thread_([this] { runAll(); }) {}
+
+Worker::~Worker() {
+  {
+    const std::lock_guard lock(mutex_);
+    closing_ = true;
+  }
+  changed_.notify_one();
+  thread_.join();
+}
+
+std::unique_ptr<Answer> Worker::start(Work work, const Wake& wake, std::string_view streamType) {
+  const auto task = std::make_shared<Task>(std::move(work), wake, streamType, load_);
+  const std::lock_guard lock(mutex_);
+  std::erase_if(waiting_, [](const std::weak_ptr<Task>& earlier) { return earlier.expired(); });
+  waiting_.push_back(task);
+  changed_.notify_one();
+  return std::make_unique<TaskAnswer>(task);
+}
+
+void Worker::runAll() {
+  while (true) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [this] { return closing_ || !waiting_.empty(); });
+    if (closing_) return;
+    const std::shared_ptr<Task> task = waiting_.front().lock();
+    waiting_.pop_front();
+    lock.unlock();
+    if (task) task->run();
+  }
+}
+
+}  // namespace reprise::server
