@@ -1,6 +1,6 @@
 # reprise_cuda is the host's side, in plain C++. It links with reprise_cuda_card, which is the CUDA runtime and the
 # kernels as nvcc compiles them, or in tests with a stand-in for both.
-set(REPRISE_CUDA OFF CACHE STRING "Build for NVIDIA GPUs: ON, OFF, or AUTO for where nvcc is found")
+set(REPRISE_CUDA AUTO CACHE STRING "Build for NVIDIA GPUs: ON, OFF, or AUTO for where nvcc is found")
 set(REPRISE_CUDA_ARCHITECTURES "87;90" CACHE STRING "Such as 86;89, or all. The driver compiles for other cards itself")
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
