@@ -1,5 +1,7 @@
 #include "pipeline/runners/piper/piper.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <condition_variable>
