@@ -39,7 +39,6 @@ soxr* openConverter(int fromRate, int toRate) {
 
 void closeConverter(soxr* converter) { soxr_delete(converter); }
 
-// A null `in` ends the stream.
 Resampler::Progress runConverter(soxr* converter, const float* in, size_t count, std::span<float> out) {
   Resampler::Progress progress;
   check(soxr_process(converter, in, count, &progress.read, out.data(), out.size(), &progress.written));
@@ -65,6 +64,7 @@ Resampler::Resampler(int fromRate, int toRate) : fromRate_(fromRate), toRate_(to
 Resampler::~Resampler() { closeConverter(converter_); }
 
 void Resampler::reset() {
+  stream_ = {};
   if (fromRate_ == toRate_) return;
   closeConverter(std::exchange(converter_, openConverter(fromRate_, toRate_)));
   // Whole seconds end on a sample at both rates.
@@ -95,13 +95,21 @@ Resampler::Progress Resampler::process(std::span<const float> in, std::span<floa
     total.read += step.read;
     total.written += step.written;
   }
+  stream_.read += total.read;
+  stream_.written += total.written;
   return total;
 }
 
+// soxr would end a stream with silence too, but in pieces so large that its queues grow.
 size_t Resampler::drain(std::span<float> out) {
+  static constexpr std::array<float, kBlock> kSilence{};
   if (converter_ == nullptr) return 0;
-  while (leadIn_ > 0) convert(nullptr, 0, {});
-  return convert(nullptr, 0, out).written;
+  const uint64_t length = (uint64_t{stream_.read} * toRate_ + fromRate_ / 2) / fromRate_;
+  out = out.first(std::min<uint64_t>(out.size(), length - std::min<uint64_t>(stream_.written, length)));
+  size_t count = 0;
+  while (count == 0 && !out.empty()) count = convert(kSilence.data(), kBlock, out).written;
+  stream_.written += count;
+  return count;
 }
 
 Audio resample(Audio audio, int sampleRate) {

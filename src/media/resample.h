@@ -42,6 +42,7 @@ class Resampler {
   int toRate_;
   soxr* converter_ = nullptr;
   size_t leadIn_ = 0;  // output that stems from reset(), still to be dropped
+  Progress stream_;    // since reset(), without the silence at either end
 };
 
 Audio resample(Audio audio, int sampleRate);
