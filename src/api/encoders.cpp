@@ -21,7 +21,7 @@ OpenedEncoders openVision(const Checkpoint& model, const Checkpoint& files, Prec
   const int maxTokens = config.imageMaxTokens > 0 ? config.imageMaxTokens : kDefaultImageMaxTokens;
   const std::shared_ptr<const VisionEncoder> vision = loadVisionEncoder(model, files, precision, maxTokens);
   if (!vision) return {};
-  return {vision, std::make_shared<ImageReader>(vision), ModelContent(files)};
+  return {vision, std::make_shared<ImageReader>(vision, config.memoryBytes), ModelContent(files)};
 }
 
 OpenedEncoders openOwnVision(const Checkpoint& model, Precision precision, const RuntimeConfig& config) {
@@ -30,9 +30,10 @@ OpenedEncoders openOwnVision(const Checkpoint& model, Precision precision, const
     OpenedEncoders own = projector.empty() ? openVision(model, model, precision, config)
                                            : openVision(model, openCheckpoint(projector), precision, config);
     if (own.vision) return own;
-    return {.whyNoVision = Error(ErrorKind::kUnsupported,
-                                 "a message has a part of type \"image\", but this model has no image encoder. Use a "
-                                 "vision model, or name its mmproj file with --mmproj.")};
+    return {.whyNoVision = Error(
+                ErrorKind::kUnsupported,
+                "a message has a part of type \"image\", but this model has no image encoder. Use a "
+                "vision model, such as HuggingFaceTB/SmolVLM-256M-Instruct, or name its mmproj file with --mmproj.")};
   } catch (const Error& error) {
     logWarning("the model runs without its image encoder: {}", error.what());
     return {.whyNoVision =
@@ -64,7 +65,7 @@ OpenedEncoders openEncoders(const Checkpoint& model, Precision precision, const 
   if (config.transcriber.empty()) return encoders;
   try {
     encoders.audio = std::make_shared<AudioReader>(
-        TranscriberConfig{.model = config.transcriber, .threads = config.threads}, progress);
+        TranscriberConfig{.model = config.transcriber, .threads = config.threads, .device = config.device}, progress);
   } catch (const Error& error) {
     fail(error.kind(), "--transcriber: {}", error.what());
   }
@@ -78,7 +79,7 @@ EncoderMemory measureEncoders(const OpenedEncoders& encoders, const Backend& bac
   const MemoryNeed need = backend.measure(vision.program(), vision.limits());
   memory.weights += need.weights;
   memory.work += need.work;
-  memory.process = ImageFeatures::keptBytes(vision) + ImageReader::kHeldBytes + ImageReader::kDecodingBytes;
+  memory.process = ImageFeatures::keptBytes(vision) + ImageReader::kHeldBytes + encoders.images->decodingBytes();
   for (const int width : vision.program().inputWidths)
     memory.process += sizeof(float) * width * vision.limits().maxRows;
   return memory;

@@ -1,5 +1,6 @@
 #include "api/image_reader.h"
 
+#include <algorithm>
 #include <span>
 #include <utility>
 
@@ -12,12 +13,17 @@ namespace reprise {
 namespace {
 
 constexpr size_t kMaxFileBytes = size_t{256} << 20;
+constexpr uint64_t kLeastDecodingBytes = uint64_t{96} << 20;  // enough for a photo of 16 megapixels
 
 void checkFrame(const Image& frame, std::string_view name) {
   const int64_t pixels = int64_t{frame.width} * frame.height;
   if (pixels > MediaLimits().maxPixels) {
     fail(ErrorKind::kCapacity, "{} has {} pixels, but may have {}. Scale it down.", name, withCommas(pixels),
          withCommas(MediaLimits().maxPixels));
+  }
+  if (std::max(frame.width, frame.height) > kMaxImageFileSide) {
+    fail(ErrorKind::kCapacity, "{} is a frame of {}x{}, but may have {} pixels a side. Scale it down.", name,
+         frame.width, frame.height, withCommas(kMaxImageFileSide));
   }
   if (frame.width < 1 || frame.height < 1 || std::ssize(frame.rgb) != 3 * pixels) {
     fail(ErrorKind::kInvalidInput, "{} is a frame of {}x{} with {} bytes. Give it pixels of three bytes each.", name,
@@ -30,6 +36,8 @@ BlockHash digestOf(const Image& image) {
 }
 
 }  // namespace
+
+uint64_t ImageReader::decodingBytes() const { return std::max(kLeastDecodingBytes, memoryLimit_ / 16); }
 
 std::shared_ptr<const PromptImage> ImageReader::read(const Message::MessageContent& part, const std::string& label,
                                                      const std::optional<BlockHash>& scope) {
@@ -55,7 +63,8 @@ std::shared_ptr<const PromptImage> ImageReader::read(const Message::MessageConte
 
 ImagePieces ImageReader::scale(const Source& source, Known* known) {
   const std::lock_guard lock(decoding_);
-  const Image decoded = source.frame ? Image() : decodeImage(source.bytes, source.name);
+  const MediaLimits limits{.maxImageBytes = memoryLimit_ > 0 ? decodingBytes() : UINT64_MAX};
+  const Image decoded = source.frame ? Image() : decodeImage(source.bytes, source.name, limits);
   const Image& image = source.frame ? *source.frame : decoded;
   ImagePieces pieces = encoder_->prepare(image);
   if (known == nullptr) return pieces;

@@ -22,9 +22,12 @@ namespace reprise {
 class ImageReader : public std::enable_shared_from_this<ImageReader> {
  public:
   static constexpr size_t kHeldBytes = size_t{64} << 20;
-  static constexpr size_t kDecodingBytes = size_t{96} << 20;  // enough for a photo of 16 megapixels
 
-  explicit ImageReader(std::shared_ptr<const VisionEncoder> encoder) : encoder_(std::move(encoder)) {}
+  // Under a limit on the process's memory, it refuses an image that takes more than decodingBytes(). 0 is no limit.
+  ImageReader(std::shared_ptr<const VisionEncoder> encoder, uint64_t memoryLimit)
+      : encoder_(std::move(encoder)), memoryLimit_(memoryLimit) {}
+
+  uint64_t decodingBytes() const;
 
   // What it learns serves only calls with the same `scope`, and without one it learns nothing.
   std::shared_ptr<const PromptImage> read(const Message::MessageContent& part, const std::string& label,
@@ -56,6 +59,7 @@ class ImageReader : public std::enable_shared_from_this<ImageReader> {
   Loader holdScaled(ImagePieces pieces, size_t bytes);
 
   const std::shared_ptr<const VisionEncoder> encoder_;
+  const uint64_t memoryLimit_;
   Memo<Known> known_{4096};
   std::mutex decoding_;
   std::atomic<size_t> held_ = 0;

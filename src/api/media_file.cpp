@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/hash.h"
+#include "base/numbers.h"
 #include "base/utf8.h"
 
 namespace reprise {
@@ -19,6 +20,10 @@ MediaFile::MediaFile(const Message::MessageContent& part, std::string label, siz
     fail(ErrorKind::kInvalidInput, "{} needs just one source. Give it a path, a file's bytes or {}.", name_,
          image ? "a frame" : "PCM");
   }
+  if (given_.size() > maxBytes) {
+    fail(ErrorKind::kCapacity, "{} has {}, but may have {}. Send a smaller file.", name_, formatBytes(given_.size()),
+         formatBytes(maxBytes));
+  }
   if (part.content.empty()) return;
   name_ = printable(part.content);
   read_ = readFile(part.content, maxBytes);
@@ -26,6 +31,17 @@ MediaFile::MediaFile(const Message::MessageContent& part, std::string label, siz
 
 BlockHash digestOfMedia(std::span<const std::byte> bytes, std::string_view shape) {
   return rootHash(shape, Hasher().add(bytes).finishHex());
+}
+
+std::optional<BlockHash> mediaScopeOf(const GenerationSettings& settings) {
+  if (settings.contextCacheLookupPolicy == ContextCacheLookupPolicy::kBypass) return std::nullopt;
+  return rootHash("media", settings.cacheSalt.value_or(""));
+}
+
+void checkClipCount(size_t clips) {
+  constexpr size_t kMost = 256;
+  if (clips <= kMost) return;
+  fail(ErrorKind::kCapacity, "the prompt has {} audio parts, but may have {}. Send fewer.", clips, kMost);
 }
 
 }  // namespace reprise

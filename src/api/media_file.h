@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -28,5 +29,12 @@ class MediaFile {
 
 // `shape` says how the bytes are to be read, such as a frame's sides. A file has none.
 BlockHash digestOfMedia(std::span<const std::byte> bytes, std::string_view shape = {});
+
+// What is learned of a file serves only requests with the same scope, so that how long one takes tells nothing of
+// another salt's files. A request that bypasses the cache has none.
+std::optional<BlockHash> mediaScopeOf(const GenerationSettings& settings);
+
+// However short it is, each audio part of a prompt costs a run of Whisper's encoder. This throws for too many.
+void checkClipCount(size_t clips);
 
 }  // namespace reprise

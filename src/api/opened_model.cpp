@@ -11,6 +11,7 @@
 #include "base/utf8.h"
 #include "cache/reuse_config.h"
 #include "formats/checkpoint.h"
+#include "models/vision/vision_encoder.h"
 #include "program/passes.h"
 
 namespace reprise {
@@ -66,7 +67,6 @@ void checkConfig(const RuntimeConfig& config) {
     if (value >= 0 && value <= kMaxWindow) continue;
     fail(ErrorKind::kInvalidInput, "{} is {}, but must be from 0 to {}.", flag, value, withCommas(kMaxWindow));
   }
-  constexpr int kMaxImageTokens = 1 << 16;
   if (config.imageMaxTokens < 0 || config.imageMaxTokens > kMaxImageTokens) {
     fail(ErrorKind::kInvalidInput, "--image-max-tokens is {}, but must be from 1 to {}.", config.imageMaxTokens,
          withCommas(kMaxImageTokens));

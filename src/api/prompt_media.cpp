@@ -7,6 +7,7 @@
 
 #include "api/audio_reader.h"
 #include "api/image_reader.h"
+#include "api/media_file.h"
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/stopwatch.h"
@@ -16,12 +17,6 @@ namespace reprise {
 namespace {
 
 using Part = Message::MessageContent;
-
-// How long a request takes must tell nothing of another salt's files.
-std::optional<BlockHash> scopeOf(const GenerationSettings& settings) {
-  if (settings.contextCacheLookupPolicy == ContextCacheLookupPolicy::kBypass) return std::nullopt;
-  return rootHash("media", settings.cacheSalt.value_or(""));
-}
 
 // Refuses what it can before any file is read.
 void checkParts(const OpenedEncoders& encoders, std::span<const Message> messages) {
@@ -35,6 +30,7 @@ void checkParts(const OpenedEncoders& encoders, std::span<const Message> message
          "a message has a part of type \"audio\", but no model is loaded to transcribe it. Give --transcriber {}.",
          kDefaultTranscriber);
   }
+  checkClipCount(countParts(messages, "audio"));
 }
 
 // Templates join parts with nothing between them, which would run a transcript into the words next to it.
@@ -51,7 +47,7 @@ void separateTranscripts(std::vector<Part>& parts) {
 class PartReader {
  public:
   PartReader(const OpenedModel& model, const GenerationSettings& settings, int context, PromptMedia& media)
-      : model_(model), scope_(scopeOf(settings)), context_(context), media_(media) {}
+      : model_(model), scope_(mediaScopeOf(settings)), context_(context), media_(media) {}
 
   Part read(const Part& part) {
     if (part.type == "image") return readImage(part);
@@ -76,6 +72,12 @@ class PartReader {
 
   Part readAudio(const Part& part) {
     MultimodalMetrics& metrics = media_.metrics;
+    if (metrics.totalAudioTokens >= context_) {
+      fail(ErrorKind::kCapacity,
+           "the transcripts before the prompt's audio {} take {} tokens, but the context holds {}. Send fewer or raise "
+           "--context.",
+           metrics.totalAudios + 1, withCommas(metrics.totalAudioTokens), withCommas(context_));
+    }
     std::string text =
         model_.encoders.audio->read(part, fmt::format("audio {}", ++metrics.totalAudios), scope_, metrics);
     const ByteRange whole{0, text.size()};

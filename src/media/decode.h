@@ -14,12 +14,14 @@ namespace reprise {
 struct MediaLimits {
   int64_t maxPixels = 120'000'000;
   int maxSeconds = 2 * 3600;
+  uint64_t maxImageBytes = UINT64_MAX;  // of memory, while an image is decoded and turned upright
 };
 
 // The most memory that decoding takes, and the longest audio, up to the default limit, that so much memory allows.
 uint64_t audioBytesFor(int seconds, int sampleRate);
 int audioSecondsIn(uint64_t bytes, int sampleRate);
 
+inline constexpr int kMaxImageFileSide = 65'535;
 inline constexpr size_t kMaxMediaFileBytes = size_t{2} << 30;
 
 // Upright, and onto white where it is transparent. An animation gives its first frame.

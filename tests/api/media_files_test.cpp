@@ -7,6 +7,7 @@
 #include "api/prompt.h"
 #include "base/files.h"
 #include "media/decode.h"
+#include "support/expect_error.h"
 
 // These need the codecs.
 namespace reprise::testing {
@@ -57,6 +58,19 @@ TEST(ImageFiles, ThatAreBadAreNamed) {
   EXPECT_THAT(errorOf(runtime, {"image", kClip}), HasSubstr(kClip));
 }
 
+TEST(ImageFiles, ThatWouldOverrunTheMemoryLimitAreRefused) {
+  // Its header claims a screen of 4,200 x 4,200: 106 MB for the pixels and a turned copy.
+  Part bomb = bytesOf("image", REPRISE_FIXTURES "/media/animated.gif");
+  bomb.bytes.replace(6, 4, "\x68\x10\x68\x10");
+  RuntimeConfig config = seeing("qwen3_vl");
+  config.memoryBytes = uint64_t{1} << 30;
+  const Request request = fromParts({bomb});
+  EXPECT_THAT([&] { makePrompt(openModel(config), request, request); },
+              failsWith(ErrorKind::kCapacity, "4200 x 4200", "96", "--memory"));
+  config.memoryBytes *= 2;
+  EXPECT_NO_THROW(makePrompt(openModel(config), request, request));
+}
+
 class AudioParts : public ::testing::Test {
  protected:
   RuntimeConfig config{.model = tinyModel("llama"), .threads = 1, .transcriber = kWhisper};
@@ -97,6 +111,14 @@ TEST_F(AudioParts, ThatAreBadAreRefused) {
   EXPECT_THAT(errorOf(runtime, {"audio", kPhoto}), HasSubstr(kPhoto));
   EXPECT_THAT(errorOf(runtime, pcm({0, {0}})), HasSubstr("sample rate of 0"));
   EXPECT_THAT(errorOf(runtime, pcm({16000, {std::numeric_limits<float>::quiet_NaN()}})), HasSubstr("not finite"));
+  const Request many = fromParts(std::vector(257, bytesOf("audio", kClip)));
+  EXPECT_THAT(runtime.submit(many).result().error.value().what(), HasSubstr("257 audio parts, but may have 256"));
+}
+
+TEST_F(AudioParts, AreNotTranscribedPastTheContext) {
+  const Request request = fromParts({{"audio", kClip}, {"audio", "/never/read.wav"}});
+  EXPECT_THAT([&] { makePrompt(openModel(config), request, request, {.context = 1}); },
+              failsWith(ErrorKind::kCapacity, "before the prompt's audio 2", "--context"));
 }
 
 }  // namespace

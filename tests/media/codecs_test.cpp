@@ -89,6 +89,19 @@ TEST(Images, TheLimitIsExact) {
   }
 }
 
+TEST(Images, TheLimitOnMemoryCountsWhatEachDecoderHolds) {
+  // Three bytes of each are the result. The rest are a turned copy, or else what the library holds.
+  for (const auto& [name, bytesPerPixel] :
+       {std::pair("exif1.jpg", 6), {"animated.gif", 6}, {"alpha.png", 7}, {"lossy.webp", 15}}) {
+    const uint64_t need = uint64_t{19} * 11 * bytesPerPixel;
+    const std::string bytes = fixture(name);
+    EXPECT_NO_THROW(decodeImage(bytes, name, {.maxImageBytes = need}));
+    EXPECT_THAT([&] { decodeImage(bytes, "big", {.maxImageBytes = need - 1}); },
+                failsWith(ErrorKind::kCapacity, "19 x 11", "--memory"))
+        << name;
+  }
+}
+
 TEST(Images, AHeaderThatClaimsTooManyPixelsIsRefusedBeforeDecoding) {
   const std::string jpeg = fixture("exif1.jpg");
   const std::array liars = {
@@ -309,7 +322,7 @@ TEST(Resampling, AStreamTakesNoMoreMemory) {
   std::mt19937 random(1);
   std::vector<float> in(4000, 0.5f);
   std::vector<float> out(4000);
-  for (const int rate : {8000, 22050, 44100, 48000}) {
+  for (const int rate : {8000, 11025, 22050, 44100, 48000}) {
     Resampler resampler(rate, kRate);
     const size_t before = heapBytes();
     for (int i = 0; i < 2000; ++i) {

@@ -47,15 +47,19 @@ double numberAfter(const std::string& report, std::string_view key) {
 }  // namespace
 
 std::string pngFromFfmpeg(std::string_view bytes, const FileKind& kind, const MediaLimits& limits) {
+  // The PNG is not compressed, and is held while it is decoded.
+  constexpr uint64_t kBytesPerPixel = 16;
+  const auto maxPixels =
+      static_cast<int64_t>(std::min<uint64_t>(limits.maxPixels, limits.maxImageBytes / kBytesPerPixel));
   try {
     return run(
-        {"ffmpeg", "-nostdin", "-max_pixels", std::to_string(std::min<int64_t>(limits.maxPixels, INT32_MAX))},
+        {"ffmpeg", "-nostdin", "-max_pixels", std::to_string(std::min<int64_t>(maxPixels, INT32_MAX))},
         {"-frames:v", "1", "-pix_fmt", "rgba", "-c:v", "png", "-compression_level", "0", "-f", "image2pipe", "pipe:1"},
-        bytes, kind, static_cast<size_t>(limits.maxPixels) * 6 + 4096);
+        bytes, kind, static_cast<size_t>(maxPixels) * 6 + 4096);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kIo) throw;
     fail(ErrorKind::kInvalidInput, "this {} file is damaged, or beyond the limit of {} pixels. Export it as a PNG.",
-         kind.name, withCommas(limits.maxPixels));
+         kind.name, withCommas(maxPixels));
   }
 }
 

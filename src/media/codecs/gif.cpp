@@ -64,7 +64,7 @@ StoredImage decodeGif(std::string_view bytes, const MediaLimits& limits) {
   const GifImageDesc& frame = gif->Image;
   const int width = std::max(gif->SWidth, frame.Left + frame.Width);
   const int height = std::max(gif->SHeight, frame.Top + frame.Height);
-  checkImageSize(width, height, limits);
+  checkImageSize(width, height, 0, limits);
   const ColorMapObject* palette = frame.ColorMap != nullptr ? frame.ColorMap : gif->SColorMap;
   if (palette == nullptr) failOnGif(D_GIF_ERR_NO_COLOR_MAP);
   if (frame.Width == 0) failOnGif(0);

@@ -15,8 +15,6 @@
 namespace reprise {
 namespace {
 
-constexpr int kMaxSide = 65'535;
-
 // From 1, which is upright, to 8.
 int orientationOf(std::string exif) {
   constexpr std::string_view kHeader("Exif\0\0", 6);
@@ -80,11 +78,18 @@ StoredImage decodeStored(std::string_view bytes, const MediaLimits& limits) {
 
 }  // namespace
 
-void checkImageSize(int64_t width, int64_t height, const MediaLimits& limits) {
+void checkImageSize(int64_t width, int64_t height, double workPerPixel, const MediaLimits& limits) {
   if (width < 1 || height < 1) fail(ErrorKind::kInvalidInput, "the image has no pixels. Export it again.");
-  if (width <= kMaxSide && height <= kMaxSide && width * height <= limits.maxPixels) return;
-  fail(ErrorKind::kCapacity, "the image is {} x {}, but the limit is {} pixels, and {} a side. Scale it down.", width,
-       height, withCommas(limits.maxPixels), withCommas(kMaxSide));
+  if (std::max(width, height) > kMaxImageFileSide || width * height > limits.maxPixels) {
+    fail(ErrorKind::kCapacity, "the image is {} x {}, but the limit is {} pixels, and {} a side. Scale it down.", width,
+         height, withCommas(limits.maxPixels), withCommas(kMaxImageFileSide));
+  }
+  // Turning it takes a second copy, once the decoder has let go of its own.
+  const auto bytes = static_cast<uint64_t>(static_cast<double>(width * height) * (3 + std::max(workPerPixel, 3.0)));
+  if (bytes <= limits.maxImageBytes) return;
+  fail(ErrorKind::kCapacity,
+       "the image is {} x {} and takes {} to decode, but the limit is {}. Scale it down, or raise --memory.", width,
+       height, formatBytes(bytes), formatBytes(limits.maxImageBytes));
 }
 
 Image whiteImage(int width, int height) {

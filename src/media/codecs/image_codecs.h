@@ -21,8 +21,9 @@ StoredImage decodePng(std::string_view bytes, const MediaLimits& limits);
 StoredImage decodeWebp(std::string_view bytes, const MediaLimits& limits);
 StoredImage decodeGif(std::string_view bytes, const MediaLimits& limits);
 
-// Each decoder calls this with its header's size, before it lets its library allocate.
-void checkImageSize(int64_t width, int64_t height, const MediaLimits& limits);
+// Each decoder calls this with its header's size, before it lets its library allocate. `workPerPixel` is the bytes
+// that it holds beside the result.
+void checkImageSize(int64_t width, int64_t height, double workPerPixel, const MediaLimits& limits);
 
 Image whiteImage(int width, int height);
 

@@ -38,7 +38,7 @@ class JpegReader {
     jpeg_mem_src(&info_, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
     jpeg_save_markers(&info_, JPEG_APP0 + 1, 0xffff);
     jpeg_read_header(&info_, TRUE);
-    checkImageSize(info_.image_width, info_.image_height, limits);
+    checkImageSize(info_.image_width, info_.image_height, coefficientBytesPerPixel(), limits);
     for (jpeg_saved_marker_ptr marker = info_.marker_list; marker != nullptr; marker = marker->next) {
       const std::string_view content(reinterpret_cast<const char*>(marker->data), marker->data_length);
       if (result_.exif.empty() && content.starts_with("Exif")) result_.exif = content;
@@ -48,6 +48,16 @@ class JpegReader {
   }
 
  private:
+  // A file of several scans is held whole before its first row comes out.
+  double coefficientBytesPerPixel() {
+    if (jpeg_has_multiple_scans(&info_) == FALSE) return 0;
+    double samples = 0;
+    for (int c = 0; c < info_.num_components; ++c) {
+      samples += info_.comp_info[c].h_samp_factor * info_.comp_info[c].v_samp_factor;
+    }
+    return sizeof(JCOEF) * samples / (info_.max_h_samp_factor * info_.max_v_samp_factor);
+  }
+
   void readRows() {
     const bool inks = info_.num_components == 4;
     info_.out_color_space = inks ? JCS_CMYK : JCS_RGB;

@@ -31,7 +31,9 @@ class PngReader {
     png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
     png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_AS_DEFAULT, reinterpret_cast<png_const_bytep>("eXIf"), 1);
     png_read_info(png_, info_);
-    checkImageSize(png_get_image_width(png_, info_), png_get_image_height(png_, info_), limits);
+    const bool hasAlpha =
+        (png_get_color_type(png_, info_) & PNG_COLOR_MASK_ALPHA) != 0 || png_get_valid(png_, info_, PNG_INFO_tRNS) != 0;
+    checkImageSize(png_get_image_width(png_, info_), png_get_image_height(png_, info_), hasAlpha ? 4 : 0, limits);
     png_bytep exif = nullptr;
     png_uint_32 exifBytes = 0;
     if (png_get_eXIf_1(png_, info_, &exifBytes, &exif) != 0) result_.exif.assign(exif, exif + exifBytes);

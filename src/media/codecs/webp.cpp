@@ -12,7 +12,8 @@ StoredImage decodeWebp(std::string_view bytes, const MediaLimits& limits) {
   int width = 0;
   int height = 0;
   if (WebPGetInfo(data.bytes, data.size, &width, &height) == 0) failOnDamage("WebP", "its header is not valid");
-  checkImageSize(width, height, limits);
+  // Two canvases, and a lossless file's own pixels.
+  checkImageSize(width, height, 12, limits);
 
   // The decoder of animations reads still images too.
   const std::unique_ptr<WebPAnimDecoder, void (*)(WebPAnimDecoder*)> decoder(WebPAnimDecoderNew(&data, nullptr),
