@@ -59,6 +59,10 @@ Server::Server(Transport& transport, Service service)
   transport_.start(std::move(site));
 }
 
-Server::~Server() { transport_.drain(); }
+Server::~Server() {
+  transport_.drain();
+  // A chat that was cut off while its audio was heard still borrows the service.
+  if (service_.listener != nullptr) service_.listener->worker.awaitIdle();
+}
 
 }  // namespace reprise::server

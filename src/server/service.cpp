@@ -1,10 +1,8 @@
 #include "server/service.h"
 
 #include <array>
-#include <exception>
 
 #include "base/error.h"
-#include "engine/current_error.h"
 #include "server/protocols/failure.h"
 #include "server/protocols/routes.h"
 
@@ -36,15 +34,7 @@ std::span<const Route> apiRoutes() {
 }
 
 Outcome dispatch(const Service& service, const Route& route, const HttpRequest& request, const Wake& wake) {
-  Failure failure;
-  try {
-    return route.handle(service, request, wake);
-  } catch (const Error& error) {
-    failure = failureOf(route.dialect, error);
-  } catch (const std::exception&) {
-    failure = failureOf(route.dialect, currentError());
-  }
-  return HttpResponse{failure.status, errorBody(route.dialect, failure).text()};
+  return orFailure(route.dialect, [&] { return route.handle(service, request, wake); });
 }
 
 HttpResponse errorResponse(Dialect dialect, int status, std::string_view message) {

@@ -47,6 +47,9 @@ class Browser:
             self.driver.wait()
 
     def open(self, url):
+        """Leaves the page before, and forgets its complaints."""
+        self.command("/url", {"url": "about:blank"})
+        self.complaints()
         self.command("/url", {"url": url})
 
     def run(self, script, *arguments):

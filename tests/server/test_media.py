@@ -39,6 +39,10 @@ def image_block(data):
     return {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": encoded(data)}}
 
 
+def input_audio(data):
+    return {"type": "input_audio", "input_audio": {"data": encoded(data), "format": "wav"}}
+
+
 def form(*fields):
     head = '----b\r\ncontent-disposition: form-data; filename="x; name=y"; name={}\r\n\r\n'
     return b"".join(head.format(name).encode() + value + b"\r\n" for name, value in fields) + b"----b--\r\n"
@@ -130,6 +134,47 @@ def test_an_audio_part_stands_for_its_transcript(seeing):
         {"type": "audio_url", "audio_url": {"url": data_url(SOUND)}},
     ):
         assert words and seeing.post("/tokenize", {"messages": [user([part])]}).json["tokens"] == expected
+
+
+def test_a_chat_with_audio_is_answered_as_its_transcript_is_and_heard_once(seeing):
+    sound = warble(1.5)
+    words = seeing.post(TRANSCRIBE, form(("file", sound)), FORM).json["text"]
+    with client_of(seeing) as gpt:
+        expected = gpt.chat.completions.create(model="any", messages=[user(words)]).choices[0].message.content
+        before = seeing.metrics()["reprise_transcribed_seconds_total"]
+        asked = {"model": "any", "messages": [user([input_audio(sound)])]}
+        chunks = gpt.chat.completions.create(**asked, stream=True)
+        assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == expected
+        for salt, heard in [(None, 1.5), ("other", 3)]:
+            answer = gpt.chat.completions.create(**asked, extra_body={"cache_salt": salt})
+            assert answer.choices[0].message.content == expected
+            assert seeing.metrics()["reprise_transcribed_seconds_total"] - before == pytest.approx(heard)
+
+
+def test_a_chat_that_fails_after_its_audio_keeps_its_status_and_words(seeing):
+    def error_of(*parts):
+        response = seeing.post(CHAT, {"messages": [user(list(parts))], "stream": True})
+        assert response.status == 400
+        return response.json["error"]
+
+    assert "audio 2: cannot be read as audio" in error_of(input_audio(SOUND), input_audio(IMAGE))["message"]
+    assert error_of(input_audio(warble(0.7)), text("a b " * 3000))["code"] == "context_length_exceeded"
+    assert "257 audio parts" in error_of(*[input_audio(b"x")] * 257)["message"]
+
+
+def test_chats_that_wait_to_be_heard_hold_up_no_other_and_end_with_their_clients(serve):
+    server = serve("--transcriber", WHISPER, "--max-body", "100M")
+    long = (FIXTURES / "media/ten_minutes.flac").read_bytes()
+    # More than there are threads that parse, and each with far more audio than it gets to.
+    body = {"messages": [user([input_audio(long)] * 256)], "context_cache_lookup_policy": "bypass"}
+    waiting = [server.send("POST", CHAT, body) for _ in range(4)]
+    wait_until(lambda: server.metrics()["reprise_audio_requests"] == 4)
+    assert server.post(CHAT, {"messages": [user("Hi")], "max_tokens": 1}).status == 200
+    assert server.metrics()["reprise_audio_requests"] == 4
+    for connection in waiting:
+        connection.close()
+    wait_until(lambda: server.metrics()["reprise_audio_requests"] == 0)
+    assert server.metrics()["reprise_transcribed_seconds_total"] < 256 * 600
 
 
 def test_no_url_is_fetched_and_no_path_read(seeing):
@@ -224,8 +269,14 @@ def test_a_bad_form_is_a_bad_request(hearing, body, cause):
 
 
 def test_the_length_of_a_recording_is_limited(serve):
-    response = serve("--max-audio", 1, model=WHISPER).post(TRANSCRIBE, form(("file", SOUND)), FORM)
-    assert response.status == 400 and "limit of 1 second" in response.json["error"]["message"]
+    server = serve("--max-audio", 1, "--transcriber", WHISPER)
+    for response in (
+        server.post(TRANSCRIBE, form(("file", SOUND)), FORM),
+        server.post(CHAT, {"messages": [user([input_audio(SOUND)])]}),
+    ):
+        assert response.status == 400 and "limit of 1 second" in response.json["error"]["message"]
+    (event,) = server.post(TRANSCRIBE, form(("file", SOUND), ("stream", b"true")), FORM).events
+    assert "limit of 1 second" in event["error"]["message"]
 
 
 def test_a_closed_connection_cancels_and_the_queue_is_limited(serve):
@@ -279,9 +330,10 @@ def test_a_pipelines_stages_are_served_with_their_settings(serve, tmp_path):
     server = serve("--pipeline", file, model=None)
 
     assert features_of(server) == ["chat", "transcription"]
-    heard = server.post(TRANSCRIBE, form(("file", SOUND), ("response_format", b"verbose_json")), FORM).json
-    assert heard["language"] == "german"
+    verbose = server.post(TRANSCRIBE, form(("file", SOUND), ("response_format", b"verbose_json")), FORM).json
+    assert verbose["language"] == "german"
+    heard = server.post(TRANSCRIBE, form(("file", SOUND)), FORM).json
     counted = server.post("/tokenize", {"messages": [user("Hi")]}).json
     assert counted["max_model_len"] == 200 and "Be brief." in server.post("/detokenize", counted).json["prompt"]
-    part = {"type": "input_audio", "input_audio": {"data": encoded(SOUND)}}
-    assert server.post(CHAT, {"messages": [user([part])], "max_tokens": 2}).status == 200
+    spoken = server.post("/tokenize", {"messages": [user([input_audio(SOUND)])]}).json
+    assert spoken == server.post("/tokenize", {"messages": [user(heard["text"])]}).json

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <atomic>
+#include <string>
 #include <utility>
 
+#include "api/memo.h"
 #include "engine/speech/transcript.h"
 #include "media/decode.h"
 #include "server/audio/worker.h"
@@ -16,7 +18,7 @@ class Pipeline;
 
 namespace reprise::server {
 
-// What serves transcriptions and translations.
+// What serves transcriptions, translations and the audio parts of chats.
 struct Listener {
   Listener(AudioReader& model, TranscribeOptions options, int maxSeconds)
       : reader(model), defaults(std::move(options)), limits{.maxSeconds = maxSeconds} {}
@@ -24,7 +26,8 @@ struct Listener {
   AudioReader& reader;
   TranscribeOptions defaults;
   MediaLimits limits;
-  std::atomic<double> seconds = 0;  // of audio that it has got through
+  std::atomic<double> seconds = 0;      // of audio that it has got through
+  Memo<std::string> transcripts{1024};  // of audio parts, which a conversation sends again with each turn
   Worker worker;
 };
 

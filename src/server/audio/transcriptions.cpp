@@ -108,8 +108,14 @@ HttpResponse responseOf(const Transcript& transcript, const Order& order) {
   return {200, object({{"text", transcript.text}, {"usage", usageOf(transcript)}}).text()};
 }
 
-Audio decodeUpload(const Listener& listener, const Order& order) {
-  return decodeAudio(order.file, "file", Transcriber::kSampleRate, listener.limits);
+// A stream's status goes out before its turn comes. Memory is set aside only for the samples of the recording whose
+// turn it is, so this decodes just a second.
+void checkStart(const Order& order) {
+  try {
+    decodeAudio(order.file, "file", Transcriber::kSampleRate, {.maxSeconds = 1});
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kCapacity) throw;
+  }
 }
 
 HttpResponse transcribe(Listener& listener, const Order& order, Outlet& outlet) {
@@ -122,8 +128,8 @@ HttpResponse transcribe(Listener& listener, const Order& order, Outlet& outlet) 
     sent = soFar.text.size();
     return !outlet.cancelled();
   };
-  const Transcript transcript =
-      listener.reader.transcribe(decodeUpload(listener, order).samples, order.options, sendNews);
+  const Audio audio = decodeAudio(order.file, "file", Transcriber::kSampleRate, listener.limits);
+  const Transcript transcript = listener.reader.transcribe(audio.samples, order.options, sendNews);
   const double reached = transcript.segments.empty() ? 0 : transcript.segments.back().end;
   listener.seconds += outlet.cancelled() ? reached : transcript.seconds;
   sendNews(transcript);
@@ -140,9 +146,7 @@ Outcome listen(const Service& service, const HttpRequest& http, const Wake& wake
   Order order = readOrder(Form(http), listener.defaults);
   order.options.task = task;
   listener.reader.check(order.options);
-  // A stream's status goes out before its turn comes. The samples are not kept, since they can be thousands of times
-  // the size of the file.
-  if (order.streams) decodeUpload(listener, order);
+  if (order.streams) checkStart(order);
   const std::string_view streamType = order.streams ? kEventStream : "";
   return listener.worker.start(
       [&listener, order = std::move(order)](Outlet& outlet) { return transcribe(listener, order, outlet); }, wake,

@@ -23,16 +23,21 @@ class Worker::Task final : public Outlet {
   Task& operator=(const Task&) = delete;
 
   void run() {
-    HttpResponse response;
+    Outcome outcome;
     try {
-      response = std::exchange(work_, nullptr)(*this);
+      outcome = std::exchange(work_, nullptr)(*this);
     } catch (const std::exception&) {
       const Failure failure = failureOf(Dialect::kOpenAi, currentError());
-      response = {failure.status, errorBody(Dialect::kOpenAi, failure).text()};
-      if (sendsEvents()) send(fmt::format("data: {}\n\n", response.body));
+      const std::string body = errorBody(Dialect::kOpenAi, failure).text();
+      if (sendsEvents()) send(fmt::format("data: {}\n\n", body));
+      outcome = HttpResponse{failure.status, body};
     }
     const std::lock_guard lock(mutex_);
-    response_ = std::move(response);
+    if (auto* response = std::get_if<HttpResponse>(&outcome)) {
+      response_ = std::move(*response);
+    } else {
+      successor_ = std::move(std::get<std::unique_ptr<Answer>>(outcome));
+    }
     if (!cancelled_) wake_();
   }
 
@@ -57,25 +62,43 @@ class Worker::Task final : public Outlet {
   std::mutex mutex_;
   std::string unsent_;
   std::optional<HttpResponse> response_;
+  std::unique_ptr<Answer> successor_;
 };
 
 class Worker::TaskAnswer final : public Answer {
  public:
   explicit TaskAnswer(std::shared_ptr<Task> task) : task_(std::move(task)), streams_(task_->sendsEvents()) {}
   ~TaskAnswer() override {
+    if (!task_) return;
     const std::lock_guard lock(task_->mutex_);
     task_->cancelled_ = true;
   }
   TaskAnswer(const TaskAnswer&) = delete;
   TaskAnswer& operator=(const TaskAnswer&) = delete;
 
-  bool streams() const override { return streams_; }
-  std::string_view streamType() const override { return task_->streamType_; }
-  std::string_view keepAlive() const override { return task_->sendsEvents() ? ": keep-alive\n\n" : ""; }
-  HttpResponse response() override { return std::move(*task_->response_); }
+  bool streams() const override { return successor_ ? successor_->streams() : streams_; }
+  std::string_view streamType() const override { return successor_ ? successor_->streamType() : task_->streamType_; }
+  size_t places() const override { return successor_ ? successor_->places() : 1; }
+  HttpResponse response() override { return successor_ ? successor_->response() : std::move(*task_->response_); }
+
+  std::string_view keepAlive() const override {
+    if (successor_) return successor_->keepAlive();
+    return task_->sendsEvents() ? ": keep-alive\n\n" : "";
+  }
 
   bool advance(std::string& events) override {
+    if (!successor_) {
+      const bool over = advanceTask(events);
+      if (!successor_) return over;
+      task_.reset();
+    }
+    return successor_->advance(events);
+  }
+
+ private:
+  bool advanceTask(std::string& events) {
     const std::lock_guard lock(task_->mutex_);
+    successor_ = std::move(task_->successor_);
     const std::optional<HttpResponse>& response = task_->response_;
     if (response && response->status != 200 && !task_->sendsEvents()) {
       // Audio has no way to carry an error.
@@ -87,8 +110,9 @@ class Worker::TaskAnswer final : public Answer {
     return response.has_value();
   }
 
- private:
+  // Just one of these two is there.
   std::shared_ptr<Task> task_;
+  std::unique_ptr<Answer> successor_;
   bool streams_;
 };
 
@@ -99,7 +123,7 @@ Worker::~Worker() {
     const std::lock_guard lock(mutex_);
     closing_ = true;
   }
-  changed_.notify_one();
+  changed_.notify_all();
   thread_.join();
 }
 
@@ -108,19 +132,29 @@ std::unique_ptr<Answer> Worker::start(Work work, const Wake& wake, std::string_v
   const std::lock_guard lock(mutex_);
   std::erase_if(waiting_, [](const std::weak_ptr<Task>& earlier) { return earlier.expired(); });
   waiting_.push_back(task);
-  changed_.notify_one();
+  changed_.notify_all();
   return std::make_unique<TaskAnswer>(task);
 }
 
+void Worker::awaitIdle() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return !working_; });
+}
+
 void Worker::runAll() {
+  std::unique_lock lock(mutex_);
   while (true) {
-    std::unique_lock lock(mutex_);
     changed_.wait(lock, [this] { return closing_ || !waiting_.empty(); });
     if (closing_) return;
-    const std::shared_ptr<Task> task = waiting_.front().lock();
+    std::shared_ptr<Task> task = waiting_.front().lock();
     waiting_.pop_front();
+    working_ = true;
     lock.unlock();
     if (task) task->run();
+    task.reset();
+    lock.lock();
+    working_ = false;
+    changed_.notify_all();
   }
 }
 

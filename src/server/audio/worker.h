@@ -29,8 +29,9 @@ class Outlet {
 // A thread for answers whose work blocks. It takes them one at a time, in their order.
 class Worker {
  public:
-  // What it returns is the response, unless it has streamed. What it throws becomes an error in OpenAI's shape.
-  using Work = std::function<HttpResponse(Outlet&)>;
+  // Unless it has streamed, what it returns is the response, or an answer that takes over. What it throws becomes an
+  // error in OpenAI's shape.
+  using Work = std::function<Outcome(Outlet&)>;
 
   Worker();
   // Every answer must be gone by then.
@@ -40,6 +41,9 @@ class Worker {
 
   // `streamType` is the content type of what the work sends, if it sends.
   std::unique_ptr<Answer> start(Work work, const Wake& wake, std::string_view streamType = {});
+
+  // Waits for the work under way, which may outlast its answer by a moment.
+  void awaitIdle();
 
   // Running or waiting.
   int load() const { return load_; }
@@ -53,6 +57,7 @@ class Worker {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::weak_ptr<Task>> waiting_;
+  bool working_ = false;
   bool closing_ = false;
   std::atomic<int> load_ = 0;
   std::thread thread_;

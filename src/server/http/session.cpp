@@ -204,6 +204,7 @@ void Session::pull() {
     std::string events;
     const bool streamed = answer_->streams();
     const bool over = answer_->advance(events);
+    place_.set(answer_->places());
     if (!streamed && answer_->streams()) beginStream();
     if (over && !answer_->streams()) return respond(answer_->response());
     const bool chunked = exchange_.framing.http11;

@@ -6,6 +6,7 @@
 
 #include "api/request_json.h"
 #include "server/protocols/choice_generation.h"
+#include "server/protocols/media_parts.h"
 #include "server/protocols/routes.h"
 #include "server/protocols/token_aligner.h"
 
@@ -140,8 +141,11 @@ Outcome createChatCompletion(const Service& service, const HttpRequest& http, co
   boundAnswers(service, choices, request);
   const ChoiceGeneration::Envelope envelope{"chatcmpl-", "chat.completion", "chat.completion.chunk", choices,
                                             readStreamsUsage(body)};
-  return std::make_unique<ChatGeneration>(service, inquiry, serveChat(service, inquiry, choices, wake), envelope,
-                                          topLogprobs);
+  const auto answer = [&service, wake, choices, envelope, topLogprobs](const Inquiry& heard) {
+    return std::make_unique<ChatGeneration>(service, heard, serveChat(service, heard, choices, wake), envelope,
+                                            topLogprobs);
+  };
+  return afterHearing(service, Dialect::kOpenAi, std::move(inquiry), wake, answer);
 }
 
 }  // namespace reprise::server

@@ -2,9 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <exception>
 #include <string_view>
 
 #include "base/utf8.h"
+#include "engine/current_error.h"
 #include "engine/job.h"
 
 namespace reprise::server {
@@ -54,6 +56,18 @@ JsonText errorBody(Dialect dialect, const Failure& failure) {
   const std::string_view code = failure.status == 401 ? std::string_view("invalid_api_key") : failure.code;
   return object(
       {{"error", std::move(error).with({{"param", nullIfEmpty(failure.param)}, {"code", nullIfEmpty(code)}})}});
+}
+
+Outcome orFailure(Dialect dialect, const std::function<Outcome()>& work) {
+  Failure failure;
+  try {
+    return work();
+  } catch (const Error& error) {
+    failure = failureOf(dialect, error);
+  } catch (const std::exception&) {
+    failure = failureOf(dialect, currentError());
+  }
+  return HttpResponse{failure.status, errorBody(dialect, failure).text()};
 }
 
 }  // namespace reprise::server

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -26,5 +27,8 @@ Failure failureOf(Dialect dialect, const Error& error);
 
 // The body of a response, or the data of a stream's last event.
 JsonText errorBody(Dialect dialect, const Failure& failure);
+
+// What `work` gives, or the response for what it throws.
+Outcome orFailure(Dialect dialect, const std::function<Outcome()>& work);
 
 }  // namespace reprise::server

@@ -134,7 +134,7 @@ void separateParts(std::vector<Message>& messages) {
       std::string& text = part.content;
       if (part.type != "text") last = ' ';
       if (text.empty()) continue;
-      if (!isSpace(last) && !isSpace(text.front())) text.insert(0, "\n");
+      if (!isSpace(last) && !isSpace(text.front())) text.insert(0, 1, '\n');
       last = text.back();
     }
   }

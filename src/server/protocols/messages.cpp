@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "server/protocols/generation.h"
+#include "server/protocols/media_parts.h"
 #include "server/protocols/routes.h"
 
 // Anthropic's protocol.
@@ -242,12 +243,16 @@ Outcome createMessage(const Service& service, const HttpRequest& http, const Wak
   Inquiry inquiry = readMessages(service, http, body);
   inquiry.request.maxGenerateLength = readCount(body["max_tokens"], 1);
   if (!inquiry.request.maxGenerateLength) body["max_tokens"].refuse("a whole number");
-  return std::make_unique<MessageGeneration>(service, inquiry, serveChat(service, inquiry, 1, wake));
+  return afterHearing(service, Dialect::kAnthropic, std::move(inquiry), wake, [&service, wake](const Inquiry& heard) {
+    return std::make_unique<MessageGeneration>(service, heard, serveChat(service, heard, 1, wake));
+  });
 }
 
-Outcome countMessageTokens(const Service& service, const HttpRequest& http, const Wake& /*wake*/) {
-  const Prompt prompt = chatPromptOf(service, readMessages(service, http, Body(service, http)));
-  return HttpResponse{.body = object({{"input_tokens", prompt.tokens.size()}}).text()};
+Outcome countMessageTokens(const Service& service, const HttpRequest& http, const Wake& wake) {
+  Inquiry inquiry = readMessages(service, http, Body(service, http));
+  return afterHearing(service, Dialect::kAnthropic, std::move(inquiry), wake, [&service](const Inquiry& heard) {
+    return HttpResponse{.body = object({{"input_tokens", chatPromptOf(service, heard).tokens.size()}}).text()};
+  });
 }
 
 }  // namespace reprise::server

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "server/protocols/chat.h"
 #include "server/protocols/generation.h"
+#include "server/protocols/media_parts.h"
 #include "server/protocols/routes.h"
 #include "text/detokenizer.h"
 
@@ -45,6 +46,21 @@ JsonText modelOf(const Service& service, const std::string& name) {
                  {"max_input_tokens", context > 0 ? JsonText(context - 1) : nullptr}});
 }
 
+HttpResponse listTokens(const Service& service, const std::vector<int32_t>& tokens, bool withPieces) {
+  const Tokenizer& tokenizer = service.generator().model().tokenizer;
+  JsonText pieces = nullptr;
+  if (withPieces) {
+    std::vector<std::string_view> bytes(tokens.size());
+    std::ranges::transform(tokens, bytes.begin(), [&](int32_t id) { return tokenizer.bytes(id); });
+    pieces = list(bytes);
+  }
+  const JsonText body = object({{"count", tokens.size()},
+                                {"max_model_len", service.generator().plan().limits.context},
+                                {"tokens", list(tokens)},
+                                {"token_strs", pieces}});
+  return {.body = body.text()};
+}
+
 }  // namespace
 
 Outcome listModels(const Service& service, const HttpRequest& /*http*/, const Wake& /*wake*/) {
@@ -72,29 +88,20 @@ Outcome describeTokenizer(const Service& service, const HttpRequest& /*http*/, c
   return HttpResponse{.body = info.text()};
 }
 
-Outcome tokenize(const Service& service, const HttpRequest& http, const Wake& /*wake*/) {
+Outcome tokenize(const Service& service, const HttpRequest& http, const Wake& wake) {
   const Body body(service, http);
   const Tokenizer& tokenizer = service.generator().model().tokenizer;
   Inquiry inquiry = readInquiry(service, http, body);
-  std::vector<int32_t> tokens;
+  const bool withPieces = body["return_token_strs"].get<bool>().value_or(false);
   if (body["messages"].given()) {
     readChat(service, body, inquiry.request);
-    tokens = chatPromptOf(service, inquiry).tokens;
-  } else {
-    const bool addsBos = body["add_special_tokens"].get<bool>().value_or(true);
-    tokens = tokenizer.encode(body["prompt"].as<std::string>(), {}, addsBos ? Bos::kIfWanted : Bos::kAsWritten);
+    return afterHearing(service, Dialect::kOpenAi, std::move(inquiry), wake,
+                        [&service, withPieces](const Inquiry& heard) {
+                          return listTokens(service, chatPromptOf(service, heard).tokens, withPieces);
+                        });
   }
-  JsonText pieces = nullptr;
-  if (body["return_token_strs"].get<bool>().value_or(false)) {
-    std::vector<std::string_view> bytes(tokens.size());
-    std::ranges::transform(tokens, bytes.begin(), [&](int32_t id) { return tokenizer.bytes(id); });
-    pieces = list(bytes);
-  }
-  return HttpResponse{.body = object({{"count", tokens.size()},
-                                      {"max_model_len", service.generator().plan().limits.context},
-                                      {"tokens", list(tokens)},
-                                      {"token_strs", pieces}})
-                                  .text()};
+  const Bos bos = body["add_special_tokens"].get<bool>().value_or(true) ? Bos::kIfWanted : Bos::kAsWritten;
+  return listTokens(service, tokenizer.encode(body["prompt"].as<std::string>(), {}, bos), withPieces);
 }
 
 Outcome detokenize(const Service& service, const HttpRequest& http, const Wake& /*wake*/) {

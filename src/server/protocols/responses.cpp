@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "server/protocols/generation.h"
+#include "server/protocols/media_parts.h"
 #include "server/protocols/responses_input.h"
 #include "server/protocols/routes.h"
 
@@ -155,8 +156,10 @@ Outcome createResponse(const Service& service, const HttpRequest& http, const Wa
   const Body body(service, http);
   Inquiry inquiry = readInquiry(service, http, body);
   ClientTools tools = readResponsesInput(service, body, inquiry.request);
-  return std::make_unique<ResponseGeneration>(service, inquiry, serveChat(service, inquiry, 1, wake),
-                                              headOf(body, inquiry), std::move(tools));
+  auto answer = [&service, wake, head = headOf(body, inquiry), tools = std::move(tools)](const Inquiry& heard) {
+    return std::make_unique<ResponseGeneration>(service, heard, serveChat(service, heard, 1, wake), head, tools);
+  };
+  return afterHearing(service, Dialect::kOpenAi, std::move(inquiry), wake, std::move(answer));
 }
 
 }  // namespace reprise::server
