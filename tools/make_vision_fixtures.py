@@ -2,6 +2,7 @@
 """Writes tests/fixtures/vision: a tiny checkpoint of each vision-language family, with the results of transformers.
 
     tools/make_vision_fixtures.py --llama-cpp PATH   # a llama.cpp source tree
+    tools/make_vision_fixtures.py --real             # only what the real SmolVLM says of a drawing
 
 Needs torch, torchvision, transformers and sentencepiece.
 
@@ -38,6 +39,7 @@ MESSAGES: dict[str, list[str | Size]] = {
     "limited": [(140, 120), "What is in the sky?"],
 }
 LIMITED_TOKENS = 30
+REAL_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 RESIZES: list[tuple[Size, Size]] = [
     ((83, 61), (37, 50)),
     ((20, 35), (71, 90)),
@@ -275,12 +277,48 @@ def write_resizes() -> None:
     write_lines(FIXTURES / "resize.json", {mode: [case(*sizes, mode) for sizes in RESIZES] for mode in modes})
 
 
+def drawing() -> torch.Tensor:
+    """A red circle and a blue square on white. tests/api/image_prompt_test.cpp draws the same."""
+    y, x = torch.meshgrid(torch.arange(150), torch.arange(320), indexing="ij")
+    circle = (x - 80) ** 2 + (y - 75) ** 2 < 55**2
+    square = ((x - 240).abs() < 50) & ((y - 75).abs() < 50)
+    return (255 * ~torch.stack([square, circle | square, circle])).to(torch.uint8)
+
+
+def write_real() -> None:
+    model = AutoModelForImageTextToText.from_pretrained(REAL_MODEL, dtype=torch.float32)
+    processor = AutoProcessor.from_pretrained(REAL_MODEL)
+    question = "Describe the shapes and their colors."
+    content = [{"type": "image"}, {"type": "text", "text": question}]
+    prompt = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+    # Two tiles and the whole.
+    inputs = processor(text=[prompt], images=[[drawing()]], size={"longest_edge": 1024}, return_tensors="pt")
+    output = model.generate(
+        **inputs, do_sample=False, max_new_tokens=24, output_logits=True, return_dict_in_generate=True
+    )
+    length = inputs["input_ids"].shape[1]
+    expected = {
+        "question": question,
+        "image_max_tokens": 3 * processor.image_seq_len,
+        "tokens": output.sequences[0, :length].tolist(),
+        "answer": output.sequences[0, length:].tolist(),
+        "text": processor.decode(output.sequences[0, length:], skip_special_tokens=True),
+        "logprobs": [round(logits.log_softmax(-1).max().item(), 6) for logits in output.logits],
+    }
+    write_lines(FIXTURES / "real_smolvlm.json", expected)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--llama-cpp", type=Path, required=True)
+    choice = parser.add_mutually_exclusive_group(required=True)
+    choice.add_argument("--llama-cpp", type=Path)
+    choice.add_argument("--real", action="store_true")
     llama_cpp = parser.parse_args().llama_cpp
-    sys.path[:0] = [str(llama_cpp), str(llama_cpp / "gguf-py")]
     torch.set_grad_enabled(False)
+    if llama_cpp is None:
+        write_real()
+        return
+    sys.path[:0] = [str(llama_cpp), str(llama_cpp / "gguf-py")]
     for name, family in FAMILIES.items():
         folder = FIXTURES / name
         shutil.rmtree(folder, ignore_errors=True)

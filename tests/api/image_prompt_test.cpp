@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <nlohmann/json.hpp>
 #include <tuple>
@@ -37,7 +38,8 @@ Request requestOf(const Json& probe) {
 }
 
 TEST(ImagePrompts, GiveTheTokensAndTheProbabilitiesOfTransformers) {
-  for (const std::string family : {"smolvlm", "qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_vl/gguf"}) {
+  for (const std::string family :
+       {"smolvlm", "qwen3_vl", "qwen3_vl_moe", "qwen3_5", "smolvlm/gguf", "qwen3_vl/gguf", "qwen3_5/gguf"}) {
     const std::string reference = visionModel(family.substr(0, family.find('/')));
     const Json probes = readJsonFile(reference + ".json");
     const Safetensors expected = readSafetensors(reference + ".safetensors");
@@ -57,9 +59,7 @@ TEST(ImagePrompts, GiveTheTokensAndTheProbabilitiesOfTransformers) {
       std::vector<float> lastRow(entries.size());
       const auto bytes = expected.tensors.at(name).bytes.last(sizeof(float) * lastRow.size());
       std::memcpy(lastRow.data(), bytes.data(), bytes.size());
-      // A GGUF's weights are rounded to 16 bits.
-      const double tolerance = family.ends_with("gguf") ? 5e-2 : 1e-3;
-      for (const LogprobEntry& entry : entries) ASSERT_NEAR(entry.logprob, lastRow[entry.tokenId], tolerance);
+      for (const LogprobEntry& entry : entries) ASSERT_NEAR(entry.logprob, lastRow[entry.tokenId], 1e-3);
     }
   }
 }
@@ -138,6 +138,7 @@ TEST(ImageErrors, EndTheirOwnRequestAlone) {
       {fromParts({frame({4, 4, {1, 2, 3}})}), ErrorKind::kInvalidInput, "4x4 with 3 bytes"},
       {fromParts({frame({-1, -1, {1, 2, 3}})}), ErrorKind::kInvalidInput, "-1x-1"},
       {fromParts({frame({100'000, 100'000, {}})}), ErrorKind::kCapacity, "10,000,000,000 pixels"},
+      {fromParts({frame({70'000, 1, std::vector<uint8_t>(210'000)})}), ErrorKind::kCapacity, "65,535 pixels a side"},
       {fromParts(std::vector(257, picture())), ErrorKind::kCapacity, "257 images, but may have 256"},
       {fromParts(std::vector(100, picture())), ErrorKind::kCapacity, "--image-max-tokens"},
       {fromParts({{"audio", "question.wav"}}), ErrorKind::kUnsupported, "--transcriber"},
@@ -172,6 +173,11 @@ TEST(ImageEncoders, CountInThePlanUnlessTheyAreLeftOut) {
   EXPECT_EQ(blind.getMultimodalMetrics().totalImages, 0);
 }
 
+TEST(ImageEncoders, AreNotDroppedForALimitOutOfRange) {
+  EXPECT_THAT([] { openModel({.model = visionModel("qwen3_vl"), .imageMaxTokens = 16'385}); },
+              failsWith(ErrorKind::kInvalidInput, "--image-max-tokens", "16,384"));
+}
+
 TEST(ImageEncoders, ThatAreDamagedCostOnlyImagesUnlessTheyWereNamed) {
   const EditedModel edited("../vision/qwen3_vl");
   edited.write("preprocessor_config.json", "{");
@@ -198,22 +204,50 @@ TEST(ImageReader, LetsGoOfLargeFramesOnceItsBudgetIsSpent) {
   EXPECT_EQ(part.frame.use_count(), 2);
 }
 
-TEST(RealVision, DescribesADrawingAndAnswersAgainWithoutTheEncoder) {
-  REPRISE_REAL_MODEL(folder, "HuggingFaceTB/SmolVLM-256M-Instruct");
-  Image drawing{256, 256, std::vector<uint8_t>(3 * 256 * 256, 255)};
-  for (int y = -90; y < 90; ++y) {
-    for (int x = -90; x < 90; ++x) {
-      if (x * x + y * y < 90 * 90) std::fill_n(&drawing.rgb[3 * (256 * (128 + y) + 128 + x) + 1], 2, 0);
+constexpr const char* kRealVisionModel = "HuggingFaceTB/SmolVLM-256M-Instruct";
+
+// A red circle and a blue square on white, as in tools/make_vision_fixtures.py.
+Part drawing() {
+  Image image{320, 150, {}};
+  for (int y = 0; y < image.height; ++y) {
+    for (int x = 0; x < image.width; ++x) {
+      const bool circle = (x - 80) * (x - 80) + (y - 75) * (y - 75) < 55 * 55;
+      const bool square = std::abs(x - 240) < 50 && std::abs(y - 75) < 50;
+      for (const bool dark : {square, circle || square, circle}) image.rgb.push_back(dark ? 0 : 255);
     }
   }
+  return frame(std::move(image));
+}
+
+Request aboutTheDrawing(const std::string& question, int length) {
+  Request request = fromParts({drawing(), text(question)}, length);
+  request.ignoreEos = false;
+  return request;
+}
+
+TEST(RealVision, GivesTheTokensOfTransformers) {
+  REPRISE_REAL_MODEL(folder, kRealVisionModel);
+  const Json expected = readJsonFile(visionModel("real_smolvlm.json"));
+  RuntimeConfig config{.model = folder.string(), .imageMaxTokens = expected.at("image_max_tokens")};
+  config.weights = WeightPrecision::kStored;
+  config.kv = KvPrecision::kF32;
+  const Request request = aboutTheDrawing(expected.at("question"), static_cast<int>(expected.at("answer").size()));
+  EXPECT_EQ(promptOf(openModel(config), request).tokens, expected.at("tokens").get<Tokens>());
+  const GenerationResult result = LLMInferenceRuntime(config).submit(request).result();
+  ASSERT_EQ(result.outputIds, expected.at("answer").get<Tokens>());
+  for (size_t step = 0; step < result.outputIds.size(); ++step) {
+    EXPECT_NEAR(result.logprobs.at(step).at(0).logprob, expected.at("logprobs").at(step).get<double>(), 1e-3) << step;
+  }
+}
+
+TEST(RealVision, SeesAtEightBitsAndAnswersAgainWithoutTheEncoder) {
+  REPRISE_REAL_MODEL(folder, kRealVisionModel);
   LLMInferenceRuntime runtime(RuntimeConfig{.model = folder.string(), .imageMaxTokens = 64});
   const auto ask = [&](const char* question) {
-    Request request = fromParts({frame(drawing), text(question)}, 16);
-    request.ignoreEos = false;
-    return runtime.submit(request).result().outputText;
+    return runtime.submit(aboutTheDrawing(question, 16)).result().outputText;
   };
-  EXPECT_THAT(ask("What shape is in this image?"), ::testing::ContainsRegex("[Cc]ircle"));
-  EXPECT_THAT(ask("What color is the shape?"), ::testing::ContainsRegex("[Rr]ed"));
+  EXPECT_THAT(ask("What color is the shape on the left?"), ::testing::ContainsRegex("[Rr]ed"));
+  EXPECT_THAT(ask("What color is the shape on the right?"), ::testing::ContainsRegex("[Bb]lue"));
   EXPECT_EQ(runtime.getMultimodalMetrics().encodedImages, 1);
 }
 

@@ -39,8 +39,11 @@ def test_run_takes_several_images_and_no_words():
 
 
 def test_image_max_tokens_scales_an_image_down():
-    response = reprise("run", *SEES, "--image", "a.png", QUESTION, "--json", "--image-max-tokens", 20).json
-    assert response["prompt_tokens"] < len(TOKENS) / 2
+    limited = SEEN["limited"]
+    size, question = limited["parts"]
+    Path("c.png").write_bytes(picture(*size))
+    flags = ["--image", "c.png", question, "--json", "--image-max-tokens", limited["image_max_tokens"]]
+    assert reprise("run", *SEES, *flags).json["prompt_tokens"] == len(limited["tokens"])
 
 
 def test_a_gguf_takes_the_encoder_that_mmproj_names():
