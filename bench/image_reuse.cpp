@@ -2,6 +2,8 @@
 //   image_reuse_bench MODEL IMAGE...
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdio>
 #include <string>
 
@@ -11,6 +13,7 @@
 namespace {
 
 constexpr double kBar = 10;
+constexpr size_t kRounds = 3;
 
 struct Asked {
   double seconds = 0;
@@ -18,14 +21,22 @@ struct Asked {
 };
 
 // From the path, so that reading, decoding and scaling count.
-Asked ask(reprise::LLMInferenceRuntime& runtime, const std::string& image, const std::string& question) {
+Asked ask(reprise::LLMInferenceRuntime& runtime, const std::string& image, const std::string& question,
+          const std::string& salt) {
   reprise::LLMGenerationRequest::Request request;
   request.messages = {{"user", {{"image", image}, {"text", question}}}};
   request.maxGenerateLength = 1;
+  request.cacheSalt = salt;
   const reprise::Stopwatch stopwatch;
   const reprise::GenerationResult result = runtime.submit(request).result();
   if (result.error) throw reprise::Error(*result.error);
   return {stopwatch.seconds(), result.cache};
+}
+
+// The median leaves out a first round that also touches the weights for the first time.
+Asked medianOf(std::array<Asked, kRounds> rounds) {
+  std::ranges::sort(rounds, {}, &Asked::seconds);
+  return rounds[kRounds / 2];
 }
 
 }  // namespace
@@ -39,8 +50,16 @@ int main(int argc, char** argv) try {
   fmt::print("| Image | First question | Second question | Reused tokens | Sooner |\n|---|---|---|---|---|\n");
   bool met = true;
   for (int i = 2; i < argc; ++i) {
-    const Asked first = ask(runtime, argv[i], "Describe this image in one sentence.");
-    const Asked second = ask(runtime, argv[i], "Which colour takes up most of this image, and where is it?");
+    std::array<Asked, kRounds> firsts;
+    std::array<Asked, kRounds> seconds;
+    for (size_t round = 0; round < kRounds; ++round) {
+      // Under a salt of its own, each round meets the image as new.
+      const std::string salt = fmt::format("{} {}", i, round);
+      firsts[round] = ask(runtime, argv[i], "Describe this image in one sentence.", salt);
+      seconds[round] = ask(runtime, argv[i], "Which colour takes up most of this image, and where is it?", salt);
+    }
+    const Asked first = medianOf(firsts);
+    const Asked second = medianOf(seconds);
     const double ratio = first.seconds / second.seconds;
     met = met && ratio >= kBar;
     fmt::print("| {} | {:.2f} s | {:.3f} s | {} of {} | {:.0f}x{} |\n", argv[i], first.seconds, second.seconds,
