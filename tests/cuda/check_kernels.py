@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,22 +58,21 @@ class Kernel:
         return min(REGISTERS // (allotted * threads), SHARED_BYTES // (self.shared_bytes + RESERVED_BYTES))
 
 
-def sections(listing: str) -> Iterator[tuple[str, str, str]]:
-    """The architecture, the name and the text of each function that cuobjdump lists."""
-    for part in listing.split("\narch = ")[1:]:
-        for function in re.split(r"Function :? ?", part)[1:]:
-            yield part.split()[0], function.split()[0].rstrip(":"), function
+def read_kernels(library: Path, search_path: str) -> Iterator[Kernel]:
+    with tempfile.TemporaryDirectory() as folder:
 
+        def output_of(*command: str | Path) -> str:
+            return subprocess.check_output(command, cwd=folder, env={**os.environ, "PATH": search_path}, text=True)
 
-def read_kernels(library: str, search_path: str) -> Iterator[Kernel]:
-    def dump(option: str) -> str:
-        environment = {**os.environ, "PATH": search_path}
-        return subprocess.check_output(["cuobjdump", option, library], env=environment, text=True)
-
-    code = {(architecture, name): text for architecture, name, text in sections(dump("--dump-sass"))}
-    for architecture, name, text in sections(dump("--dump-resource-usage")):
-        usage = dict(re.findall(r"(REG|SHARED):(\d+)", text))
-        yield Kernel(architecture, name, int(usage["REG"]), int(usage["SHARED"]), code[architecture, name])
+        output_of("cuobjdump", "--extract-elf", "all", library)
+        for cubin in sorted(Path(folder).iterdir()):
+            # Most of the time of a listing goes into an analysis that only labels jumps.
+            listing = output_of("nvdisasm", "--print-code", "--no-dataflow", cubin)
+            parts = re.split(r"^\.text\.(\S+):$", listing, flags=re.MULTILINE)
+            code = dict(zip(parts[1::2], parts[2::2], strict=True))
+            usage = output_of("cuobjdump", "--dump-resource-usage", cubin)
+            for name, registers, shared in re.findall(r"Function (\S+):\s+REG:(\d+).* SHARED:(\d+)", usage):
+                yield Kernel(cubin.suffixes[-2].lstrip("."), name, int(registers), int(shared), code[name])
 
 
 def faults_of(kernel: Kernel, rule: Rule) -> Iterator[str]:
@@ -91,7 +91,7 @@ def main() -> int:
         return SKIPPED
     unused = set(RULES)
     failed = False
-    for kernel in read_kernels(sys.argv[1], search_path):
+    for kernel in read_kernels(Path(sys.argv[1]).resolve(), search_path):
         rule = next((rule for rule in RULES if re.search(rule.name, kernel.name)), None)
         if rule is None:
             continue

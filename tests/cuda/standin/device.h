@@ -76,6 +76,9 @@ inline void __syncthreads(const char* file = __builtin_FILE(), int line = __buil
   standin::syncBlock(file, line);
 }
 
+// Kernels use it only to guide the compiler. One that relied on it would fail here.
+inline void __syncwarp() {}
+
 template <class T>
 T __shfl_xor_sync(uint32_t /*lanes*/, T value, int distance) {
   std::memcpy(standin::ownOffer(), &value, sizeof(T));

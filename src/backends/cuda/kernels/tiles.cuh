@@ -135,6 +135,8 @@ struct TensorCores {
     loadMatrices(panels[1], own + kPanelChannels);
 #pragma unroll
     for (int first = 0; first < kThreadSums; first += 4) {
+      // No data depends on it. It keeps the compiler from starting all rows' products at once, which would spill.
+      if (first > 0 && first % 8 == 0) __syncwarp();
       const auto& a = panels[first / 4 % 2];
       const InputCodes& codes = stage.inputs[slice][Tile::warpRow() + first / 8 * 8 + laneId() / 4];
       const uint2 b = reinterpret_cast<const uint2*>(codes.words)[laneId() % 4];
