@@ -1,6 +1,7 @@
 #include "device/self_check.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <deque>
 #include <numeric>
@@ -18,9 +19,9 @@ namespace {
 constexpr int kVocabulary = 48;
 constexpr int kWidth = 256;  // one block of a K-quant
 constexpr int kHeadDim = 64;
-constexpr int kPrompt = 20;  // enough rows for the kernels of a prefill
-constexpr int kDecodes = 3;
-constexpr int kPageSize = 16;
+// The rows of each step. A prefill, a few rows and one take different kernels, and attention splits at 128 keys.
+constexpr std::array kSteps = {126, 3, 1, 1, 1};
+constexpr int kPageSize = 128;
 constexpr int kPages = 2;
 // Of the logits' root mean square. Back ends round some 8-bit activations differently, which costs about a tenth of it.
 constexpr float kTolerance = 0.05F;
@@ -97,19 +98,21 @@ void compare(std::span<const float> tested, std::span<const float> trusted, int 
 void requireAgreement(const Backend& tested, const Backend& trusted) {
   TinyModel model;
   const Program program = model.write();
-  const StepLimits limits = {kPrompt, 1, 1, kPages * kPageSize, kPageSize, {kPages}, KvType::kF16, 1};
+  const StepLimits limits = {kSteps.front(), 1, 1, kPages * kPageSize, kPageSize, {kPages}, KvType::kF16, 1};
   const auto testedModel = tested.bind(program, limits);
   const auto trustedModel = trusted.bind(program, limits);
   TokenPicker* picker = testedModel->picker();
 
-  std::vector<int32_t> tokens(kPrompt + kDecodes);
-  std::iota(tokens.begin(), tokens.end(), 0);
   const PageId pages[kPages] = {PageId{1}, PageId{0}};
   const std::span<const PageId> table = pages;
   StepInputs inputs(program, limits);
-  for (int first = 0, end = kPrompt; end <= std::ssize(tokens); first = end++) {
+  int end = 0;
+  for (const int rows : kSteps) {
+    const int first = end;
+    std::vector<int32_t> tokens(rows);
+    for (int32_t& token : tokens) token = end++ % kVocabulary;
     inputs.clear();
-    inputs.add(std::span(tokens).subspan(first, end - first), first, {{&table, 1}, SlotId{0}}, 1);
+    inputs.add(tokens, first, {{&table, 1}, SlotId{0}}, 1);
     if (picker != nullptr) picker->order(0, {.keepsLogits = true});
     const std::span<const float> logits = testedModel->step(inputs)[0];
     compare(logits, trustedModel->step(inputs)[0], end);
