@@ -1,12 +1,21 @@
 // The op suite on the CUDA back end, and the shapes at which its kernels take other paths.
 #include <array>
+#include <string_view>
 
 #include "backends/cuda/cuda_backend.h"
 #include "backends/harness.h"
+#include "base/system.h"
 
 namespace reprise::testing {
 
-void OpSuite::SetUp() {}
+// That one takes the stand-in as long as all the others together. Shorter ones here and on whole models cover its
+// parts.
+void OpSuite::SetUp() {
+  const std::string_view name = ::testing::UnitTest::GetInstance()->current_test_info()->name();
+  if (name.starts_with("GivesTheSameBitsHoweverASequenceIsFed") && environment("REPRISE_FULL") != "1") {
+    GTEST_SKIP() << "only with REPRISE_FULL=1";
+  }
+}
 
 // The suite asks for the same bits on any count of threads. Here that varies graphs and the size of allocations.
 std::unique_ptr<Backend> OpSuite::backend(int threads) {
@@ -85,6 +94,18 @@ TEST_P(OpSuite, AttendsWithWideHeadsAndLargeGroupsWithTheSameBitsInEachKernel) {
     expectNearReference(program, 5e-5, {.tokens = 135, .mates = 2, .kv = c.kv});
     EXPECT_TRUE(runCpu(program, {.tokens = 135, .chunk = 45, .kv = c.kv}) ==
                 runCpu(program, {.tokens = 135, .kv = c.kv}));
+  }
+}
+
+TEST_P(OpSuite, AttendsOverThreeSplitsWithTheSameBitsInAnyChunksAndPages) {
+  constexpr int kLength = 2 * 128 + 20;
+  const Value keys = input(24);
+  const Value all = b.attention(input(48), keys, keys, {24, 0.3F});
+  const Program program = b.finish(b.attention(all, keys, keys, {24, 0.3F, 90}));
+  for (const Feeding feeding : {Feeding{.tokens = kLength, .chunk = 1, .pageSize = 32, .kv = KvType::kF16},
+                                Feeding{.tokens = kLength, .chunk = 3, .pageSize = 4, .mates = 1, .kv = KvType::kQ8},
+                                Feeding{.tokens = kLength, .chunk = 77, .pageSize = 256, .mates = 9, .moveAt = 150}}) {
+    EXPECT_TRUE(runCpu(program, feeding) == runCpu(program, {.tokens = kLength, .kv = feeding.kv})) << feeding.chunk;
   }
 }
 
