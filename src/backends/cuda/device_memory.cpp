@@ -12,7 +12,11 @@ namespace {
 
 // The driver's own unit.
 constexpr size_t kSharedPieceBytes = size_t{2} << 20;
+#ifdef __SANITIZE_ADDRESS__
+constexpr size_t kLargestShared = 0;  // it sees only the ends of whole allocations
+#else
 constexpr size_t kLargestShared = kSharedPieceBytes / 16;
+#endif
 
 }  // namespace
 
@@ -24,22 +28,20 @@ std::byte* DeviceHeap::allocate(size_t bytes) {
   return std::exchange(free_, free_.subspan(bytes)).data();
 }
 
-DevicePool::DevicePool(Stream& stream, size_t blockBytes, int blocks, size_t pieceBytes) : blocks_(blocks) {
-  const size_t perPiece = std::bit_floor(std::max<size_t>(pieceBytes / std::max<size_t>(blockBytes, 1), 1));
-  std::vector<std::byte*> starts;
+DevicePool::DevicePool(Stream& stream, size_t blockBytes, int blocks, size_t pieceBytes)
+    : blocks_(blocks),
+      blockBytes_(blockBytes),
+      shift_(std::countr_zero(std::bit_floor(std::max<size_t>(pieceBytes / std::max<size_t>(blockBytes, 1), 1)))) {
+  const size_t perPiece = size_t{1} << shift_;
   for (size_t first = 0; first < static_cast<size_t>(blocks); first += perPiece) {
     const DeviceBuffer& piece = pieces_.emplace_back(stream.device(), std::min(perPiece, blocks - first) * blockBytes);
     stream.zero(piece.data(), piece.size());
-    starts.push_back(piece.data());
   }
-  table_ = DeviceBuffer(stream.device(), starts.size() * sizeof(std::byte*));
-  stream.upload(table_.data(), starts.data(), table_.size());
-  view_ = {table_.as<std::byte*>(), std::countr_zero(perPiece), blockBytes};
 }
 
 std::byte* DevicePool::operator[](int32_t block) const {
   if (block < 0 || block >= blocks_) fail(ErrorKind::kInternal, "a pool of {} has no block {}.", blocks_, block);
-  return pieces_[block >> view_.shift].data() + (block & ((1 << view_.shift) - 1)) * view_.blockBytes;
+  return pieces_[block >> shift_].data() + (block & ((1 << shift_) - 1)) * blockBytes_;
 }
 
 }  // namespace reprise::cuda

@@ -22,25 +22,10 @@ class DeviceHeap {
 
   std::byte* allocate(size_t bytes);
 
-  // Null for no values.
-  template <class T>
-  const T* upload(Stream& stream, std::span<const T> values) {
-    std::byte* place = allocate(values.size_bytes());
-    stream.upload(place, values.data(), values.size_bytes());
-    return reinterpret_cast<const T*>(place);
-  }
-
  private:
   int device_;
   std::vector<DeviceBuffer> pieces_;
   std::span<std::byte> free_;
-};
-
-// For kernels: block b starts at pieces[b >> shift] + (b & ((1 << shift) - 1)) * blockBytes.
-struct PoolView {
-  std::byte* const* pieces = nullptr;
-  int shift = 0;
-  size_t blockBytes = 0;
 };
 
 // Pages or slots, zeroed, in pieces of at most `pieceBytes` or one block.
@@ -50,14 +35,13 @@ class DevicePool {
 
   // Throws for a block that it does not have.
   std::byte* operator[](int32_t block) const;
-  size_t blockBytes() const { return view_.blockBytes; }
-  const PoolView& view() const { return view_; }
+  size_t blockBytes() const { return blockBytes_; }
 
  private:
   int blocks_;
+  size_t blockBytes_;
+  int shift_;  // from a block to its piece
   std::vector<DeviceBuffer> pieces_;
-  DeviceBuffer table_;
-  PoolView view_;
 };
 
 }  // namespace reprise::cuda

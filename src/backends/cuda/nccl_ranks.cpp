@@ -65,6 +65,9 @@ class NcclRank : public Rank {
     }
     useDevice(index());
     nccl_.check(nccl_.allGather(in, terms_.data(), floats, Nccl::kFloat32, communicator, stream), "gather a sum");
+    // A kernel's first launch loads it, which may wait for this device, and so for the gather, while it holds a lock
+    // that another rank needs to join that gather. So none goes on until all have joined.
+    if (!isCapturing(stream)) allAgree(true);
     const SumRanksArgs args = {terms_.as<float>(), count_, floats, out};
     const Grid grid = {static_cast<int>(ceilDiv<size_t>(floats, kSumRanksThreads * kSumRanksVector))};
     launchOn(stream, {sumRanksKernel().entry, grid, kSumRanksThreads, &args, sizeof args});

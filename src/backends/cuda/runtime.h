@@ -66,8 +66,9 @@ class PinnedBuffer : public Memory {
   explicit PinnedBuffer(size_t bytes);
 };
 
-// For a stream of the calling thread's device, of which only the handle is at hand.
+// These two are for a stream of the calling thread's device, of which only the handle is at hand.
 void launchOn(void* stream, const Launch& launch);
+bool isCapturing(void* stream);
 
 // Captured work, ready to launch.
 class Graph {

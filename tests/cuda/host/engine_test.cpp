@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "api/image_requests.h"
 #include "backends/cuda/runtime.h"
 #include "cuda/host/gpu_model.h"
 #include "device/script.h"
@@ -20,17 +21,32 @@ TEST_P(Replay, EqualsEagerStepsOnRaggedChangingBatchesWithMixedAdapters) {
 INSTANTIATE_TEST_SUITE_P(Graphs, Replay, ::testing::Values("llama", "gemma3", "lfm2_moe", "qwen3_5"),
                          [](const auto& tested) { return tested.param; });
 
-TEST(GpuEngine, GivesTheCpusAnswer) {
-  RuntimeConfig config = onGpu("qwen3");
+void expectTheCpusAnswer(RuntimeConfig config, const Request& request) {
   config.weights = WeightPrecision::kStored;
   config.kv = KvPrecision::kF32;
-  const Request request = fromIds(randomTokens(19, 1), 8);
   const GenerationResult gpu = LLMInferenceRuntime(config).submit(request).result();
+  ASSERT_FALSE(gpu.error) << gpu.error->what();
   config.device = Device::kCpu;
   const GenerationResult cpu = LLMInferenceRuntime(config).submit(request).result();
   EXPECT_EQ(gpu.outputIds, cpu.outputIds);
   EXPECT_LT(largestDifference(logprobsOf(gpu), logprobsOf(cpu)), 1e-3);
 }
+
+TEST(GpuEngine, GivesTheCpusAnswer) { expectTheCpusAnswer(onGpu("qwen3"), fromIds(randomTokens(19, 1), 8)); }
+
+class GpuVision : public ::testing::TestWithParam<std::string> {};
+
+TEST_P(GpuVision, GivesTheCpusAnswerAboutAnImage) {
+  RuntimeConfig config = onGpu("llama");
+  config.model = visionModel(GetParam());
+  config.context = 128;
+  config.imageMaxTokens = 12;
+  expectTheCpusAnswer(config, fromParts({picture(), text("What?")}, 3));
+}
+
+// One of each kind of encoder.
+INSTANTIATE_TEST_SUITE_P(Tiny, GpuVision, ::testing::Values("smolvlm", "qwen3_vl"),
+                         [](const auto& tested) { return tested.param; });
 
 // The second request brings its logits to the host, and the third does so only for its scores.
 TEST(GpuEngine, SamplesAlikeWhateverTheBatchMatesTheGraphsAndTheDrafts) {
@@ -60,15 +76,20 @@ TEST(GpuEngine, SamplesAlikeWhateverTheBatchMatesTheGraphsAndTheDrafts) {
   EXPECT_EQ(alone.submit(batch.requests[2]).result().outputIds, response.outputIds[2]);
 }
 
+// The second model is a hybrid, whose state is rewound after a wrong guess.
 TEST(GpuEngine, VerifiesTheGuessesOfADraftHead) {
-  RuntimeConfig config = onGpu("llama");
-  const Request request = fromIds(randomTokens(9, 1), 6);
-  const GenerationResult plain = LLMInferenceRuntime(config).submit(request).result();
-  config.draft = REPRISE_FIXTURES "/heads/eagle_speculators";
-  config.draftTokens = 2;
-  const GenerationResult drafted = LLMInferenceRuntime(config).submit(request).result();
-  EXPECT_GT(drafted.speculation.drafted, 0);
-  expectSameAnswer(drafted, plain);
+  for (const auto& [model, head] :
+       {std::pair("llama", REPRISE_FIXTURES "/heads/eagle_speculators"), {"../heads/mtp_dense", "mtp"}}) {
+    SCOPED_TRACE(head);
+    RuntimeConfig config = onGpu(model);
+    const Request request = fromIds(randomTokens(9, 1), 6);
+    const GenerationResult plain = LLMInferenceRuntime(config).submit(request).result();
+    config.draft = head;
+    config.draftTokens = 2;
+    const GenerationResult drafted = LLMInferenceRuntime(config).submit(request).result();
+    EXPECT_GT(drafted.speculation.drafted, 0);
+    expectSameAnswer(drafted, plain);
+  }
 }
 
 class GpuCache : public ::testing::TestWithParam<std::string> {};

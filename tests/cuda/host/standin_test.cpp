@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include <functional>
+#include <nlohmann/json.hpp>
 #include <set>
 
 #include "api/opened_model.h"
@@ -11,7 +12,10 @@
 #include "cuda/standin/grid.h"
 #include "cuda/standin/machine.h"
 #include "device/script.h"
+#include "formats/json.h"
+#include "reprise/pipeline.h"
 #include "support/expect_error.h"
+#include "support/speech_fixtures.h"
 
 // What needs a machine that can be set up at will, or can count.
 namespace reprise::testing {
@@ -195,13 +199,17 @@ TEST(DeviceChoice, IsAGpuThatAgreesWithTheCpu) {
 }
 
 TEST(DeviceChoice, IsQuietlyTheCpuWithNoDriverOrNoCard) {
-  EXPECT_EQ(choiceOn({.driver = false}), "CPU;");
+  EXPECT_EQ(choiceOn({.driver = 0}), "CPU;");
   EXPECT_EQ(choiceOn({.devices = 0}), "CPU;");
+}
+
+TEST(DeviceChoice, WarnsOfADriverThatIsTooOld) {
+  EXPECT_THAT(choiceOn({.driver = 12040}), AllOf(HasSubstr("CPU;"), HasSubstr("for CUDA 12.4"), HasSubstr("CUDA 13")));
 }
 
 TEST(DeviceChoice, WarnsOfAGpuThatFailsItsCheck) {
   EXPECT_THAT(choiceOn({.dropsLastBlock = true}), AllOf(HasSubstr("CPU;"), HasSubstr("where the CPU has")));
-  EXPECT_THAT(choiceOn({.lacksKernels = true}), AllOf(HasSubstr("CPU;"), HasSubstr("CMAKE_CUDA_ARCHITECTURES")));
+  EXPECT_THAT(choiceOn({.lacksKernels = true}), AllOf(HasSubstr("CPU;"), HasSubstr("REPRISE_CUDA_ARCHITECTURES")));
   EXPECT_THAT(choiceOn({.capability = 75}), AllOf(HasSubstr("CPU;"), HasSubstr("sm_80")));
   EXPECT_EQ(choiceOn({.dropsLastBlock = true}, Device::kCuda), "CUDA;");
 }
@@ -215,10 +223,20 @@ TEST(DeviceChoice, SaysWhyCudaCannotBeHad) {
       const LLMInferenceRuntime runtime(config);
     };
   };
-  EXPECT_THAT(loadingOn({.driver = false}, 1), failsWith(ErrorKind::kUnsupported, "driver", "--device cpu"));
+  EXPECT_THAT(loadingOn({.driver = 0}, 1), failsWith(ErrorKind::kUnsupported, "not installed", "--device cpu"));
   EXPECT_THAT(loadingOn({.devices = 0}, 1), failsWith(ErrorKind::kUnsupported, "CUDA_VISIBLE_DEVICES"));
   EXPECT_THAT(loadingOn({.devices = 1}, 2), failsWith(ErrorKind::kInvalidInput, "--tensor-parallel is 2", "1 GPU."));
   EXPECT_THAT(loadingOn({.libraries = false}, 2), failsWith(ErrorKind::kUnsupported, "nccl"));
+}
+
+// On a card, such a launch may wait for the gather while it keeps the other rank from joining.
+TEST(TwoRanks, LaunchNothingBehindAGatherThatTheOtherHasNotJoined) {
+  const Program program = tinyProgram("llama", Precision::kQ8);
+  Script script(*gpuBackend(false, 2), program);
+  const ScopedMachine machine;
+  script.step({{0}});
+  EXPECT_GT(activity().launches, 0);
+  EXPECT_EQ(activity().launchesBehindLoneGathers, 0);
 }
 
 TEST(TwoRanks, BothStopWhenOneFails) {
@@ -228,6 +246,47 @@ TEST(TwoRanks, BothStopWhenOneFails) {
   for (int step = 0; step < 2; ++step) {
     EXPECT_THAT([&] { script.step({{0, 2, 1}}); }, failsWith(ErrorKind::kInternal, "invalid device"));
   }
+}
+
+TEST(GpuPipeline, GivesEachLaneAStreamAndTheAnswerOfTheCpu) {
+  using namespace pipeline;
+  const std::vector<PortConfig> text = {{.id = "text", .kind = PortKind::kText, .transport = Transport::kChunkStream}};
+  const PipelineConfig config{.stages = {{.id = "hear",
+                                          .runner = "whisper",
+                                          .artifact = speechFixture("whisper"),
+                                          .inputs = {{"audio", "request:audio"}},
+                                          .emits = text},
+                                         {.id = "think",
+                                          .runner = "llm",
+                                          .artifact = tinyModel("llama"),
+                                          .inputs = {{"text", "hear:text"}},
+                                          .emits = text,
+                                          .maxSeq = 96,
+                                          .streamLane = 1,
+                                          .config = R"({"max_generate_length": 5, "temperature": 0})"}},
+                              .terminals = {"hear:text", "think:text"}};
+  const std::vector<float> samples = warble(1.3);
+  const auto textsOn = [&](Device device) {
+    SharedResources shared;
+    shared.runtime = {.weights = WeightPrecision::kStored, .threads = 1, .cachePages = 8, .device = device};
+    Pipeline lanes(config, shared);
+    StreamChannel heard;
+    StreamChannel answer;
+    pipeline::Request request;
+    request.portSinks = {{"hear:text", &heard}, {"think:text", &answer}};
+    request.payload.bind("request:audio", audioValue(samples, 16000));
+    const RequestId id = lanes.submit(request);
+    lanes.run();
+    EXPECT_FALSE(lanes.take(id).error);
+    return std::pair(std::string(heard.read().text()), std::string(answer.read().text()));
+  };
+  const ScopedMachine machine;
+  const auto [heard, answer] = textsOn(Device::kCuda);
+  EXPECT_EQ(activity().streams, 3) << "Whisper's encoder and decoder, and the language model";
+  EXPECT_GT(activity().graphLaunches, 0);
+  EXPECT_EQ(heard, readJsonFile(speechFixture("tiny.json"))["plain"]["text"].get<std::string>()) << "as transformers";
+  EXPECT_NE(answer, "");
+  EXPECT_EQ(answer, textsOn(Device::kCpu).second);
 }
 
 TEST(GpuMemoryPlan, FillsNoMoreThanTheDeviceHas) {

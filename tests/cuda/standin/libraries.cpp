@@ -1,5 +1,7 @@
 #include "backends/cuda/libraries.h"
 
+#include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <deque>
 #include <map>
@@ -7,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "backends/cuda/runtime.h"
 #include "base/error.h"
 #include "base/half.h"
 #include "cuda/standin/machine.h"
@@ -20,11 +23,12 @@ constexpr int kSuccess = 0;
 constexpr int kInvalidUsage = 5;
 
 struct Clique {
-  explicit Clique(int count) : running(count), terms(count), counts(count) {}
+  explicit Clique(int count) : running(count), terms(count), counts(count), joined(count) {}
 
   Rendezvous running;
   std::vector<const void*> terms;
   std::vector<size_t> counts;
+  std::vector<std::atomic<int>> joined;  // the gathers that each rank has enqueued outside captures
 };
 
 struct Communicator {
@@ -55,10 +59,13 @@ void gather(const Communicator& self, const void* in, float* out, size_t count, 
 }
 
 int allGather(const void* in, void* out, size_t count, int /*type*/, void* communicator, void* stream) {
-  const auto work = [=, self = *static_cast<Communicator*>(communicator), captured = standin::isCapturing(stream)] {
-    gather(self, in, static_cast<float*>(out), count, captured);
+  const Communicator self = *static_cast<Communicator*>(communicator);
+  const bool captured = isCapturing(stream);
+  const auto work = [=] { gather(self, in, static_cast<float*>(out), count, captured); };
+  const auto allJoined = [self, own = captured ? 0 : ++self.clique->joined[self.rank]] {
+    return std::ranges::all_of(self.clique->joined, [&](const std::atomic<int>& other) { return other >= own; });
   };
-  return standin::enqueue(stream, work) ? kSuccess : kInvalidUsage;
+  return standin::enqueue(stream, work, allJoined) ? kSuccess : kInvalidUsage;
 }
 
 int commDestroy(void* /*communicator*/) { return kSuccess; }

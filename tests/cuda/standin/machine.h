@@ -11,11 +11,11 @@ namespace reprise::cuda::standin {
 enum class CaptureFault { kNone, kAtBegin, kAtLaunch, kAtInstantiation };
 
 struct Machine {
-  bool driver = true;
+  int driver = 13000;  // the version of CUDA that it is for; 0 where there is none
   int devices = 2;
   int capability = 87;
   bool sharesHostMemory = false;
-  size_t memoryBytes = size_t{2} << 30;  // of each device
+  size_t memoryBytes = size_t{256} << 20;  // of each device
   size_t largestAllocation = SIZE_MAX;
   bool libraries = true;  // NCCL and cuBLAS
 
@@ -31,9 +31,11 @@ struct Activity {
   int64_t kernelsRun = 0;
   int64_t captures = 0;  // begun
   int64_t graphLaunches = 0;
+  int64_t streams = 0;
   int64_t allocations = 0;
   int64_t waits = 0;
   int64_t downloadedBytes = 0;
+  int64_t launchesBehindLoneGathers = 0;  // which some rank has yet to join
 };
 
 // The default one is back when this ends.
@@ -52,8 +54,8 @@ Activity activity();
 int liveGraphs();
 size_t allocatedBytes(int device);
 
-// For the stand-ins of libraries. False where a launch would have failed.
-bool enqueue(void* stream, std::function<void()> work);
-bool isCapturing(void* stream);
+// For the stand-ins of libraries. False where a launch would have failed. `allJoined` says of a collective whether each
+// rank has enqueued its part.
+bool enqueue(void* stream, std::function<void()> work, std::function<bool()> allJoined = {});
 
 }  // namespace reprise::cuda::standin

@@ -34,6 +34,7 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
   std::vector<Work> queue;
   std::optional<GraphState> capture;
   bool invalidated = false;
+  std::function<bool()> allJoined;  // of its last collective
   std::mutex running;
 };
 
@@ -117,6 +118,7 @@ cudaError_t submitKernel(StreamState& stream, Work work) {
   if (stream.device != currentDevice) return cudaErrorInvalidResourceHandle;
   if (stream.capture && hasFault(CaptureFault::kAtLaunch, stream.device)) stream.invalidated = true;
   if (!stream.capture) ++world.activity.launches;
+  if (stream.allJoined && !stream.allJoined()) ++world.activity.launchesBehindLoneGathers;
   return submit(stream, std::move(work));
 }
 
@@ -181,15 +183,21 @@ const char* cudaGetErrorString(cudaError_t status) {
                                  "not permitted while capturing",
                                  "the capture was invalidated",
                                  "the capture belongs to another thread",
-                                 "the event was recorded in a capture"};
+                                 "the event was recorded in a capture",
+                                 "the PTX is too new"};
   return kTexts.at(status);
 }
 
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = reprise::cuda::standin::machine().driver;
+  return cudaSuccess;
+}
+
 cudaError_t cudaGetDeviceCount(int* count) {
   const auto lock = lockWorld();
-  if (!world.machine.driver) return cudaErrorInsufficientDriver;
+  if (world.machine.driver < CUDART_VERSION) return cudaErrorInsufficientDriver;
   *count = world.machine.devices;
   return *count > 0 ? cudaSuccess : cudaErrorNoDevice;
 }
@@ -226,6 +234,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) 
   const auto lock = lockWorld();
   *stream = world.streams.emplace_back(std::make_shared<StreamState>()).get();
   (*stream)->device = currentDevice;
+  ++world.activity.streams;
   return cudaSuccess;
 }
 
@@ -302,6 +311,12 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*
   return cudaSuccess;
 }
 
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  const auto lock = lockWorld();
+  *status = stream->capture ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  return cudaSuccess;
+}
+
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   const auto lock = lockWorld();
   if (!stream->capture) return cudaErrorIllegalState;
@@ -353,7 +368,8 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   event->stream = stream->weak_from_this();
-  event->captured = reprise::cuda::standin::isCapturing(stream);
+  const auto lock = lockWorld();
+  event->captured = stream->capture.has_value();
   return submit(*stream, [time = event->time] { *time = std::chrono::steady_clock::now(); });
 }
 
@@ -403,13 +419,12 @@ size_t allocatedBytes(int device) {
   return bytes;
 }
 
-bool enqueue(void* stream, std::function<void()> work) {
-  return submitKernel(*static_cast<cudaStream_t>(stream), std::move(work)) == cudaSuccess;
-}
-
-bool isCapturing(void* stream) {
+bool enqueue(void* stream, std::function<void()> work, std::function<bool()> allJoined) {
   const auto lock = lockWorld();
-  return static_cast<cudaStream_t>(stream)->capture.has_value();
+  StreamState& state = *static_cast<cudaStream_t>(stream);
+  const cudaError_t status = submitKernel(state, std::move(work));
+  state.allJoined = std::move(allJoined);
+  return status == cudaSuccess;
 }
 
 }  // namespace reprise::cuda::standin

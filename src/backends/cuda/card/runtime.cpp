@@ -17,13 +17,13 @@ struct Remedy {
 
 Remedy remedyFor(cudaError_t status) {
   switch (status) {
-    case cudaErrorInsufficientDriver:
     case cudaErrorStubLibrary:
-      return {ErrorKind::kUnsupported, "NVIDIA's driver is missing or too old. Install it, or use --device cpu."};
+      return {ErrorKind::kUnsupported, "Install NVIDIA's driver, or use --device cpu."};
     case cudaErrorNoDevice:
       return {ErrorKind::kUnsupported, "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu."};
     case cudaErrorNoKernelImageForDevice:
-      return {ErrorKind::kUnsupported, "Add this card to CMAKE_CUDA_ARCHITECTURES and rebuild, or use --device cpu."};
+    case cudaErrorUnsupportedPtxVersion:  // the driver is older than nvcc, and cannot compile for the card itself
+      return {ErrorKind::kUnsupported, "Add this card to REPRISE_CUDA_ARCHITECTURES and rebuild, or use --device cpu."};
     case cudaErrorMemoryAllocation:
       return {ErrorKind::kCapacity, "Lower --memory or --context, or stop other programs that use the GPU."};
     default:
@@ -37,6 +37,20 @@ void check(cudaError_t status, std::string_view action) {
   cudaGetLastError();
   const Remedy remedy = remedyFor(status);
   fail(remedy.kind, "CUDA could not {}: {}. {}", action, cudaGetErrorString(status), remedy.fix);
+}
+
+// The runtime has one status for no driver and for an old one, which is the one that its owner must hear of.
+[[noreturn]] void failForDriver() {
+  int version = 0;
+  cudaDriverGetVersion(&version);
+  if (version == 0) {
+    fail(ErrorKind::kUnsupported,
+         "CUDA needs NVIDIA's driver, which is not installed. Install it, or use --device cpu.");
+  }
+  fail(ErrorKind::kInternal,
+       "NVIDIA's driver is for CUDA {}.{}, but this program was built with CUDA {}. Update the driver, rebuild with an "
+       "older nvcc, or use --device cpu.",
+       version / 1000, version % 1000 / 10, CUDART_VERSION / 1000);
 }
 
 // Nothing can be done about a failure to release.
@@ -70,6 +84,7 @@ Resource allocatePinned(size_t bytes) {
 int deviceCount() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaErrorInsufficientDriver) failForDriver();
   check(status == cudaSuccess && count == 0 ? cudaErrorNoDevice : status, "find a GPU");
   return count;
 }
@@ -127,6 +142,12 @@ void launchOn(void* stream, const Launch& launch) {
   void** args = const_cast<void**>(&launch.args);
   check(cudaLaunchKernel(launch.entry, grid, dim3(launch.threads), args, 0, static_cast<cudaStream_t>(stream)),
         "launch a kernel");
+}
+
+bool isCapturing(void* stream) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  check(cudaStreamIsCapturing(static_cast<cudaStream_t>(stream), &status), "look at a stream");
+  return status != cudaStreamCaptureStatusNone;
 }
 
 void Stream::launch(const Launch& launch) { launchOn(enter(*this), launch); }
