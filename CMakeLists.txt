@@ -6,6 +6,7 @@ option(REPRISE_BUILD_CLI "Build the reprise command" ON)
 option(REPRISE_BUILD_SERVER "Build the HTTP server" ON)
 option(REPRISE_BUILD_MEDIA "Decode image and audio files, and resample audio" ON)
 option(REPRISE_BUILD_ONNX "Build the stages that run on ONNX Runtime: speech output" ON)
+option(REPRISE_UNITY "Compile a folder's files together: a quicker first build, and slower ones after an edit" ON)
 set(REPRISE_SANITIZE "" CACHE STRING "The value of -fsanitize, such as address,undefined")
 set(REPRISE_TEST_PYTHON "" CACHE FILEPATH "A Python with pytest, for the tests of the command and the scripts")
 

@@ -14,6 +14,10 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 # A compiler that fuses multiply-adds on its own would give loop tails other bits than loop bodies.
 add_compile_options(-ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers)
+if(REPRISE_UNITY)
+  # GCC takes a source that another includes for a header, in which a class may hold no file-local type.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+endif()
 
 set(CMAKE_CXX_FLAGS_SANITIZE "-O1 -g1 -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS")
 if(REPRISE_SANITIZE)

@@ -32,7 +32,8 @@ def read_units(databases: list[str]) -> list[Unit]:
     units: dict[str, Unit] = {}
     for database in map(Path, databases):
         for entry in json.loads(database.read_text()):
-            units.setdefault(entry["file"], Unit(entry["file"], database.parent, shlex.split(entry["command"])))
+            if Path(entry["file"]).parent.name != "Unity":  # where CMake writes the files that join others
+                units.setdefault(entry["file"], Unit(entry["file"], database.parent, shlex.split(entry["command"])))
     return list(units.values())
 
 

@@ -88,7 +88,7 @@ void defineCheck(CommandSyntax& command, Options& options) {
   flags.toggle("--dot", options.pipeline.dot, "Print the graph for Graphviz");
 }
 
-void defineRun(CommandSyntax& command, Options& options) {
+void definePipelineRun(CommandSyntax& command, Options& options) {
   PipelineOptions& own = options.pipeline;
   Flags flags(command, "Options");
   flags.text("FILE", "", options.input, "The pipeline's file; without one, -m is the only stage");
@@ -122,7 +122,7 @@ void definePipeline(CommandSyntax& command, Options& options) {
     own.onChosen.emplace_back([&options, action] { options.pipeline.action = action; });
   };
   add("check", "Check a pipeline's file, and print its graph", defineCheck, checkCommand);
-  add("run", "Run one request through a pipeline", defineRun, pipelineRunCommand);
+  add("run", "Run one request through a pipeline", definePipelineRun, pipelineRunCommand);
 }
 
 void pipelineCommand(const Options& options) {

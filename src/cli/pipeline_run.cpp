@@ -60,9 +60,9 @@ bool hasTerminal(const pipeline::Graph& graph, PortKind kind) {
 }
 
 // The sinks of the request, and the files that they end in. Every path is checked before a model loads.
-class Outputs {
+class OutputFiles {
  public:
-  Outputs(const Options& options, const pipeline::Graph& graph)
+  OutputFiles(const Options& options, const pipeline::Graph& graph)
       : options_(options), streamsAudio_(options.pipeline.outAudio == "-") {
     const PipelineOptions& own = options.pipeline;
     if (!own.outAudio.empty() && !hasTerminal(graph, PortKind::kAudio))
@@ -200,7 +200,7 @@ std::unique_ptr<pipeline::Pipeline> load(const PipelineConfig& config, pipeline:
 void pipelineRunCommand(const Options& options) {
   const PipelineConfig config = chooseConfig(options);
   const pipeline::Graph graph = pipeline::buildGraph(config, pipeline::builtinRunners());
-  Outputs outputs(options, graph);
+  OutputFiles outputs(options, graph);
   const PipelineInputs inputs(options, graph);
   News news;
   pipeline::Request request{.payload = inputs.payload(), .wake = [&news] { news.tell(); }};

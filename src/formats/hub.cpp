@@ -228,7 +228,7 @@ std::set<std::string> filesUnder(const fs::path& folder) {
   return paths;
 }
 
-std::vector<fs::path> under(const fs::path& folder, const std::vector<std::string>& files) {
+std::vector<fs::path> pathsUnder(const fs::path& folder, const std::vector<std::string>& files) {
   std::vector<fs::path> paths(files.size());
   std::ranges::transform(files, paths.begin(), [&](const std::string& file) { return folder / file; });
   return paths;
@@ -257,10 +257,10 @@ fs::path pullModel(std::string_view name, const DownloadCallback& progress, cons
 std::vector<fs::path> resolveFiles(std::string_view collection, const std::vector<std::string>& names,
                                    const DownloadCallback& progress, const HubSettings& settings) {
   const std::optional<HubName> name = hubNameOf(collection, settings);
-  if (!name) return under(collection, requireNamed(collection, filesUnder(collection), names));
+  if (!name) return pathsUnder(collection, requireNamed(collection, filesUnder(collection), names));
   if (const std::optional<HubSnapshot> cached = HubSnapshot::find(settings.cache, name->repo, name->revision)) {
     const std::vector<std::string> held = findNamed(wholeFiles(*cached, cached->readListing()), names);
-    if (held.size() == names.size()) return under(cached->folder(), held);
+    if (held.size() == names.size()) return pathsUnder(cached->folder(), held);
   }
   if (settings.offline) refuseOffline(*name, settings);
 
@@ -270,7 +270,7 @@ std::vector<fs::path> resolveFiles(std::string_view collection, const std::vecto
   const std::vector<std::string> files = requireNamed(name->repo, pathsOf(listing), names);
   keepListing(snapshot, listing);
   putInUse(client, *name, snapshot, listing, files);
-  return under(snapshot.folder(), files);
+  return pathsUnder(snapshot.folder(), files);
 }
 
 }  // namespace reprise

@@ -22,7 +22,7 @@ constexpr int kMaxRedirects = 10;
 constexpr int kMaxTries = 5;  // in a row, without getting any further
 constexpr double kMaxWaitSeconds = 60;
 constexpr double kTickSeconds = 0.05;
-constexpr long kBufferBytes = 256L << 10;
+constexpr long kTransferBytes = 256L << 10;
 
 CURL* openCurl() {
   static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
@@ -224,7 +224,7 @@ void HubHttp::configure(Transfer& transfer) {
   curl_easy_setopt(curl, CURLOPT_NOBODY, transfer.request->receive ? 0L : 1L);
   if (transfer.offset > 0) curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", transfer.offset).c_str());
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-  curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, kBufferBytes);
+  curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, kTransferBytes);
   curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, &Transfer::onData<&Transfer::onHeader>);
   curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, &Transfer::onData<&Transfer::onBody>);

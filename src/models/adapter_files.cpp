@@ -117,8 +117,8 @@ class Patterns {
 };
 
 // Each module's rank and scale, with PEFT's defaults.
-struct Scaling {
-  explicit Scaling(const Settings& config)
+struct AdapterScaling {
+  explicit AdapterScaling(const Settings& config)
       : rank(config.size("r", kMaxRank).value_or(8)),
         alpha(config.number("lora_alpha").value_or(8)),
         stabilized(config.flag("use_rslora").value_or(false)),
@@ -193,7 +193,7 @@ StoredAdapter readAdapter(const fs::path& path) {
   const Json config = configured ? readJsonObject(configFile) : Json::object();
   const Settings settings(&config, configFile.string());
   refuseLackingFeatures(config, settings);
-  const Scaling scaling(settings);
+  const AdapterScaling scaling(settings);
 
   StoredAdapter adapter = readTensors(file);
   for (auto& [module, update] : adapter.updates) {

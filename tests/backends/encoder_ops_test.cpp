@@ -13,8 +13,6 @@
 namespace reprise::testing {
 namespace {
 
-constexpr double kExact = 2e-5;
-
 using Floats = std::vector<float>;
 using Prepare = std::function<void(StepInputs&)>;
 

@@ -14,6 +14,8 @@ namespace reprise::testing {
 
 // The rows that every test's embedding table has.
 inline constexpr int kTokens = 61;
+// The tolerance where only the order of fp32 sums differs.
+inline constexpr double kExact = 2e-5;
 
 // How a sequence is fed through a back end. None of it but `kv` may change a bit.
 struct Feeding {

@@ -6,8 +6,6 @@
 namespace reprise::testing {
 namespace {
 
-// Only the order of fp32 sums differs.
-constexpr double kExact = 2e-5;
 // Where activations are rounded to 8 bits, each is off by up to 1/254 of its block's largest.
 constexpr double kEightBits = 0.1;
 

@@ -3,7 +3,6 @@
 namespace reprise::testing::rig {
 namespace {
 
-constexpr auto kManual = SnapshotMode::kManual;
 constexpr auto kPerRequest = BlockReusePolicy::kPerRequest;
 constexpr auto kPerConversation = BlockReusePolicy::kPerConversation;
 

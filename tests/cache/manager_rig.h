@@ -18,6 +18,7 @@ using Tokens = std::vector<int32_t>;
 
 inline constexpr int kPage = 4;
 inline constexpr int kWindow = 8;
+inline constexpr auto kManual = SnapshotMode::kManual;
 
 inline Tokens tokens(int first, int count) {
   Tokens result(count);

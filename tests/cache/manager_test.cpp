@@ -9,8 +9,6 @@
 namespace reprise::testing::rig {
 namespace {
 
-constexpr auto kManual = SnapshotMode::kManual;
-
 TEST(Manager, SharesWholePagesAndRewindsOneWhenTheWholeInputMatches) {
   Rig rig(kDense, {.partialReuse = false});
   const CacheExplanation cold = rig.run(tokens(0, 8));

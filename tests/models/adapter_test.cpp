@@ -21,11 +21,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path fixture(const std::string& name) { return fs::path(REPRISE_FIXTURES) / "adapters" / name; }
+fs::path adapterFixture(const std::string& name) { return fs::path(REPRISE_FIXTURES) / "adapters" / name; }
 
 std::vector<std::string> fixtureNames() {
   std::vector<std::string> names;
-  for (const auto& entry : fs::directory_iterator(fixture(""))) names.push_back(entry.path().filename().string());
+  for (const auto& entry : fs::directory_iterator(adapterFixture("")))
+    names.push_back(entry.path().filename().string());
   std::ranges::sort(names);
   return names;
 }
@@ -60,7 +61,7 @@ class PeftAdapter : public ::testing::TestWithParam<std::string> {
     return found;
   }
 
-  fs::path folder = fixture(GetParam());
+  fs::path folder = adapterFixture(GetParam());
   Json probe = readJsonFile(folder / "expected.json");
   Case base{probe.at("family"), probe.at("config")};
   std::unique_ptr<Backend> cpu = makeCpuBackend({.threads = 1});
@@ -175,7 +176,8 @@ TEST_F(MadeAdapter, RefusesAnAdapterOfAnotherModel) {
     EXPECT_THAT([&] { add("{}", pairOn(module)); }, failsWith(ErrorKind::kInvalidInput, module, "no such linear"));
   }
   EXPECT_THAT([&] { add("{}", pairOn("model.embed_tokens", 300)); }, failsWith(ErrorKind::kInvalidInput, "no such"));
-  EXPECT_THAT([&] { addAdapter(model, checkpoint, fixture("gpt2")); }, failsWith(ErrorKind::kInvalidInput, "c_attn"));
+  EXPECT_THAT([&] { addAdapter(model, checkpoint, adapterFixture("gpt2")); },
+              failsWith(ErrorKind::kInvalidInput, "c_attn"));
 }
 
 TEST_F(MadeAdapter, RefusesBrokenFiles) {
@@ -202,8 +204,9 @@ TEST_F(MadeAdapter, SaysWhatAFolderLacks) {
 
 TEST_F(MadeAdapter, TakesTheFileOfAnEdgeExportAlone) {
   const std::string name = "processed_adapter_model.safetensors";
-  const fs::path alone = folder.write(name, readFile(fixture("llama_edge") / name, 1 << 20));
-  EXPECT_EQ(addAdapter(model, checkpoint, alone).digest, addAdapter(model, checkpoint, fixture("llama_edge")).digest);
+  const fs::path alone = folder.write(name, readFile(adapterFixture("llama_edge") / name, 1 << 20));
+  EXPECT_EQ(addAdapter(model, checkpoint, alone).digest,
+            addAdapter(model, checkpoint, adapterFixture("llama_edge")).digest);
 }
 
 }  // namespace

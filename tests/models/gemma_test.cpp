@@ -10,8 +10,6 @@ namespace {
 
 using enum ErrorKind;
 
-Program programOf(const Checkpoint& checkpoint) { return buildModel(checkpoint, Precision::kStored).program; }
-
 auto building(const std::string& family, std::string_view changes) {
   return [checkpoint = withConfig(Case{family}.open(), changes)] { programOf(checkpoint); };
 }

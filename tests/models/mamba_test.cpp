@@ -10,8 +10,7 @@
 namespace reprise::testing {
 namespace {
 
-constexpr ErrorKind kUnsupported = ErrorKind::kUnsupported;
-constexpr ErrorKind kInvalid = ErrorKind::kInvalidInput;
+using enum ErrorKind;
 
 auto loading(Checkpoint checkpoint) {
   return [checkpoint = std::move(checkpoint)] { buildModel(checkpoint, Precision::kStored); };
@@ -31,26 +30,27 @@ TEST(MambaFamilies, NameTheSettingThatTheyCannotFollow) {
       {mamba, R"({"rms_norm": false})", kUnsupported, "rms_norm"},
       {mamba, R"({"hidden_act": "mish"})", kUnsupported, "hidden_act"},
       {mamba, R"({"per_layer_config": {"0": {"n_groups": 1}}})", kUnsupported, "per_layer_config"},
-      {mamba, R"({"conv_kernel": 17})", kInvalid, "conv_kernel"},
-      {mamba, R"({"n_groups": 4})", kInvalid, "4 groups"},
-      {mamba, R"({"n_groups": 0})", kInvalid, "n_groups"},
-      {mamba, R"({"num_heads": 4096, "head_dim": 4096, "n_groups": 4096, "state_size": 4096})", kInvalid, "in_proj"},
-      {mamba, R"({"time_step_limit": [1]})", kInvalid, "time_step_limit"},
-      {mamba, R"({"time_step_limit": [2, 1]})", kInvalid, "time_step_limit"},
-      {mamba, R"({"time_step_limit": [0, NaN]})", kInvalid, "time_step_limit"},
-      {mamba, R"({"time_step_limit": [Infinity, Infinity]})", kInvalid, "time_step_limit"},
-      {mamba, R"({"time_step_limit": [0, "inf"]})", kInvalid, "time_step_limit"},
+      {mamba, R"({"conv_kernel": 17})", kInvalidInput, "conv_kernel"},
+      {mamba, R"({"n_groups": 4})", kInvalidInput, "4 groups"},
+      {mamba, R"({"n_groups": 0})", kInvalidInput, "n_groups"},
+      {mamba, R"({"num_heads": 4096, "head_dim": 4096, "n_groups": 4096, "state_size": 4096})", kInvalidInput,
+       "in_proj"},
+      {mamba, R"({"time_step_limit": [1]})", kInvalidInput, "time_step_limit"},
+      {mamba, R"({"time_step_limit": [2, 1]})", kInvalidInput, "time_step_limit"},
+      {mamba, R"({"time_step_limit": [0, NaN]})", kInvalidInput, "time_step_limit"},
+      {mamba, R"({"time_step_limit": [Infinity, Infinity]})", kInvalidInput, "time_step_limit"},
+      {mamba, R"({"time_step_limit": [0, "inf"]})", kInvalidInput, "time_step_limit"},
       {granite, R"({"position_embedding_type": "alibi"})", kUnsupported, "alibi"},
       {granite, R"({"layer_types": ["mamba", "sliding_attention", "mamba"]})", kUnsupported, "sliding_attention"},
-      {granite, R"({"layer_types": ["mamba"]})", kInvalid, "1 entries for 3 layers"},
-      {granite, R"({"mamba_n_heads": 6})", kInvalid, "mamba_n_heads"},
-      {granite, R"({"logits_scaling": 0})", kInvalid, "logits_scaling"},
-      {granite, R"({"num_local_experts": 2, "num_experts_per_tok": 3})", kInvalid, "3 of 2 experts"},
+      {granite, R"({"layer_types": ["mamba"]})", kInvalidInput, "1 entries for 3 layers"},
+      {granite, R"({"mamba_n_heads": 6})", kInvalidInput, "mamba_n_heads"},
+      {granite, R"({"logits_scaling": 0})", kInvalidInput, "logits_scaling"},
+      {granite, R"({"num_local_experts": 2, "num_experts_per_tok": 3})", kInvalidInput, "3 of 2 experts"},
       {nemotron, R"({"n_group": 5, "topk_group": 3})", kUnsupported, "n_group"},
       {nemotron, R"({"attention_bias": true})", kUnsupported, "attention_bias"},
       {nemotron, R"({"sliding_window": 128})", kUnsupported, "sliding_window"},
       {nemotron, R"({"hybrid_override_pattern": "MGE"})", kUnsupported, "MGE"},
-      {nemotron, R"({"hybrid_override_pattern": ""})", kInvalid, "hybrid_override_pattern"},
+      {nemotron, R"({"hybrid_override_pattern": ""})", kInvalidInput, "hybrid_override_pattern"},
       {nemotron, R"({"layers_block_type": ["mamba", "conv"]})", kUnsupported, "conv"},
   };
   for (const auto& [model, changes, kind, words] : rows) {
@@ -65,10 +65,11 @@ TEST(MambaFamilies, NameTheGgufKeyThatTheyCannotFollow) {
     return loading(checkpoint);
   };
   const Case experts{"nemotron_h", "experts_latent"};
-  EXPECT_THAT(with({"mamba2"}, "mamba2.ssm.group_count", 5), failsWith(kInvalid, "5 groups"));
-  EXPECT_THAT(with({"nemotron_h"}, "nemotron_h.attention.head_count", 0), failsWith(kInvalid, "head_count"));
+  EXPECT_THAT(with({"mamba2"}, "mamba2.ssm.group_count", 5), failsWith(kInvalidInput, "5 groups"));
+  EXPECT_THAT(with({"nemotron_h"}, "nemotron_h.attention.head_count", 0), failsWith(kInvalidInput, "head_count"));
   EXPECT_THAT(with(experts, "nemotron_h_moe.expert_group_count", 5), failsWith(kUnsupported, "expert_group_count"));
-  EXPECT_THAT(with(experts, "nemotron_h_moe.nextn_predict_layers", 3), failsWith(kInvalid, "nextn_predict_layers"));
+  EXPECT_THAT(with(experts, "nemotron_h_moe.nextn_predict_layers", 3),
+              failsWith(kInvalidInput, "nextn_predict_layers"));
 }
 
 TEST(MambaFamilies, DeclareStateOnlyForTheLayersThatKeepSome) {

@@ -33,6 +33,8 @@ std::vector<Case> allCases();
 std::vector<Case> mainCases();
 std::vector<Case> convertedCases();
 
+inline Program programOf(const Checkpoint& checkpoint) { return buildModel(checkpoint, Precision::kStored).program; }
+
 // The model under a config, or a generation config, with these top-level keys replaced.
 Checkpoint withConfig(Checkpoint checkpoint, std::string_view changes);
 Checkpoint withGenerationConfig(Checkpoint checkpoint, std::string_view json);

@@ -5,6 +5,7 @@
 
 #include "formats/json.h"
 #include "support/expect_error.h"
+#include "support/repeated.h"
 #include "text/chat_template.h"
 #include "text/jinja/interpreter.h"
 #include "text/jinja/parser.h"
@@ -13,6 +14,7 @@ namespace reprise::jinja {
 namespace {
 
 using testing::failsWith;
+using testing::repeated;
 
 Output run(const std::string& source, std::string_view usersText = "", uint64_t maxSteps = 1'000'000) {
   return render(parse(source), {{Text("u"), Text(usersText, Origin::kRequest)}}, maxSteps);
@@ -29,12 +31,6 @@ std::string showOrigin(const std::string& source, std::string_view usersText) {
     output.text.insert(range->end, "»").insert(range->begin, "«");
   }
   return output.text;
-}
-
-std::string repeated(std::string_view text, int count) {
-  std::string result;
-  for (int i = 0; i < count; ++i) result += text;
-  return result;
 }
 
 // Sets ns.x to `first`, and then to `next` so many times.

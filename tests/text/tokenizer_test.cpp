@@ -5,6 +5,7 @@
 #include "base/files.h"
 #include "support/expect_error.h"
 #include "support/real_model.h"
+#include "support/repeated.h"
 #include "support/temp_dir.h"
 #include "text/detokenizer.h"
 #include "text/tokenizer_fixtures.h"
@@ -17,12 +18,6 @@ using ::testing::Not;
 
 Ids encodePlain(const Tokenizer& tokenizer, std::string_view text) {
   return tokenizer.encode(text, std::vector<ByteRange>{{0, text.size()}});
-}
-
-std::string repeated(std::string_view unit, size_t count) {
-  std::string text;
-  while (count-- > 0) text += unit;
-  return text;
 }
 
 void expectReferenceIds(const Tokenizer& tokenizer, const Json& expected) {

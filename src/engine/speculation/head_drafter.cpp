@@ -20,7 +20,7 @@ struct HeadState : DraftState {
   std::vector<float> hidden;  // the head's own, from which its latest guess came
 };
 
-HeadState& stateOf(Sequence& sequence) { return static_cast<HeadState&>(*sequence.draft().state); }
+HeadState& headStateOf(Sequence& sequence) { return static_cast<HeadState&>(*sequence.draft().state); }
 
 // The head's slot i is made from token i + 1 and hidden row i. After each step of the target, every slot whose token is
 // now known is written from the target's rows, so a draft's own rows are overwritten before the cache can keep them.
@@ -45,7 +45,7 @@ class HeadDrafter : public Drafter {
   void guess(std::span<Sequence* const> sequences, std::span<std::optional<Guess>> guesses) override {
     if (sequences.front()->guesses().empty()) {
       for (size_t i = 0; i < sequences.size(); ++i) {
-        const HeadState& state = stateOf(*sequences[i]);
+        const HeadState& state = headStateOf(*sequences[i]);
         if (state.firstPosition == sequences[i]->request().length()) guesses[i] = state.first;
       }
       return;
@@ -54,7 +54,7 @@ class HeadDrafter : public Drafter {
     for (Sequence* sequence : sequences) {
       const std::span<const int32_t> earlier = sequence->guesses();
       add(sequence->lease(), earlier.last(1), sequence->computed() + static_cast<int>(earlier.size()) - 1, 1);
-      std::ranges::copy(stateOf(*sequence).hidden, inputs_.input(kHiddenInput, inputs_.rows() - 1).begin());
+      std::ranges::copy(headStateOf(*sequence).hidden, inputs_.input(kHiddenInput, inputs_.rows() - 1).begin());
     }
     const Logits logits = executable_->step(inputs_);
     for (int i = 0; i < std::ssize(sequences); ++i)
@@ -80,7 +80,7 @@ class HeadDrafter : public Drafter {
     if (inputs_.rows() == 0) return;
     const Logits logits = executable_->step(inputs_);
     for (int output = 0; Sequence * sequence : guessing_) {
-      HeadState& state = stateOf(*sequence);
+      HeadState& state = headStateOf(*sequence);
       state.first = read(*sequence, logits, output++, {});
       state.firstPosition = sequence->request().length();
     }
@@ -124,7 +124,7 @@ class HeadDrafter : public Drafter {
   }
 
   std::optional<Guess> read(Sequence& sequence, const Logits& logits, int output, std::span<const int32_t> earlier) {
-    std::ranges::copy(executable_->exposed(kHidden)[output], stateOf(sequence).hidden.begin());
+    std::ranges::copy(executable_->exposed(kHidden)[output], headStateOf(sequence).hidden.begin());
     return picker_.pick(logits[output], sequence, earlier);
   }
 

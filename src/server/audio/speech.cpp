@@ -25,22 +25,22 @@ namespace {
 constexpr int kSampleRate = 24'000;
 constexpr int64_t kMaxCharacters = 4096;
 
-struct Format {
+struct AudioFormat {
   std::string_view name;
   std::string_view contentType;
   std::optional<AudioCodec> codec;  // the others are streamed
 };
 
-constexpr std::array<Format, 5> kFormats = {{{"mp3", "audio/mpeg", AudioCodec::kMp3},
-                                             {"opus", "audio/ogg", AudioCodec::kOpus},
-                                             {"flac", "audio/flac", AudioCodec::kFlac},
-                                             {"wav", "audio/wav"},
-                                             {"pcm", "audio/pcm"}}};
+constexpr std::array<AudioFormat, 5> kAudioFormats = {{{"mp3", "audio/mpeg", AudioCodec::kMp3},
+                                                       {"opus", "audio/ogg", AudioCodec::kOpus},
+                                                       {"flac", "audio/flac", AudioCodec::kFlac},
+                                                       {"wav", "audio/wav"},
+                                                       {"pcm", "audio/pcm"}}};
 
-struct Order {
+struct SpeechOrder {
   std::string text;
   std::string params;
-  Format format;
+  AudioFormat format;
 };
 
 std::string readInput(const JsonField& field) {
@@ -54,17 +54,17 @@ std::string readInput(const JsonField& field) {
   return text;
 }
 
-Format readResponseFormat(const JsonField& field) {
+AudioFormat readResponseFormat(const JsonField& field) {
   const std::string name = field.get<std::string>().value_or("mp3");
-  const auto* found = std::ranges::find(kFormats, name, &Format::name);
-  if (found == kFormats.end()) field.refuse("mp3, opus, flac, wav or pcm");
+  const auto* found = std::ranges::find(kAudioFormats, name, &AudioFormat::name);
+  if (found == kAudioFormats.end()) field.refuse("mp3, opus, flac, wav or pcm");
   if (found->codec && !canCompress(*found->codec)) {
     fail(ErrorKind::kUnsupported, "this server's libsndfile cannot write {}. Set response_format to wav.", name);
   }
   return *found;
 }
 
-Order readOrder(const Body& body) {
+SpeechOrder readOrder(const Body& body) {
   const std::optional<float> speed = body["speed"].get<float>();
   if (speed && !(*speed >= 0.25f && *speed <= 4)) body["speed"].refuse("from 0.25 to 4");
   if (const JsonField kind = body["stream_format"]; kind.given() && !kind.is("audio")) kind.refuse("\"audio\"");
@@ -91,7 +91,7 @@ void readVoice(pipeline::StreamChannel& channel, const Outlet& outlet, const Tak
   while (const size_t count = resampler ? resampler->drain(converted) : 0) take(std::span(converted).first(count));
 }
 
-void synthesize(Speaker& speaker, const Order& order, const Outlet& outlet, const TakeSamples& take) {
+void synthesize(Speaker& speaker, const SpeechOrder& order, const Outlet& outlet, const TakeSamples& take) {
   pipeline::Pipeline& voice = speaker.pipeline;
   pipeline::StreamChannel channel;
   pipeline::Request request{.audioSink = &channel};
@@ -113,7 +113,7 @@ void synthesize(Speaker& speaker, const Order& order, const Outlet& outlet, cons
   if (const pipeline::Result result = voice.take(id); result.error) throw Error(*result.error);
 }
 
-HttpResponse speak(Speaker& speaker, const Order& order, Outlet& outlet) {
+HttpResponse speak(Speaker& speaker, const SpeechOrder& order, Outlet& outlet) {
   HttpResponse response{.contentType = std::string(order.format.contentType)};
   if (order.format.codec) {
     Audio whole{kSampleRate};
@@ -143,7 +143,7 @@ Outcome createSpeech(const Service& service, const HttpRequest& http, const Wake
     fail(ErrorKind::kNotFound, "this server has no voice. Start it with --pipeline, on a file that has a piper stage.");
   }
   Speaker& speaker = *service.speaker;
-  const Order order = readOrder(Body(service, http));
+  const SpeechOrder order = readOrder(Body(service, http));
   return speaker.worker.start([&speaker, order](Outlet& outlet) { return speak(speaker, order, outlet); }, wake,
                               order.format.contentType);
 }

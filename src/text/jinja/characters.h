@@ -6,6 +6,8 @@
 
 namespace reprise::jinja {
 
+inline constexpr size_t kNowhere = std::string_view::npos;
+
 // One code point of a string, and where it lies. A broken one reads as U+FFFD.
 struct Character {
   char32_t code;

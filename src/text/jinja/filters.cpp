@@ -22,11 +22,11 @@ Value orDefault(Self self, Args arguments) {
 }
 
 template <LetterCase kCase>
-Value toCase(Self self, Args /*arguments*/) {
+Value printInCase(Self self, Args /*arguments*/) {
   return changeCase(toString(self).text(), kCase);
 }
 
-Value replaceParts(Self self, Args arguments) {
+Value replaceInPrinted(Self self, Args arguments) {
   const Value count = arguments.get(2, "count");
   return replace(toString(self).text(), toString(arguments.require(0, "old")).view(),
                  toString(arguments.require(1, "new")).text(), count.isMissing() ? -1 : count.integer());
@@ -135,7 +135,7 @@ Value roundNumber(Self self, Args arguments) {
 Builtin findFilter(std::string_view name) {
   static const Builtins kFilters{
       {"abs", [](Self v, Args) { return v.number() < 0 ? negate(v) : add(0, v); }},
-      {"capitalize", toCase<LetterCase::kCapitalized>},
+      {"capitalize", printInCase<LetterCase::kCapitalized>},
       {"center",
        [](Self v, Args a) -> Value {
          return pad(toString(v).text(), a.get(0, "width", 80).integer(), ' ', Side::kBoth);
@@ -148,16 +148,16 @@ Builtin findFilter(std::string_view name) {
       {"format", interpolateArguments},
       {"indent", indent},
       {"int", toInteger},
-      {"lower", toCase<LetterCase::kLower>},
-      {"replace", replaceParts},
+      {"lower", printInCase<LetterCase::kLower>},
+      {"replace", replaceInPrinted},
       {"round", roundNumber},
       {"safe", [](Self v, Args) { return Value::markup(toString(v).text().copy()); }},
       {"string", [](Self v, Args) { return toString(v); }},
-      {"title", toCase<LetterCase::kWordsCapitalized>},
+      {"title", printInCase<LetterCase::kWordsCapitalized>},
       {"tojson", dumpJson},
       {"trim", [](Self v, Args a) -> Value { return strip(toString(v).text(), a.get(0, "chars"), Side::kBoth); }},
       {"truncate", shorten},
-      {"upper", toCase<LetterCase::kUpper>},
+      {"upper", printInCase<LetterCase::kUpper>},
       {"wordcount", countWords},
   };
   const Builtin filter = lookUp(kFilters, name);

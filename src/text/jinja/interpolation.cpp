@@ -13,7 +13,6 @@
 namespace reprise::jinja {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
 constexpr int64_t kMaxFloatPrecision = 100;
 
 // What both kinds of pattern can say about one field.

@@ -10,7 +10,6 @@
 namespace reprise::jinja {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
 constexpr std::string_view kDigits = "0123456789_";
 
 // Jinja reads every line ending as "\n", and drops one at the very end.

@@ -14,8 +14,6 @@ namespace {
 using Self = const Value&;
 using Args = const Arguments&;
 
-constexpr size_t kNowhere = std::string_view::npos;
-
 template <Side kSide>
 Value stripSide(Self self, Args arguments) {
   return strip(self.text(), arguments.get(0, "chars"), kSide);

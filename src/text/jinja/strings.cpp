@@ -10,8 +10,6 @@
 namespace reprise::jinja {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
-
 bool isCased(char32_t code) { return isUpper(code) || isLower(code); }
 
 // The next separator within `rest`, from the given side. An empty `separator` stands for a run of white space.
