@@ -1,7 +1,7 @@
 // What the executor adds to a request, as JSON.
 //   pipeline_overhead_bench [MODEL]
 // "own_share" is the time that the executor counts as its own. "end_to_end_ratio" also holds what it cannot count, such
-// as waking a lane: it compares the same answers with and without the pipeline, from one engine, in turns.
+// as switching threads: it compares the same answers with and without the pipeline, from one engine, in turns.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -17,8 +17,9 @@
 namespace reprise::pipeline {
 namespace {
 
-constexpr int kRounds = 15;
-constexpr int kTokens = 64;
+constexpr int kRounds = 101;
+constexpr int kIntervalRanks = 10;  // on each side of the median of that many, for 95% confidence
+constexpr int kTokens = 32;
 constexpr const char* kQuestion = "Tell me about bees.";
 
 // In the place of a voice, on a second lane.
@@ -75,19 +76,23 @@ void measure(const std::string& model) {
   std::vector<double> inStages;
   std::vector<double> ratios;
   for (int round = 0; round < kRounds; ++round) {
-    const double before = secondsWithoutPipeline(sharedLlmOf(pipeline));
+    const bool pipelineFirst = round % 2 == 0;
+    double without = pipelineFirst ? 0 : secondsWithoutPipeline(sharedLlmOf(pipeline));
     const Stopwatch clock;
     const Result result = throughPipeline(pipeline);
-    ratios.push_back(totals.emplace_back(clock.seconds()) / before);
+    totals.push_back(clock.seconds());
+    if (pipelineFirst) without = secondsWithoutPipeline(sharedLlmOf(pipeline));
+    ratios.push_back(totals.back() / without);
     own.push_back(result.executorSeconds);
     inStages.push_back(result.stages[0].busySeconds + result.stages[1].busySeconds);
   }
+  std::ranges::sort(ratios);
   fmt::print(
       R"({{"tokens": {}, "request_ms": {:.1f}, "executor_ms": {:.3f}, "stage_calls_ms": {:.3f}, "own_share": {:.5f}, )"
-      R"("end_to_end_ratio": {:.4f}, "lowest_ratio": {:.4f}, "highest_ratio": {:.4f}}})"
+      R"("end_to_end_ratio": {:.4f}, "ratio_interval": [{:.4f}, {:.4f}]}})"
       "\n",
       kTokens, 1e3 * median(totals), 1e3 * median(own), 1e3 * median(inStages), median(own) / median(totals),
-      median(ratios), std::ranges::min(ratios), std::ranges::max(ratios));
+      median(ratios), ratios[kRounds / 2 - kIntervalRanks], ratios[kRounds / 2 + kIntervalRanks]);
 }
 
 }  // namespace

@@ -6,6 +6,8 @@
 #include <reprise/pipeline.h>
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <chrono>
 #include <cmath>
 #include <cstdio>
@@ -72,7 +74,7 @@ class Turn {
     request.textSink = &answer_;
     request.audioSink = &speech_;
     id_ = pipeline.submit(std::move(request));
-    player_ = std::thread([this] { play(); });
+    player_ = std::thread([this] { report(play()); });
   }
 
   void hear(const Frame& frame) { microphone_.write(audioValue(frame, kRate)); }
@@ -86,21 +88,16 @@ class Turn {
   // Waits for the end, and adds the turn to the history.
   void finish(Json& history) {
     player_.join();
-    const Result result = pipeline_.take(id_);
-    if (result.error) std::cerr << "error: " << result.error->what() << '\n';
-    const std::string question(question_.read().text());
-    const std::string answer(answer_.read().text());
-    if (question.empty() || answer.empty()) return;
-
-    std::cerr << "You: " << question << "\nAssistant: " << answer << (playedAll_ ? "\n" : " [interrupted]\n");
+    if (heard_.empty() || said_.empty()) return;
     if (history.size() == kMessagesKept) history.erase(history.begin(), history.begin() + kMessagesKept / 2);
-    history.push_back({{"role", "user"}, {"content", question}});
-    history.push_back({{"role", "assistant"}, {"content", answer}});
+    history.push_back({{"role", "user"}, {"content", heard_}});
+    history.push_back({{"role", "assistant"}, {"content", said_}});
   }
 
  private:
   // What is written cannot be taken back, so it stays only a little ahead of the loudspeaker.
-  void play() {
+  // False where it was cut short.
+  bool play() {
     using Clock = std::chrono::steady_clock;
     Clock::time_point playedAt;
     for (bool last = false; !last;) {
@@ -108,7 +105,7 @@ class Turn {
       last = chunk.last();
       for (std::span<const float> rest = chunk.samples(); !rest.empty();) {
         std::this_thread::sleep_until(playedAt - 100ms);
-        if (interrupted_) return;
+        if (interrupted_) return false;
         std::vector<int16_t> pcm(std::min<size_t>(rest.size(), kFrame));
         for (size_t i = 0; i < pcm.size(); ++i) pcm[i] = static_cast<int16_t>(std::clamp(rest[i], -1.0F, 1.0F) * 32767);
         if (std::fwrite(pcm.data(), sizeof(int16_t), pcm.size(), stdout) != pcm.size() || std::fflush(stdout) != 0) {
@@ -118,7 +115,16 @@ class Turn {
         rest = rest.subspan(pcm.size());
       }
     }
-    playedAll_ = !interrupted_;
+    return !interrupted_;
+  }
+
+  void report(bool playedAll) {
+    const Result result = pipeline_.take(id_);
+    if (result.error) std::cerr << "error: " << result.error->what() << '\n';
+    heard_ = question_.read().text();
+    said_ = answer_.read().text();
+    if (!said_.empty())
+      std::cerr << "You: " << heard_ << "\nAssistant: " << said_ << (playedAll ? "\n" : " [interrupted]\n");
   }
 
   Pipeline& pipeline_;
@@ -129,7 +135,8 @@ class Turn {
   StreamChannel speech_{size_t{256} << 10};  // bounded, so that little is computed that an interruption would waste
   RequestId id_ = 0;
   std::atomic<bool> interrupted_ = false;
-  bool playedAll_ = false;
+  std::string heard_;
+  std::string said_;
   std::thread player_;
 };
 

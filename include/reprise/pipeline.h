@@ -1,6 +1,5 @@
 #pragma once
 
-#include <any>
 #include <array>
 #include <atomic>
 #include <chrono>
@@ -199,8 +198,7 @@ using DownloadWatcher = std::function<bool(std::string_view file, uint64_t doneB
 struct SharedResources {
   RuntimeConfig runtime;  // for every model, but for `model` itself. Its `memoryBytes` limits all stages together
   DownloadWatcher onDownload;
-  std::map<int, Stream> streams;           // by lane
-  std::map<std::string, std::any> values;  // for runners of the caller's own
+  std::map<int, Stream> streams;  // by lane
 
   // `runtime.threads`, or else the cores that the process may use.
   int threads() const;
@@ -219,8 +217,9 @@ struct StageInitContext {
   SharedResources* shared = nullptr;
   Stream stream = nullptr;
   int maxBatch = 1;
-  int maxSeq = 0;        // 0 where the file gives none
-  int laterFillers = 0;  // stages that load after this one and fill the memory too: see Runner
+  int maxSeq = 0;  // 0 where the file gives none
+  // With Runner::fillsMemory: its even share of what the other stages have left. 0 where there is no limit.
+  uint64_t memoryShareBytes = 0;
 };
 
 // One computation. After `preallocate`, every call comes from its lane's thread. It keeps each request's state under
@@ -234,9 +233,10 @@ class IStage {
   // False refuses the request, before any stage has prepared it, and no `finish` follows. Only the inputs that come
   // whole from the request are bound.
   virtual bool admit(const StageExecContext& /*ctx*/, std::string& /*reason*/) { return true; }
-  // Called once each input has its first rows or is complete. It starts the slot afresh. A throw fails that request.
+  // Called once each input has its first rows or is complete: see Runner::Port::whole. It starts the slot afresh. A
+  // throw fails that request.
   virtual void prepare(StageExecContext& /*ctx*/) {}
-  // After kBlocked, the next step comes when anything else in the request has moved, or at `ctx.wake`.
+  // After a kBlocked step that consumed and gave nothing, the next comes when an input has news, or at `ctx.wake`.
   virtual StageStatus step(StageExecContext& ctx) = 0;
   // One step for all ready members, which share a route. `statuses` has a place for each. A throw fails them all.
   // The default steps one member, and refuses more.
@@ -295,7 +295,9 @@ struct Runner {
   struct Port {
     std::string name;
     PortKind kind = PortKind::kText;
-    bool required = false;  // of an input
+    // These are for inputs.
+    bool required = false;
+    bool whole = false;  // `prepare` waits for all of it, as it always does for JSON, the kind kRequest
   };
   std::vector<Port> inputs;
   std::vector<Port> outputs;
@@ -337,7 +339,7 @@ struct Chunk {
 };
 
 // A queue between the caller and one request: a sink, or an input that arrives in chunks. Any thread may call it. The
-// executor closes it when the request has no more use for it.
+// executor closes it when the request has no more use for it, so the next request needs a new one.
 class StreamChannel {
  public:
   // It keeps all that is not read, so it can be read once the request has ended.
@@ -377,8 +379,7 @@ struct Request {
   // Called when a sink has news and when the request has ended, on any thread. It must be quick, and must not call the
   // pipeline or a channel.
   std::function<void()> wake;
-  std::shared_ptr<const void> owner;  // of what is borrowed: kept until the pipeline is done with the request
-  bool trace = false;                 // record each step, for Result::trace
+  bool trace = false;  // record each step, for Result::trace
 };
 
 // Times are seconds since the request was submitted.
@@ -400,7 +401,7 @@ struct Result {
   std::vector<StageTiming> stages;  // in the route's order
   double queueSeconds = 0;
   double totalSeconds = 0;
-  double executorSeconds = 0;  // between the stages' methods: choosing the next, and moving rows
+  double executorSeconds = 0;  // between the stages' methods: choosing the next, moving rows and waking lanes
 
   // Each stage's object, under its id.
   Json diagnostics() const;
@@ -437,8 +438,6 @@ class Pipeline {
   bool finished(RequestId id) const;
   // Returns at once. Each stage stops with the step that it is in.
   void cancel(RequestId id);
-  // Cancels and forgets, without waiting, so Request::owner must keep what is borrowed. `wake` is not called again.
-  void discard(RequestId id);
 
   const PipelineConfig& config() const;
   // Throws for an unknown id.

@@ -63,15 +63,19 @@ std::vector<Message> readMessages(const PortValue* value) {
   return messages;
 }
 
-void takeFrames(const PortValue& frames, std::vector<Message::MessageContent>& parts) {
+std::vector<Message::MessageContent> readFrames(const PortValue* value) {
+  if (value == nullptr) return {};
+  const PortValue& frames = *value;
   if (frames.rows() > 0 && (frames.shape.size() != 4 || frames.shape[3] != 3 || frames.elementBytes != 1)) {
     fail(ErrorKind::kInvalidInput, "the input \"image\" must be bytes in the shape [frames, height, width, 3].");
   }
+  std::vector<Message::MessageContent> parts;
   for (int64_t frame = 0; frame < frames.rows(); ++frame) {
     const std::span<const uint8_t> rgb = frames.slice(frame, 1).as<uint8_t>();
     Image image{static_cast<int>(frames.shape[2]), static_cast<int>(frames.shape[1]), {rgb.begin(), rgb.end()}};
     parts.push_back({.type = "image", .frame = std::make_shared<const Image>(std::move(image))});
   }
+  return parts;
 }
 
 // The images and the text join the user's turn, if the conversation ends with one. Images go before its words.
@@ -87,10 +91,10 @@ void addTurn(std::vector<Message>& messages, const std::vector<Message::MessageC
 
 // Stages that load later get an even share of the memory that is left, as far as this model can spare it.
 MemoryPlan planShare(const OpenedModel& model, const Backend& backend, RuntimeConfig& config, uint64_t claimed,
-                     int laterFillers) {
+                     uint64_t shareBytes) {
   const uint64_t limit = config.memoryBytes;
-  if (laterFillers == 0 || limit <= claimed) return planMemory(model, backend, config);
-  config.memoryBytes = claimed + (limit - claimed) / (laterFillers + 1);
+  if (claimed + shareBytes >= limit) return planMemory(model, backend, config);
+  config.memoryBytes = claimed + shareBytes;
   const MemoryPlan share = planMemory(model, backend, config);
   if (share.fits()) return share;
   MemoryPlan least = share;
@@ -110,7 +114,7 @@ std::unique_ptr<Generator> loadGenerator(const StageInitContext& init) {
 
   const std::unique_ptr<Backend> backend = makeBackend(config);
   OpenedModel model = openModel(config, downloadCallback(shared.onDownload));
-  const MemoryPlan plan = planShare(model, *backend, config, shared.claimedBytes, init.laterFillers);
+  const MemoryPlan plan = planShare(model, *backend, config, shared.claimedBytes, init.memoryShareBytes);
   auto generator = std::make_unique<Generator>(std::move(model), *backend, config, plan);
   if (config.memoryBytes > 0) shared.claimedBytes = plan.total() - shared.runtime.reservedBytes;
   return generator;
@@ -135,12 +139,19 @@ class LlmStage final : public IStage {
     return false;
   }
 
-  void prepare(StageExecContext& ctx) override { askOnceComplete(ctx, slots_[ctx.slot.batchSlot]); }
+  void prepare(StageExecContext& ctx) override {
+    const PortValue* text = ctx.in.find("text");
+    Generator::Request request{.messages = readMessages(ctx.in.find("messages"))};
+    addTurn(request.messages, readFrames(ctx.in.find("image")), text != nullptr ? std::string(text->text()) : "");
+    Slot& slot = slots_[ctx.slot.batchSlot];
+    // A model that is asked nothing makes something up.
+    slot.silent = text != nullptr && (request.messages.empty() || request.messages.back().role != "user");
+    if (!slot.silent) ask(ctx, slot, std::move(request));
+  }
 
   StageStatus step(StageExecContext& ctx) override {
     Slot& slot = slots_[ctx.slot.batchSlot];
-    if (!slot.asked) askOnceComplete(ctx, slot);
-    if (!slot.reply) return slot.asked ? StageStatus::kDone : StageStatus::kBlocked;
+    if (slot.silent) return StageStatus::kDone;
 
     const bool more = slot.reply->nextText(kStepBytes, chunk_);
     ctx.out.send("text", textValue(chunk_.text));
@@ -169,7 +180,7 @@ class LlmStage final : public IStage {
 
   Json diagnostics(const RequestSlot& request) const override {
     const Slot& slot = slots_[request.batchSlot];
-    if (!slot.reply) return slot.asked ? Json{{"skipped", "the input holds no words"}} : Json::object();
+    if (!slot.reply) return slot.silent ? Json{{"skipped", "the input holds no words"}} : Json::object();
     const GenerationResult result = slot.reply->result();
     Json report = {
         {"finish_reason", nameOf(result.finishReason)},
@@ -189,34 +200,10 @@ class LlmStage final : public IStage {
 
  private:
   struct Slot {
-    std::string text;
-    std::vector<Message::MessageContent> images;
-    bool asked = false;
+    bool silent = false;
     std::unique_ptr<Reply> reply;  // null where there was nothing to answer
     std::optional<Error> error;
   };
-
-  void askOnceComplete(StageExecContext& ctx, Slot& slot) {
-    const PortValue* text = ctx.in.find("text");
-    if (text != nullptr) {
-      slot.text += text->text();
-      ctx.in.consume("text", text->rows());
-    }
-    if (const PortValue* image = ctx.in.find("image")) {
-      takeFrames(*image, slot.images);
-      ctx.in.consume("image", image->rows());
-    }
-    for (const char* name : {"messages", "text", "image", "params"}) {
-      if (const PortValue* input = ctx.in.find(name); input != nullptr && !input->complete) return;
-    }
-
-    Generator::Request request{.messages = readMessages(ctx.in.find("messages"))};
-    addTurn(request.messages, slot.images, slot.text);
-    // A model that is asked nothing makes something up.
-    const bool silent = text != nullptr && (request.messages.empty() || request.messages.back().role != "user");
-    if (!silent) ask(ctx, slot, std::move(request));
-    slot.asked = true;
-  }
 
   void ask(StageExecContext& ctx, Slot& slot, Generator::Request request) {
     if (request.messages.empty()) {
@@ -245,8 +232,8 @@ class LlmStage final : public IStage {
 Runner llmRunner() {
   return {.create = [](const StageInitContext& init) { return std::make_unique<LlmStage>(init); },
           .inputs = {{"messages", PortKind::kRequest},
-                     {"text", PortKind::kText},
-                     {"image", PortKind::kImage},
+                     {.name = "text", .kind = PortKind::kText, .whole = true},
+                     {.name = "image", .kind = PortKind::kImage, .whole = true},
                      {"params", PortKind::kRequest}},
           .outputs = {{"text", PortKind::kText}},
           .needsArtifact = true,

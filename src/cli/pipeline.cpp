@@ -105,7 +105,7 @@ void definePipelineRun(CommandSyntax& command, Options& options) {
   outputs.text("--trace", "FILE", own.trace, "A timeline that Perfetto opens");
   addLoading(command, options.config);
   std::ranges::find(command.flags, "-m,--model", &Flag::names)->help =
-      "A model that needs no file: a folder, a .gguf file or a hub name";
+      "A model that needs no file: a folder, a .gguf file, a Piper voice's .onnx file or a hub name";
   options.config.model.clear();
   addCache(command, options);
   addCompanions(command, options.config);

@@ -34,6 +34,9 @@ PipelineConfig chooseConfig(const Options& options) {
   if (options.input.empty() == model.empty()) throw UsageError("give a pipeline's FILE or -m MODEL, and not both.");
   if (model.empty()) return pipeline::readPipelineFile(options.input);
   if (namesPipeline(model)) return pipeline::readPipelineFile(model);
+  // The hub's collection holds hundreds of voices, of which the runner fetches one.
+  if (model.ends_with(".onnx") || model.starts_with("rhasspy/piper-voices"))
+    return pipeline::singleStage("piper", model);
   const fs::path path = locateModel(model);
   return pipeline::singleStage(isWhisper(path) ? "whisper" : "llm", path.string());
 }

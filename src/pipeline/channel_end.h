@@ -14,10 +14,11 @@ class ChannelEnd {
   explicit ChannelEnd(StreamChannel& channel) : state_(channel.state_.get()) {}
   bool operator==(const ChannelEnd&) const = default;
 
-  // `changed` is called, with no lock held, after the caller has read, written or closed.
+  // `changed` is called, with no lock held, after the caller has written, closed, or made room that was lacking.
   void watch(std::function<void()> changed) const;
   // Also ends the watch. False where that was done before.
   bool close() const;
+  bool closed() const;
 
   // The number of rows that it took. A closed channel takes and drops them all.
   int64_t offer(const PortValue& rows) const;

@@ -123,9 +123,8 @@ void Executor::start() {
 
 Run& Executor::runOf(RequestId id) {
   const auto found = runs_.find(id);
-  if (found == runs_.end() || found->second->discarded()) {
-    fail(ErrorKind::kNotFound, "there is no request {}. Each is forgotten once it is taken or discarded.", id);
-  }
+  if (found == runs_.end())
+    fail(ErrorKind::kNotFound, "there is no request {}. Each is forgotten once it is taken.", id);
   return *found->second;
 }
 
@@ -152,15 +151,6 @@ void Executor::cancel(RequestId id) {
   const auto found = runs_.find(id);
   if (found == runs_.end()) return;
   found->second->cancel();
-  advance(*found->second);
-  settle(lock);
-}
-
-void Executor::discard(RequestId id) {
-  Lock lock(mutex_);
-  const auto found = runs_.find(id);
-  if (found == runs_.end()) return;
-  found->second->discard();
   advance(*found->second);
   settle(lock);
 }
@@ -205,13 +195,11 @@ void Executor::startWaitingRuns() {
 }
 
 void Executor::advance(Run& run) {
-  const bool hadEnded = run.ended();
+  if (run.ended()) return;
   run.advance();
   if (run.takeAbandonDue()) unsettled_.push_back(runs_.at(run.id()));
   if (!run.ended()) return wakeLanes(run);
-  if (run.discarded()) unsettled_.push_back(std::move(runs_.extract(run.id()).mapped()));
   runEnded_.notify_all();
-  if (hadEnded) return;
   --unended_;
   std::erase(waiting_, &run);
   for (Member& member : run.members()) std::erase(stations_[member.stage].members, &member);
@@ -230,16 +218,31 @@ void Executor::wakeLanes(Run& run) {
 }
 
 void Executor::wake(RequestId id, size_t place) {
+  const Clock::time_point start = Clock::now();
   const Lock lock(mutex_);
   const auto found = runs_.find(id);
   if (found == runs_.end() || found->second->ended()) return;
-  found->second->members()[place].woken = true;
-  wakeLanes(*found->second);
+  Run& run = *found->second;
+  Member& member = run.members()[place];
+  member.woken = true;
+  if (member.slot.abandon.requested()) {
+    // A stage that is held back has no step in which this would be seen. The caller may hold the token's lock, so the
+    // other tokens are left to the lane that this wakes.
+    run.cancel();
+    advance(run);
+  } else {
+    wakeLanes(run);
+  }
+  run.addExecutorTime(secondsBetween(start, Clock::now()));
 }
 
 void Executor::channelChanged(RequestId id) {
+  const Clock::time_point start = Clock::now();
   Lock lock(mutex_);
-  if (const auto found = runs_.find(id); found != runs_.end()) advance(*found->second);
+  const auto found = runs_.find(id);
+  if (found == runs_.end()) return;
+  advance(*found->second);
+  found->second->addExecutorTime(secondsBetween(start, Clock::now()));
   settle(lock);
 }
 
@@ -327,6 +330,8 @@ void Executor::call(Task& task) const {
       attempt(outcome.error, [&] { stage.finish(first, task.reason); });
       break;
     case Call::kLeave:
+      // A request that was refused has had no `finish`.
+      if (!task.reports) attempt(outcome.error, [&] { quietToken(first.slot.abandon, task.reason); });
       if (task.reports) attempt(outcome.error, [&] { outcome.diagnostics = diagnosticsOf(stage, first.slot); });
       if (task.resets) attempt(outcome.error, [&] { stage.reset(); });
       break;

@@ -32,7 +32,6 @@ class Executor : public std::enable_shared_from_this<Executor> {
   Result take(RequestId id);
   bool finished(RequestId id);
   void cancel(RequestId id);
-  void discard(RequestId id);
 
   const Graph& graph() const { return graph_; }
   IStage& stage(size_t index) const { return *stations_[index].stage; }
@@ -94,7 +93,7 @@ class Executor : public std::enable_shared_from_this<Executor> {
   std::map<int, Lane> lanes_;
   std::map<RequestId, std::shared_ptr<Run>> runs_;  // until they are taken
   std::vector<Run*> waiting_;                       // for their slots, the oldest first
-  std::vector<std::shared_ptr<Run>> unsettled_;     // to be told of their end, or destroyed, without the lock
+  std::vector<std::shared_ptr<Run>> unsettled_;     // whose tokens are yet to be requested, without the lock
   RequestId nextId_ = 1;
   size_t unended_ = 0;
   int runners_ = 0;  // threads inside `run`

@@ -62,7 +62,8 @@ void checkInputs(Node& node, const Runner& runner) {
     const std::string key = fmt::format("inputs[{}].name", names.size());
     checkUnique(names, key, input.name);
     const Runner::Port* port = runnerPort(runner.inputs, key, input.name);
-    node.sources.push_back({.kind = port != nullptr ? std::optional(port->kind) : std::nullopt});
+    Node::Source& source = node.sources.emplace_back();
+    if (port != nullptr) source = {.kind = port->kind, .gathered = port->whole || port->kind == PortKind::kRequest};
   }
   for (const Runner::Port& port : runner.inputs) {
     if (port.required && !names.contains(port.name)) {

@@ -35,6 +35,7 @@ struct Node : StageConfig {
   struct Source {
     std::optional<PortAddress> port;  // or else a field of the request
     std::optional<PortKind> kind;     // where the runner states one
+    bool gathered = false;            // published only once it is complete
   };
   std::vector<Source> sources;  // for each input
 

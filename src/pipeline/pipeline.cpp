@@ -15,7 +15,7 @@ namespace reprise::pipeline {
 namespace {
 
 std::unique_ptr<IStage> loadStage(const Node& node, const Runner& runner, const std::filesystem::path& artifact,
-                                  SharedResources& shared, int laterFillers) {
+                                  SharedResources& shared, uint64_t memoryShareBytes) {
   const Json config = parseJson(node.config, "config");
   const auto stream = shared.streams.find(node.streamLane);
   std::unique_ptr<IStage> stage = runner.create({.config = config,
@@ -24,10 +24,15 @@ std::unique_ptr<IStage> loadStage(const Node& node, const Runner& runner, const 
                                                  .stream = stream != shared.streams.end() ? stream->second : nullptr,
                                                  .maxBatch = node.maxBatch,
                                                  .maxSeq = node.maxSeq,
-                                                 .laterFillers = laterFillers});
+                                                 .memoryShareBytes = memoryShareBytes});
   if (!stage) fail(ErrorKind::kInternal, "its runner made no stage.");
   stage->preallocate();
   return stage;
+}
+
+uint64_t unclaimedBytes(const SharedResources& shared) {
+  const uint64_t limit = shared.runtime.memoryBytes;
+  return limit - std::min(limit, shared.claimedBytes);
 }
 
 std::vector<std::unique_ptr<IStage>> loadStages(const Graph& graph, const std::filesystem::path& folder,
@@ -47,9 +52,9 @@ std::vector<std::unique_ptr<IStage>> loadStages(const Graph& graph, const std::f
     for (size_t index = 0; index < graph.size(); ++index) {
       const Node& node = graph[index];
       if (fills(node) != filling) continue;
-      if (filling) --fillers;
+      const uint64_t share = filling ? unclaimedBytes(shared) / fillers-- : 0;
       inStage(node.id,
-              [&] { stages[index] = loadStage(node, runners.at(node.runner), artifacts[index], shared, fillers); });
+              [&] { stages[index] = loadStage(node, runners.at(node.runner), artifacts[index], shared, share); });
     }
   }
   return stages;
@@ -86,7 +91,6 @@ void Pipeline::start() { state_->executor->start(); }
 Result Pipeline::take(RequestId id) { return state_->executor->take(id); }
 bool Pipeline::finished(RequestId id) const { return state_->executor->finished(id); }
 void Pipeline::cancel(RequestId id) { state_->executor->cancel(id); }
-void Pipeline::discard(RequestId id) { state_->executor->discard(id); }
 
 const PipelineConfig& Pipeline::config() const { return state_->config; }
 

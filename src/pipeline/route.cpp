@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/utf8.h"
+#include "pipeline/channel_end.h"
 #include "pipeline/graph.h"
 
 namespace reprise::pipeline {
@@ -33,6 +34,10 @@ void checkRequest(const Graph& graph, const Request& request) {
   for (const Node& node : graph) {
     for (size_t port = 0; port < node.emits.size(); ++port) {
       if (node.emits[port].terminal) terminals.push_back(node.portName(port));
+      if (StreamChannel* sink = sinkFor(node, port, request); sink != nullptr && ChannelEnd(*sink).closed()) {
+        fail(ErrorKind::kInvalidInput,
+             "the sink for {} is closed, so all would be lost. Give each request a new channel.", node.portName(port));
+      }
     }
   }
   for (const auto& [name, channel] : request.portSinks) {

@@ -97,13 +97,12 @@ std::optional<Call> Run::dueCall(const Member& member) const {
   }
   if (member.wiring->backedUp()) return std::nullopt;
   if (member.phase == Phase::kDone) return Call::kFinish;
-  return !member.blocked || member.woken || member.seenMoves != moves_ ? std::optional(Call::kStep) : std::nullopt;
+  return !member.blocked || member.woken || member.wiring->hasNews() ? std::optional(Call::kStep) : std::nullopt;
 }
 
 void Run::beginCall(Member& member) {
   member.inCall = true;
   member.woken = false;
-  member.seenMoves = moves_;
   member.context->awaiting = false;
   member.wiring->beforeCall();
 }
@@ -112,8 +111,6 @@ void Run::endCall(Member& member, CallOutcome& outcome) {
   const std::string& stage = graph_[member.stage].id;
   member.inCall = false;
   member.lastCall = outcome.end;
-  member.blocked = outcome.call == Call::kStep && outcome.status == StageStatus::kBlocked;
-  member.awaiting = member.blocked && member.context->awaiting;
   Wiring::Effect effect;
   try {
     if (outcome.call != Call::kLeave) effect = member.wiring->afterCall();
@@ -137,9 +134,9 @@ void Run::endCall(Member& member, CallOutcome& outcome) {
   } else {
     member.phase = outcome.status == StageStatus::kDone ? Phase::kDone : Phase::kPrepared;
   }
-  const bool moved = !member.blocked || effect.consumed || effect.gave;
-  if (moved) ++moves_;
-  record(member, outcome, moved, effect.gave);
+  member.blocked = outcome.status == StageStatus::kBlocked && !effect.consumed && !effect.gave;
+  member.awaiting = member.blocked && member.context->awaiting;
+  record(member, outcome, !member.blocked, effect.gave);
 }
 
 void Run::record(const Member& member, const CallOutcome& outcome, bool moved, bool gave) {
@@ -181,21 +178,21 @@ void Run::abandonStages() {
   }
 }
 
-Movement Run::moveRows() {
-  Movement moved;
+bool Run::moveRows() {
+  bool sinkHasNews = false;
   try {
     for (Feed& feed : feeds_) {
       do {
-        feed.outlet.deliver(moved);
+        feed.outlet.deliver();
       } while (admitted_ && !stopped() && feed.outlet.fillFrom(feed.channel, feed.anyKind));
     }
     for (Member& member : members_) {
-      if (!member.inCall) member.wiring->deliver(moved);
+      if (!member.inCall) sinkHasNews |= member.wiring->deliver();
     }
   } catch (const std::exception&) {
     fail(currentError());
   }
-  return moved;
+  return sinkHasNews;
 }
 
 bool Run::closeDrainedSinks() {
@@ -255,15 +252,14 @@ void Run::advance() {
   if (started_ ? allReached(Phase::kLeft) : stopped()) return end();
   if (!started_ || leaving_) return;
 
-  const Movement moved = moveRows();
-  if (moved.stages) ++moves_;
+  const bool sinkHasNews = moveRows();
   const bool closed = closeDrainedSinks();
   if (admitted_) {
     leaving_ = allReached(Phase::kFinished) && std::ranges::none_of(drains_, &Drain::open);
   } else {
     leaving_ = stopped() && std::ranges::none_of(members_, &Member::inCall);
   }
-  if ((moved.caller || closed) && request_.wake) request_.wake();
+  if ((sinkHasNews || closed) && request_.wake) request_.wake();
   if (stopped() || !stuck()) return;
   if (makeRoomForWaitingStages()) return advance();
   fail(stuckError());
@@ -280,12 +276,6 @@ void Run::end() {
   for (const auto& [port, sink] : request_.portSinks) close(sink);
   for (const auto& [field, stream] : request_.streams) close(stream);
   if (request_.wake) request_.wake();
-}
-
-void Run::discard() {
-  discarded_ = true;
-  request_.wake = nullptr;
-  cancel();
 }
 
 Result Run::takeResult() {

@@ -40,10 +40,9 @@ struct Member {
 
   Phase phase = Phase::kNew;
   bool inCall = false;
-  bool blocked = false;
+  bool blocked = false;  // its last step said so, and moved no rows
   bool awaiting = false;
   bool woken = false;
-  uint64_t seenMoves = 0;  // the run's count when its last call began
   Clock::time_point lastCall;
 };
 
@@ -92,8 +91,6 @@ class Run {
   void advance();
 
   void addExecutorTime(double seconds) { result_.executorSeconds += seconds; }
-  void discard();
-  bool discarded() const { return discarded_; }
   Result takeResult();
   Request takeRequest() { return std::move(request_); }
 
@@ -116,7 +113,8 @@ class Run {
   void connectInput(Member& member, size_t input);
   void connectSink(Member& member, size_t port);
   void record(const Member& member, const CallOutcome& outcome, bool moved, bool gave);
-  Movement moveRows();
+  // True where a sink has news.
+  bool moveRows();
   bool closeDrainedSinks();
   bool allReached(Member::Phase phase) const;
   bool stuck() const;
@@ -134,13 +132,11 @@ class Run {
   Result result_;
   std::shared_ptr<Result::Details> details_ = std::make_shared<Result::Details>();
 
-  uint64_t moves_ = 0;  // counts whatever might let a blocked stage go on
   bool started_ = false;
   bool admitted_ = false;
   bool leaving_ = false;  // every stage has finished, and the sinks have all that they will get
   bool ended_ = false;
   bool abandonDue_ = false;
-  bool discarded_ = false;
 };
 
 }  // namespace reprise::pipeline

@@ -14,7 +14,6 @@ struct StreamChannel::State {
   int64_t push(const PortValue& rows) {
     const PortValue part = bounded ? queue.fitting(rows) : rows;
     queue.push(part);
-    if (part.rows() > 0) changed.notify_all();
     return part.rows();
   }
 
@@ -34,7 +33,7 @@ struct StreamChannel::State {
     if (bytes.empty()) return chunk;
     queue.drop(rows.rows());
     changed.notify_all();
-    if (bounded) tellWatcher(lock);
+    if (std::exchange(refusedRows, false)) tellWatcher(lock);
     return chunk;
   }
 
@@ -45,6 +44,7 @@ struct StreamChannel::State {
   RowQueue queue;
   const bool bounded;
   bool closed = false;
+  bool refusedRows = false;  // so the executor waits for room
   std::shared_ptr<const std::function<void()>> watcher;
 };
 
@@ -69,6 +69,7 @@ bool StreamChannel::write(const PortValue& rows) {
       state_->changed.wait(lock);
       continue;
     }
+    state_->changed.notify_all();
     state_->tellWatcher(lock);
     if (taken == rest.rows()) return true;
     rest = rest.slice(taken, rest.rows() - taken);
@@ -106,9 +107,20 @@ bool ChannelEnd::close() const {
   return !std::exchange(state_->closed, true);
 }
 
-int64_t ChannelEnd::offer(const PortValue& rows) const {
+bool ChannelEnd::closed() const {
   const std::lock_guard lock(state_->mutex);
-  return state_->closed ? rows.rows() : state_->push(rows);
+  return state_->closed;
+}
+
+int64_t ChannelEnd::offer(const PortValue& rows) const {
+  std::unique_lock lock(state_->mutex);
+  if (state_->closed) return rows.rows();
+  const int64_t taken = state_->push(rows);
+  state_->refusedRows = taken < rows.rows() || state_->refusedRows;
+  // With every core busy, the reader takes this thread's core, and would at once have to give it back for the lock.
+  lock.unlock();
+  if (taken > 0) state_->changed.notify_all();
+  return taken;
 }
 
 bool ChannelEnd::moveTo(RowQueue& queue) const {

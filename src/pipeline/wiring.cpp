@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/numbers.h"
 
 namespace reprise::pipeline {
 namespace {
@@ -16,6 +17,8 @@ struct SinkKind {
 constexpr std::array kSinkKinds = {SinkKind{PortKind::kText, "textSink", &StageExecContext::textSink},
                                    SinkKind{PortKind::kAudio, "audioSink", &StageExecContext::audioSink},
                                    SinkKind{PortKind::kImage, "videoSink", &StageExecContext::videoSink}};
+
+constexpr size_t kWidestInletBytes = size_t{256} << 20;
 
 // A whole value is gathered in its outlet, so even text gets much room there.
 size_t stagingBytes(PortKind kind, bool stream) { return channelBytes(stream ? kind : PortKind::kAudio); }
@@ -50,6 +53,25 @@ std::optional<PortValue> Inlet::unread() const {
   PortValue value = queue.view();
   value.complete = closed;
   return value;
+}
+
+bool Inlet::published() const {
+  if (!connected || closed) return true;
+  return whole ? whole->complete || !gathered : queue.started() && !gathered;
+}
+
+int64_t Inlet::offer(const PortValue& rows) {
+  if (abandoned) return rows.rows();
+  while (gathered && rows.bytes() > queue.room()) {
+    if (queue.widen(kWidestInletBytes)) continue;
+    fail(ErrorKind::kCapacity, "a stream of {} that a stage needs whole has passed {}. Send less in one request.",
+         toString(rows.kind), formatBytes(kWidestInletBytes));
+  }
+  const PortValue part = queue.fitting(rows);
+  queue.push(part);
+  full = part.rows() < rows.rows();
+  news |= part.rows() > 0;
+  return part.rows();
 }
 
 Outlet::Outlet(std::string name, PortKind kind, bool stream)
@@ -103,43 +125,42 @@ bool Outlet::fillFrom(const ChannelEnd& source, bool anyKind) {
 }
 
 // A value that was sent in pieces is whole only at the end.
-void Outlet::share(Inlet& inlet, Movement& moved) const {
+void Outlet::share(Inlet& inlet) const {
   if (!bound_ && !ended_) return;
-  moved.stages |= ended_ != inlet.closed;
-  inlet.whole = rows();
+  const PortValue now = rows();
+  inlet.news |= !inlet.whole || now.rows() != inlet.whole->rows() || now.complete != inlet.whole->complete ||
+                ended_ != inlet.closed;
+  inlet.whole = now;
   inlet.closed = ended_;
 }
 
-void Outlet::copy(Reader& reader, Movement& moved) const {
+// True where the reader took any rows.
+bool Outlet::copy(Reader& reader) const {
+  int64_t taken = 0;
   if (behind(reader)) {
     const PortValue rest = rows().slice(reader.taken, rows().rows() - reader.taken);
-    int64_t taken = rest.rows();
-    if (reader.sink) {
-      taken = reader.sink->offer(rest);
-      moved.caller |= taken > 0;
-    } else if (!reader.inlet->abandoned) {
-      const PortValue part = reader.inlet->queue.fitting(rest);
-      reader.inlet->queue.push(part);
-      taken = part.rows();
-      reader.inlet->full = taken < rest.rows();
-    }
+    taken = reader.sink ? reader.sink->offer(rest) : reader.inlet->offer(rest);
     reader.taken += taken;
-    moved.stages |= taken > 0;
   }
-  if (reader.inlet != nullptr && ended_ && !behind(reader)) moved.stages |= !std::exchange(reader.inlet->closed, true);
+  if (reader.inlet != nullptr && ended_ && !behind(reader))
+    reader.inlet->news |= !std::exchange(reader.inlet->closed, true);
+  return taken > 0;
 }
 
-void Outlet::deliver(Movement& moved) {
+bool Outlet::deliver() {
+  bool sinkHasNews = false;
   for (Reader& reader : readers_) {
     if (reader.inlet != nullptr && !stream_) {
-      share(*reader.inlet, moved);
-    } else {
-      copy(reader, moved);
+      share(*reader.inlet);
+    } else if (copy(reader) && reader.sink) {
+      sinkHasNews = true;
     }
   }
-  if (!stream_ || staged_.empty() || backedUp()) return;
-  staged_.drop(staged_.view().rows());
-  for (Reader& reader : readers_) reader.taken = 0;
+  if (stream_ && !staged_.empty() && !backedUp()) {
+    staged_.drop(staged_.view().rows());
+    for (Reader& reader : readers_) reader.taken = 0;
+  }
+  return sinkHasNews;
 }
 
 bool Outlet::behind(const Reader& reader) const {
@@ -157,7 +178,7 @@ bool Outlet::waitsForSink() const {
 Wiring::Wiring(const Graph& graph, const Node& node) : node_(node) {
   for (size_t input = 0; input < node.inputs.size(); ++input) {
     const auto [streamBytes, kind] = planInlet(graph, node.sources[input]);
-    inlets_.emplace_back(streamBytes, kind);
+    inlets_.emplace_back(streamBytes, kind, node.sources[input].gathered);
     in.entries_.push_back({.name = node.inputs[input].name});
   }
   outlets_.reserve(node.emits.size() + kSinkKinds.size());
@@ -182,7 +203,7 @@ size_t Wiring::storageBytes(const Graph& graph, const Node& node) {
 
 void Wiring::reset() {
   for (Inlet& inlet : inlets_) {
-    inlet.connected = inlet.full = inlet.closed = inlet.abandoned = false;
+    inlet.connected = inlet.full = inlet.closed = inlet.news = inlet.abandoned = false;
     inlet.whole.reset();
     inlet.consumed = 0;
     inlet.queue.clear();
@@ -204,15 +225,19 @@ void Wiring::attach(size_t port, StreamChannel& sink, StageExecContext& context)
 
 bool Wiring::inputsPublished() const { return std::ranges::all_of(inlets_, &Inlet::published); }
 
+bool Wiring::hasNews() const { return std::ranges::any_of(inlets_, &Inlet::news); }
+
 bool Wiring::widenInlets() {
-  constexpr size_t kMostBytes = size_t{256} << 20;
   bool widened = false;
-  for (Inlet& inlet : inlets_) widened |= inlet.full && inlet.queue.widen(kMostBytes);
+  for (Inlet& inlet : inlets_) widened |= inlet.full && inlet.queue.widen(kWidestInletBytes);
   return widened;
 }
 
 void Wiring::beforeCall() {
-  for (size_t input = 0; input < inlets_.size(); ++input) in.entries_[input].value = inlets_[input].unread();
+  for (size_t input = 0; input < inlets_.size(); ++input) {
+    in.entries_[input].value = inlets_[input].unread();
+    inlets_[input].news = false;
+  }
 }
 
 Wiring::Effect Wiring::afterCall() {
@@ -245,8 +270,10 @@ void Wiring::end() {
   for (Outlet& outlet : outlets_) outlet.end();
 }
 
-void Wiring::deliver(Movement& moved) {
-  for (Outlet& outlet : outlets_) outlet.deliver(moved);
+bool Wiring::deliver() {
+  bool sinkHasNews = false;
+  for (Outlet& outlet : outlets_) sinkHasNews |= outlet.deliver();
+  return sinkHasNews;
 }
 
 bool Wiring::backedUp() const { return std::ranges::any_of(outlets_, &Outlet::backedUp); }

@@ -20,25 +20,23 @@ size_t channelBytes(PortKind kind);
 
 // One input of one request.
 struct Inlet {
-  explicit Inlet(size_t streamBytes, PortKind kind) : queue(streamBytes, kind) {}
+  Inlet(size_t streamBytes, PortKind kind, bool isGathered) : gathered(isGathered), queue(streamBytes, kind) {}
 
   // Null where the stage runs without it.
   std::optional<PortValue> unread() const;
-  bool published() const { return !connected || closed || whole || queue.started(); }
+  bool published() const;
+  // Takes the first rows that fit, and gives their number.
+  int64_t offer(const PortValue& rows);
 
+  bool gathered;  // its stage sees none of it before the end
   bool connected = false;
   std::optional<PortValue> whole;  // another's memory: a field of the request, or a value from the same lane
   int64_t consumed = 0;            // of `whole`
   RowQueue queue;                  // or else a stream
   bool full = false;               // its producer has rows that did not fit
   bool closed = false;
+  bool news = false;       // rows or the end have come since its stage's last call began
   bool abandoned = false;  // its stage has finished, so rows for it are dropped
-};
-
-// What moving rows has changed.
-struct Movement {
-  bool stages = false;  // some stage may be able to go on
-  bool caller = false;  // a sink has news
 };
 
 // One output of one request, with all who read it.
@@ -59,7 +57,8 @@ class Outlet final : public Sink {
   // For a field that arrives in chunks. True where it took any, or the end.
   bool fillFrom(const ChannelEnd& source, bool anyKind);
   void end() { ended_ = true; }
-  void deliver(Movement& moved);
+  // True where a sink has news.
+  bool deliver();
 
   const std::string& name() const { return name_; }
   PortKind kind() const { return kind_; }
@@ -78,8 +77,8 @@ class Outlet final : public Sink {
   PortValue rows() const { return bound_ ? *bound_ : staged_.view(); }
   bool behind(const Reader& reader) const;
   void checkKind(const PortValue& value) const;
-  void share(Inlet& inlet, Movement& moved) const;
-  void copy(Reader& reader, Movement& moved) const;
+  void share(Inlet& inlet) const;
+  bool copy(Reader& reader) const;
 
   std::string name_;
   PortKind kind_;
@@ -108,6 +107,7 @@ class Wiring {
   void attach(size_t port, StreamChannel& sink, StageExecContext& context);
 
   bool inputsPublished() const;
+  bool hasNews() const;
   // Makes more room in the inlets that are full. False where none can grow.
   bool widenInlets();
   void beforeCall();
@@ -118,7 +118,7 @@ class Wiring {
   Effect afterCall();
   void end();
 
-  void deliver(Movement& moved);
+  bool deliver();
   bool backedUp() const;
   bool waitsForSink() const;
 

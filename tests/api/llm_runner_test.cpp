@@ -45,7 +45,12 @@ class Counted : public IStage {
     allocations_ += reprise::testing::allocationsOfThisThread() - before;
   }
   void finish(StageExecContext& ctx, FinishReason reason) override { inner_->finish(ctx, reason); }
-  void reset() override { inner_->reset(); }
+  Json diagnostics(const RequestSlot& slot) const override { return inner_->diagnostics(slot); }
+  // Twice, since that must change nothing.
+  void reset() override {
+    inner_->reset();
+    inner_->reset();
+  }
 
  private:
   std::unique_ptr<IStage> inner_;
@@ -153,7 +158,18 @@ TEST_F(LlmRunner, NeverPassesOnThoughts) {
   EXPECT_NE(answer.report.value("reasoning_content", ""), "");
 }
 
-TEST_F(LlmRunner, WaitsForAllOfATextThatComesInChunks) {
+TEST_F(LlmRunner, AResetDropsTheRequestAndKeepsTheCache) {
+  countAllocationsOf("llm");
+  load(model);
+  const Answer first = ask({{"text", "Hello"}});
+  const Answer second = ask({{"text", "Hello"}});
+  EXPECT_EQ(second.text, first.text);
+  EXPECT_EQ(first.report["cache"]["reused_tokens"], 0);
+  EXPECT_EQ(second.report["cache"]["reused_tokens"], first.report["usage"]["prompt_tokens"].get<int>() - 1);
+}
+
+TEST_F(LlmRunner, WaitsForAllOfATextThatComesInChunksAndStillAllocatesNothingInAStep) {
+  countAllocationsOf("llm");
   load(model).start();
   StreamChannel words(1);
   StreamChannel sink;
@@ -162,6 +178,7 @@ TEST_F(LlmRunner, WaitsForAllOfATextThatComesInChunks) {
   words.close();
   pipeline->take(id);
   EXPECT_EQ(sink.read().text(), answerOf(model, {said("system", "Be brief."), said("user", "Héllo there")}));
+  EXPECT_EQ(allocations, 0);
 }
 
 TEST_F(LlmRunner, ShowsFramesToAVisionModelAndRefusesThemOtherwise) {

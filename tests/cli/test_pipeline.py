@@ -1,10 +1,11 @@
 import json
 import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
-from driver import ENDLESS, FIXTURES, LLAMA, TINY, finish, reprise, start
+from driver import ENDLESS, FIXTURES, LLAMA, ROOT, TINY, finish, reprise, start
 
 GREEDY = ["--temperature", 0, "--max-tokens", 12, "--ignore-eos"]
 CLIP = FIXTURES / "speech/question.opus"
@@ -107,6 +108,12 @@ def test_a_failure_names_its_stage_and_is_in_the_report():
     ).err
     report = json.loads(Path("r.json").read_text())
     assert 'stage "think"' in error and report["finish_reason"] == "failed" and report["error"] in error
+
+
+@pytest.mark.parametrize("example", ["own_stage.cpp", "assistant.cpp"])
+def test_an_example_needs_only_the_public_headers(example):
+    """The build also puts src/ on their path."""
+    subprocess.run(["c++", "-std=c++20", "-M", "-I", ROOT / "include", ROOT / "examples" / example], check=True)
 
 
 def test_ctrl_c_cancels_and_still_reports():

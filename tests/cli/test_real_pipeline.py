@@ -71,3 +71,9 @@ def test_silence_gets_no_answer():
     answer, _ = run("--audio", "q.wav", "--out-audio", "a.wav")
     with wave.open("a.wav") as sound:
         assert (answer, sound.getnframes()) == ("", 0)
+
+
+def test_a_voice_needs_no_file():
+    reprise("pipeline", "run", "-m", "rhasspy/piper-voices", "--text", "Good morning.", "--out-audio", "a.wav")
+    with wave.open("a.wav") as sound:
+        assert 0.5 < sound.getnframes() / sound.getframerate() < 3

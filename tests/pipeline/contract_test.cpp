@@ -94,6 +94,32 @@ TEST(Prepare, WaitsUntilItsInputsArePublished) {
   EXPECT_EQ(seen, "ababab");
 }
 
+TEST(Prepare, WaitsForAllOfJsonAndOfAnInputThatItsRunnerNeedsWhole) {
+  constexpr size_t kPiece = 3000;  // two of these fill a channel
+  const std::string text(3 * kPiece, 'a');
+  for (const Transport transport : {Transport::kChunkStream, Transport::kHostValue}) {
+    for (const Runner::Port& port : {Runner::Port{.name = "in", .whole = true}, {"in", PortKind::kRequest}}) {
+      Rig rig;
+      Script& slow = rig.add("slow");
+      slow.config.emits[0].transport = transport;
+      slow.step = [&, rows = size_t{0}](Context& ctx) mutable {
+        PortValue soFar = textValue(std::string_view(text).substr(0, rows += kPiece));
+        soFar.complete = false;
+        ctx.out.bind("out", soFar);
+        return rows < text.size() ? StageStatus::kMore : StageStatus::kDone;
+      };
+      Script& last = rig.addLast("last", "slow:out");
+      last.ports = {port};
+      PortValue seen;
+      last.prepare = [&](Context& ctx) { seen = ctx.in.at("in"); };
+      Asking asking;
+      EXPECT_EQ(errorOf(rig.run(asking.request)), "");
+      EXPECT_EQ(seen.bytes(), text.size());
+      EXPECT_TRUE(seen.complete);
+    }
+  }
+}
+
 TEST(Prepare, AThrowFailsThatRequestAlone) {
   Rig rig;
   Script& only = rig.addLast("only");

@@ -153,26 +153,12 @@ TEST(Requests, TellTheCallerOfNewsAndOfTheirEnd) {
   EXPECT_EQ(asking.sink.read(std::chrono::milliseconds(0)).text(), "hello");
 }
 
-TEST(Requests, ADiscardedOneIsFinishedAndThenLetsGoOfWhatItBorrowed) {
+TEST(Requests, MayNotUseTheSinkOfAnEarlierOne) {
   Rig rig;
-  Signal prepared;
-  Signal released;
-  Script& only = rig.addLast("only");
-  only.prepare = [&](Context&) { prepared.raise(); };
-  only.step = awaitForever;
-  auto asking = std::shared_ptr<Asking>(new Asking, [&](const Asking* done) {
-    delete done;
-    released.raise();
-  });
-  Request request = asking->request;
-  request.owner = std::move(asking);
-  rig.pipeline().start();
-  const RequestId id = rig.pipeline().submit(std::move(request));
-  ASSERT_TRUE(prepared.await());
-  rig.pipeline().discard(id);
-  ASSERT_TRUE(released.await());
-  EXPECT_THAT(only.callsOf("finish"), ElementsAre("finish 1 cancelled"));
-  rig.destroy();
+  rig.addLast("only");
+  Asking asking;
+  EXPECT_EQ(errorOf(rig.run(asking.request)), "");
+  EXPECT_THAT(errorOf(rig.run(asking.request)), AllOf(HasSubstr("only:out is closed"), HasSubstr("new channel")));
 }
 
 TEST(Lanes, LetAConsumerRunWhileItsProducerIsInsideAStep) {
@@ -341,6 +327,28 @@ TEST(Deadlock, IsNoneWhileAStageAwaitsSomethingOutside) {
   EXPECT_THAT(only.callsOf("step"), ElementsAre("step 1", "step 1"));
 }
 
+TEST(Lanes, DoNotStepABlockedStageForTheWorkOfOthers) {
+  Rig rig;
+  Script& waiting = rig.add("waiting");
+  std::function<void()> wake;
+  bool released = false;
+  waiting.step = [&](Context& ctx) {
+    wake = ctx.wake;
+    return released ? StageStatus::kDone : awaitForever(ctx);
+  };
+  waiting.config.emits[0].terminal = true;
+  rig.addLast("busy").step = [&, steps = 0](Context& ctx) mutable {
+    ctx.out.send("out", textValue("a"));
+    if (++steps < 20) return StageStatus::kMore;
+    released = true;
+    wake();
+    return StageStatus::kDone;
+  };
+  Asking asking;
+  EXPECT_EQ(errorOf(rig.run(asking.request)), "");
+  EXPECT_EQ(waiting.callsOf("step").size(), 2);
+}
+
 TEST(Cancel, ReachesEveryStageWithinOneStepAndUnblocksOneInItsOwnLoop) {
   Rig rig;
   Signal running;
@@ -375,6 +383,24 @@ TEST(Cancel, ReachesEveryStageWithinOneStepAndUnblocksOneInItsOwnLoop) {
   EXPECT_LE(lateSteps, 1);
   EXPECT_THAT(looping.callsOf("step"), ElementsAre("step 1"));
   EXPECT_THAT(looping.callsOf("finish"), ElementsAre("finish 1 cancelled"));
+}
+
+TEST(Cancel, ByAStagesOwnTokenIsHeardWhileTheStageIsHeldBack) {
+  Rig rig;
+  Signal full;
+  AbandonToken* token = nullptr;
+  Script& only = rig.addLast("only");
+  only.prepare = [&](Context& ctx) { token = &ctx.slot.abandon; };
+  Asking asking;
+  StreamChannel unread(1);
+  asking.request.textSink = &unread;
+  asking.request.wake = [&] { full.raise(); };
+  rig.pipeline().start();
+  const RequestId id = rig.pipeline().submit(asking.request);
+  ASSERT_TRUE(full.await());
+  token->request();
+  ASSERT_TRUE(full.await(2));
+  EXPECT_EQ(rig.pipeline().take(id).reason, FinishReason::kCancelled);
 }
 
 TEST(Cancel, ComesWithThePipelinesEnd) {

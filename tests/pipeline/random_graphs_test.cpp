@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <thread>
 
+#include "base/system.h"
 #include "pipeline/rig.h"
 
 namespace reprise::pipeline::testing {
@@ -212,7 +213,11 @@ class RandomGraph {
       EXPECT_EQ(finishes, one.struck && one.fault == Fault::kRefuse ? 0 : 1);
     }
     EXPECT_LE(finishes, 1);
+    const Json reports = result.diagnostics();
     for (int stage = 0; stage <= last; ++stage) {
+      const bool threw = one.struck && one.fault == Fault::kThrowInDiagnostics && one.stage == stage;
+      const bool reported = descends(last, stage) && finishes == 1 && !threw;
+      EXPECT_EQ(reports.value(idOf(stage), Json()), reported ? Json({{"id", result.requestId}}) : Json());
       EXPECT_EQ(result.route.contains(idOf(stage)), descends(last, stage));
       EXPECT_EQ(scripts_[stage]->callsOf(finish).size(), descends(last, stage) ? finishes : 0);
     }
@@ -227,7 +232,8 @@ class RandomGraph {
 
 TEST(RandomGraphs, AFaultHarmsOnlyItsOwnRequestAndEveryStageFinishesOnce) {
   std::map<Fault, int> struck;
-  for (unsigned seed = 0; seed < 120 && !HasFailure(); ++seed) {
+  const unsigned seeds = environment("REPRISE_FULL") == "1" ? 3000 : 120;
+  for (unsigned seed = 0; seed < seeds && !HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     RandomGraph graph(seed);
     graph.runAndCheck();

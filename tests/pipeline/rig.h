@@ -67,7 +67,8 @@ struct Script {
   std::function<void(const Cohort&, std::vector<StageStatus>&)> stepCohort;
   std::function<void(Context&, FinishReason)> finish;
   std::function<Json(const RequestSlot&)> diagnostics;
-  bool batches = true;  // false leaves it IStage's own stepCohort
+  std::vector<Runner::Port> ports;  // the inputs that its runner states
+  bool batches = true;              // false leaves it IStage's own stepCohort
   bool logs = true;
   Strings calls;  // such as "prepare 1" or "finish 1 cancelled", with the request's id
 
@@ -161,6 +162,7 @@ class Rig {
     for (const std::string& id : order_) {
       Script& script = scripts_.at(id);
       config.stages.push_back(script.config);
+      runners[id].inputs = script.ports;
       runners[id].create = [&script](const StageInitContext& init) {
         if (script.init) script.init(init);
         return std::make_unique<ScriptedStage>(script);

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "formats/hub.h"
+#include "formats/json.h"
 #include "reprise/pipeline.h"
 #include "support/expect_error.h"
 #include "support/temp_dir.h"
@@ -27,11 +28,14 @@ class RealPiper : public ::testing::Test {
  protected:
   void SetUp() override {
     try {
-      resolveFiles("rhasspy/piper-voices", {"en_US-ljspeech-medium.onnx.json", "en_US-ljspeech-medium.onnx"});
+      files = resolveFiles("rhasspy/piper-voices", {"en_US-ljspeech-medium.onnx.json", "en_US-ljspeech-medium.onnx"});
     } catch (const Error& error) {
       GTEST_SKIP() << "cannot get the voice: " << error.what();
     }
-    PipelineConfig config = singleStage("piper", "rhasspy/piper-voices", kSteady);
+  }
+
+  void load(const std::string& artifact = "rhasspy/piper-voices") {
+    PipelineConfig config = singleStage("piper", artifact, kSteady);
     config.stages[0].maxBatch = 2;
     pipeline = std::make_unique<Pipeline>(config, shared);
     pipeline->start();
@@ -60,11 +64,13 @@ class RealPiper : public ::testing::Test {
     return collect(submit(text, audio, params), audio);
   }
 
+  std::vector<std::filesystem::path> files;
   SharedResources shared;
   std::unique_ptr<Pipeline> pipeline;
 };
 
 TEST_F(RealPiper, SpeaksASentenceBeforeTheNextHasArrived) {
+  load();
   StreamChannel text;
   StreamChannel audio;
   const RequestId id = pipeline->submit({.streams = {{"request:text", &text}}, .audioSink = &audio});
@@ -82,6 +88,7 @@ TEST_F(RealPiper, SpeaksASentenceBeforeTheNextHasArrived) {
 }
 
 TEST_F(RealPiper, FollowsARequestsSpeedAndSaysNothingWithoutWords) {
+  load();
   constexpr const char* kText = "The quick brown fox jumps over the lazy dog.";
   EXPECT_GT(say(kText, R"({"speed": 0.5})").samples.size(), say(kText).samples.size() * 3 / 2);
   const Speech refused = say(kText, R"({"speed": 9})");
@@ -94,6 +101,7 @@ TEST_F(RealPiper, FollowsARequestsSpeedAndSaysNothingWithoutWords) {
 }
 
 TEST_F(RealPiper, ServesOthersWhileAListenerIsSlowAndAfterItCancels) {
+  load();
   const std::vector<float> alone = say("Hello there.").samples;
   StreamChannel slow(4096);
   const RequestId id = submit("One is here. Two is a longer sentence than the first was. Three. Four. Five.", slow);
@@ -104,6 +112,22 @@ TEST_F(RealPiper, ServesOthersWhileAListenerIsSlowAndAfterItCancels) {
   EXPECT_EQ(cancelled.reason, FinishReason::kCancelled);
   EXPECT_LT(cancelled.diagnostics()["piper"]["sentences"], 5);
   EXPECT_TRUE(say("Hello there.").samples == alone);
+}
+
+TEST_F(RealPiper, ASentenceThatTheVoiceFailsOnFailsItsOwnRequestWithTheCause) {
+  const testing::TempDir folder;
+  Json settings = readJsonObject(files[0]);
+  settings["phoneme_id_map"]["z"] = {100'000};
+  folder.write("v.onnx.json", settings.dump());
+  std::filesystem::create_symlink(files[1], folder.path() / "v.onnx");
+  load((folder.path() / "v.onnx").string());
+  StreamChannel bad;
+  StreamChannel good;
+  const RequestId badId = submit("Zoo.", bad);
+  const Speech spoken = collect(submit("Hello.", good), good);
+  EXPECT_THAT(collect(badId, bad).result.error.value().what(), HasSubstr("cannot say \"Zoo.\""));
+  EXPECT_FALSE(spoken.samples.empty());
+  EXPECT_TRUE(spoken.samples == say("Hello.").samples);
 }
 
 TEST(Piper, NamesAMissingOrBrokenVoiceAndAWrongSetting) {

@@ -1,5 +1,6 @@
 """Talks to examples/assistant.cpp through its pipes."""
 
+import json
 import os
 import select
 import subprocess
@@ -36,8 +37,13 @@ def test_ends_a_turn_on_silence_and_stops_speaking_when_interrupted(tmp_path):
     if pull.returncode != 0:
         pytest.skip(f"cannot get the models: {pull.stderr.strip()}")
     first, second = (spoken(text, tmp_path) for text in ("Tell me about the ocean.", "What is the capital of France?"))
+    # Greedy and short, since each answer is played in real time.
+    config = json.loads(PIPELINE.read_text())
+    config["stages"][1]["config"] |= {"temperature": 0, "max_generate_length": 24}
+    file = tmp_path / "voice.json"
+    file.write_text(json.dumps(config))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "bufsize": 0}
-    with subprocess.Popen([PROGRAM.with_name("assistant"), PIPELINE], **pipes) as assistant:
+    with subprocess.Popen([PROGRAM.with_name("assistant"), file], **pipes) as assistant:
         try:
             assert assistant.stderr.readline() == b"Listening.\n"
             assistant.stdin.write(first)

@@ -95,7 +95,7 @@ class PiperStage : public IStage {
   StageStatus step(StageExecContext& ctx) override {
     const std::lock_guard lock(mutex_);
     Member& member = members_[ctx.slot.batchSlot];
-    if (member.error) std::rethrow_exception(member.error);
+    if (member.error) return StageStatus::kDone;
     if (member.phase == Phase::kSpoken && member.sent == member.sending.size()) {
       member.sending.swap(member.spoken);
       member.sent = 0;
@@ -112,29 +112,23 @@ class PiperStage : public IStage {
       return StageStatus::kMore;
     }
     ctx.awaiting = member.phase != Phase::kIdle;
-    if (ctx.awaiting || !ctx.in.at("text").complete) return StageStatus::kBlocked;
-    ctx.out.send("pcm", audioValue({}, voice_.sampleRate()));  // a text with no words has a rate too
-    return StageStatus::kDone;
+    return ctx.awaiting || !ctx.in.at("text").complete ? StageStatus::kBlocked : StageStatus::kDone;
   }
 
   void stepCohort(const std::vector<StageExecContext*>& members, std::vector<StageStatus>& statuses) override {
-    for (size_t i = 0; i < members.size(); ++i) {
-      try {
-        statuses[i] = step(*members[i]);
-      } catch (const std::exception&) {
-        if (members.size() == 1) throw;
-        statuses[i] = StageStatus::kFailed;
-      }
-    }
+    for (size_t i = 0; i < members.size(); ++i) statuses[i] = step(*members[i]);
   }
 
-  void finish(StageExecContext& ctx, FinishReason /*reason*/) override {
+  // The voice's error is thrown here, where it fails no other member of the cohort.
+  void finish(StageExecContext& ctx, FinishReason reason) override {
     std::unique_lock lock(mutex_);
     Member& member = members_[ctx.slot.batchSlot];
     if (member.phase == Phase::kSpeaking) voice_.interrupt();
     changed_.wait(lock, [&] { return member.phase != Phase::kSpeaking; });
     member.phase = Phase::kIdle;
-    member.sending = member.spoken = std::vector<float>();
+    member.sending = std::vector<float>();
+    member.spoken = std::vector<float>();
+    if (member.error && reason == FinishReason::kCompleted) std::rethrow_exception(member.error);
   }
 
   Json diagnostics(const RequestSlot& slot) const override {

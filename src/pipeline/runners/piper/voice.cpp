@@ -15,6 +15,7 @@
 #include "base/error.h"
 #include "base/shared_library.h"
 #include "base/system.h"
+#include "base/utf8.h"
 #include "formats/json.h"
 #include "pipeline/runners/piper/phonemes.h"
 
@@ -183,7 +184,17 @@ uint64_t Voice::memoryNeed(const std::filesystem::path& model) {
 }
 
 int Voice::sampleRate() const { return state_->sampleRate(); }
-std::vector<float> Voice::speak(std::string_view sentence, float speed) { return state_->speak(sentence, speed); }
+
+std::vector<float> Voice::speak(std::string_view sentence, float speed) {
+  try {
+    return state_->speak(sentence, speed);
+  } catch (const Ort::Exception& error) {
+    fail(ErrorKind::kInvalidInput,
+         "the voice cannot say \"{}\". Check that its .onnx and .onnx.json belong together. ONNX Runtime says: {}",
+         printable(sentence), error.what());
+  }
+}
+
 void Voice::interrupt() { state_->setInterrupted(true); }
 void Voice::resume() { state_->setInterrupted(false); }
 
