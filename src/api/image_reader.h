@@ -29,9 +29,10 @@ class ImageReader : public std::enable_shared_from_this<ImageReader> {
 
   uint64_t decodingBytes() const;
 
-  // What it learns serves only calls with the same `scope`, and without one it learns nothing.
+  // What it learns serves only calls with the same `scope`, and without one it learns nothing. It adds the
+  // image's pixels to `pixels`.
   std::shared_ptr<const PromptImage> read(const Message::MessageContent& part, const std::string& label,
-                                          const std::optional<BlockHash>& scope);
+                                          const std::optional<BlockHash>& scope, int64_t& pixels);
 
  private:
   struct Known {

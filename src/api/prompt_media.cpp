@@ -18,6 +18,9 @@ namespace {
 
 using Part = Message::MessageContent;
 
+// A file of a few bytes can hold a huge image, and nothing cancels its decoding.
+constexpr int64_t kMaxPromptPixels = 1'000'000'000;
+
 // Refuses what it can before any file is read.
 void checkParts(const OpenedEncoders& encoders, std::span<const Message> messages) {
   const size_t images = countParts(messages, "image");
@@ -64,7 +67,12 @@ class PartReader {
            metrics.totalImages + 1, withCommas(metrics.totalImageTokens), withCommas(context_));
     }
     const Stopwatch stopwatch;
-    media_.images.push_back(model_.encoders.images->read(part, fmt::format("image {}", ++metrics.totalImages), scope_));
+    const std::string label = fmt::format("image {}", ++metrics.totalImages);
+    media_.images.push_back(model_.encoders.images->read(part, label, scope_, pixels_));
+    if (pixels_ > kMaxPromptPixels) {
+      fail(ErrorKind::kCapacity, "with {}, the prompt's images have over {} pixels. Send fewer, or scale them down.",
+           label, withCommas(kMaxPromptPixels));
+    }
     metrics.totalImageTokens += media_.images.back()->layout.tokens;
     metrics.imageSeconds += stopwatch.seconds();
     return {part.type};
@@ -89,6 +97,7 @@ class PartReader {
   const std::optional<BlockHash> scope_;
   const int context_;
   PromptMedia& media_;
+  int64_t pixels_ = 0;
 };
 
 }  // namespace

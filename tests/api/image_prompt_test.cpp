@@ -193,7 +193,8 @@ TEST(ImageReader, LetsGoOfLargeFramesOnceItsBudgetIsSpent) {
   const OpenedModel model = openModel(seeing("qwen3_vl"));
   const Part part = frame({2048, 2048, std::vector<uint8_t>(3 << 22)});
   std::vector<std::shared_ptr<const PromptImage>> held;
-  const auto read = [&] { held.push_back(model.encoders.images->read(part, "image", BlockHash())); };
+  int64_t pixels = 0;
+  const auto read = [&] { held.push_back(model.encoders.images->read(part, "image", BlockHash(), pixels)); };
   read();
   EXPECT_EQ(part.frame.use_count(), 1) << "a new image is kept only scaled";
   for (int i = 0; i < 7; ++i) read();

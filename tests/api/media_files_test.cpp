@@ -58,13 +58,23 @@ TEST(ImageFiles, ThatAreBadAreNamed) {
   EXPECT_THAT(errorOf(runtime, {"image", kClip}), HasSubstr(kClip));
 }
 
+// Its header claims a screen of 4,200 x 4,200: 106 MB for the pixels and a turned copy.
+Part hugeGif() {
+  Part part = bytesOf("image", REPRISE_FIXTURES "/media/animated.gif");
+  part.bytes.replace(6, 4, "\x68\x10\x68\x10");
+  return part;
+}
+
+TEST(ImageFiles, OfOnePromptMayHaveABillionPixels) {
+  const Request request = fromParts(std::vector(60, hugeGif()));
+  EXPECT_THAT([&] { makePrompt(openModel(seeing("qwen3_vl")), request, request); },
+              failsWith(ErrorKind::kCapacity, "image 57", "1,000,000,000 pixels"));
+}
+
 TEST(ImageFiles, ThatWouldOverrunTheMemoryLimitAreRefused) {
-  // Its header claims a screen of 4,200 x 4,200: 106 MB for the pixels and a turned copy.
-  Part bomb = bytesOf("image", REPRISE_FIXTURES "/media/animated.gif");
-  bomb.bytes.replace(6, 4, "\x68\x10\x68\x10");
   RuntimeConfig config = seeing("qwen3_vl");
   config.memoryBytes = uint64_t{1} << 30;
-  const Request request = fromParts({bomb});
+  const Request request = fromParts({hugeGif()});
   EXPECT_THAT([&] { makePrompt(openModel(config), request, request); },
               failsWith(ErrorKind::kCapacity, "4200 x 4200", "96", "--memory"));
   config.memoryBytes *= 2;
