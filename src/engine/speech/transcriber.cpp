@@ -37,7 +37,7 @@ struct Transcriber::State {
   State(const TranscriberConfig& config, const Checkpoint& checkpoint)
       : model(buildWhisper(checkpoint, precisionOf(config.weights))),
         tokenizer(Tokenizer::load(checkpoint)),
-        backend(makeBackend({.threads = config.threads, .device = config.device})),
+        backend(makeBackend({.threads = config.threads, .device = config.device, .graphs = config.graphs})),
         // Weights as stored are asked for to get the reference's tokens, so then the state is not rounded either.
         sizes{config.streams, config.weights == WeightPrecision::kStored ? KvType::kF32 : KvType::kF16} {}
 

@@ -26,6 +26,7 @@ struct TranscriberConfig {
   int threads = 0;
   int streams = 1;  // transcriptions that may be under way at once
   Device device = Device::kAuto;
+  bool graphs = true;  // replay captured decode steps on a GPU
 };
 
 // One recording on its way to text, in steps. From the audio on, nothing allocates. Its audio has one channel at

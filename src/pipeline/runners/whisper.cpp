@@ -87,7 +87,8 @@ class WhisperStage final : public IStage {
                       .weights = init.shared->runtime.weights,
                       .threads = init.shared->threads(),
                       .streams = init.maxBatch,
-                      .device = init.shared->runtime.device}),
+                      .device = init.shared->runtime.device,
+                      .graphs = init.shared->runtime.graphs}),
         members_(init.maxBatch) {
     transcriber_.check(defaults_);
     init.shared->claimMemory(transcriber_.memoryBytes());
