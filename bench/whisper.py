@@ -1,10 +1,12 @@
 """Times Whisper in Reprise, whisper.cpp and CTranslate2 turn about, and prints the ratios as a Markdown table.
 
 Exits with 1 where Reprise is under 1.2 times as fast as the faster peer, or where the three do not hear the same.
+whisper.cpp needs a native build with GGML_LLAMAFILE on, without which its encoder takes up to 1.7 times as long.
 """
 
 import argparse
 import difflib
+import functools
 import os
 import re
 import statistics
@@ -49,6 +51,11 @@ class Sample:
     text: str
 
 
+@functools.cache
+def processor_of(model: str) -> WhisperProcessor:
+    return WhisperProcessor.from_pretrained(model)
+
+
 @dataclass(frozen=True)
 class Contest:
     """In each turn, a runtime loads the model afresh and transcribes the clip a few times."""
@@ -80,7 +87,7 @@ class Contest:
     def ctranslate2(self) -> Sample:
         """It leaves the features to its caller, so they are made before the clock starts."""
         given = self.arguments
-        processor = WhisperProcessor.from_pretrained(given.model)
+        processor = processor_of(given.model)
         with wave.open(str(self.clip)) as file:
             samples = np.frombuffer(file.readframes(file.getnframes()), np.int16) / np.float32(32768)
         features = np.ascontiguousarray(processor(samples, sampling_rate=16000, return_tensors="np").input_features)
@@ -90,7 +97,8 @@ class Contest:
         start = time.perf_counter()
         for _ in range(given.repeats):
             results = model.generate(ctranslate2.StorageView.from_array(features), [ENGLISH], beam_size=1)
-        return Sample((time.perf_counter() - start) / given.repeats, processor.decode(results[0].sequences_ids[0]))
+        seconds = (time.perf_counter() - start) / given.repeats
+        return Sample(seconds, processor.decode(results[0].sequences_ids[0], clean_up_tokenization_spaces=False))
 
 
 def speak(text: str, clip: Path) -> float:
@@ -109,12 +117,11 @@ def agreement(*texts: str) -> float:
 
 def compare(contest: Contest, *labels: str) -> bool:
     """Prints one row, and returns whether it meets the target."""
-    runners: list[Callable[[], Sample]] = [contest.ours, contest.ctranslate2]
-    runners += [lambda: contest.whisper_cpp("--flash-attn"), lambda: contest.whisper_cpp("--no-flash-attn")]
+    attention = min(["--flash-attn", "--no-flash-attn"], key=lambda flag: contest.whisper_cpp(flag).seconds)
+    runners: list[Callable[[], Sample]] = [contest.ours, contest.ctranslate2, lambda: contest.whisper_cpp(attention)]
     contest.ours()  # fills our weight cache
     rounds = [[runner() for runner in runners] for _ in range(contest.arguments.rounds)]
-    ours, ct2, *settings = ([sample.seconds for sample in samples] for samples in zip(*rounds, strict=True))
-    cpp = min(settings, key=statistics.median)
+    ours, ct2, cpp = ([sample.seconds for sample in samples] for samples in zip(*rounds, strict=True))
     lead = ratios(min(cpp, ct2, key=statistics.median), ours)
     same = agreement(*(sample.text for sample in rounds[0]))
     fast, alike = statistics.median(lead) >= TARGET, same >= LEAST_AGREEMENT

@@ -14,6 +14,7 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/reference/reference_backend.h"
+#include "base/half.h"
 #include "engine/speech/audio_windows.h"
 #include "engine/speech/segments.h"
 #include "engine/speech/whisper_device.h"
@@ -95,6 +96,27 @@ TEST(TinyWhisper, GivesTheLogitsOfTransformers) {
       std::ranges::copy(device.decode(1, {&token, 1}, position), std::back_inserter(logits));
     }
     EXPECT_THAT(logits, ::testing::Pointwise(FloatNear(1e-3F), expected("logits"))) << backend->description();
+  }
+}
+
+DType heldAs(const std::vector<float>& values) {
+  Program program;
+  program.weights.push_back({Matrix({.shape = {1, std::ssize(values)}, .bytes = std::as_bytes(std::span(values))})});
+  return withExactHalves(program).weights[0].type;
+}
+
+TEST(WhisperWeights, AreHeldAsHalvesOnlyWhereNothingIsLost) {
+  std::vector<float> halves;
+  for (uint16_t bits = 0; bits < 0x7C00; ++bits) halves.insert(halves.end(), {halfToFloat(bits), -halfToFloat(bits)});
+  halves.push_back(1);
+  EXPECT_EQ(heldAs(halves), DType::kF16);
+
+  for (const float misfit : {1 + 0x1p-11F, 0x1p-25F, -0x1.8p-24F, 0x1.004p-15F, 1e-40F, 65536.0F, NAN}) {
+    for (const size_t at : {size_t{0}, size_t{300}, halves.size() - 1}) {
+      std::vector<float> values = halves;
+      values[at] = misfit;
+      EXPECT_EQ(heldAs(values), DType::kF32) << misfit << " at " << at;
+    }
   }
 }
 

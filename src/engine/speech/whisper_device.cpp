@@ -2,8 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cmath>
 
+#include "base/half.h"
 #include "base/numbers.h"
+#include "base/unaligned.h"
 
 namespace reprise {
 namespace {
@@ -43,7 +47,38 @@ uint64_t bytesOf(const Program& program, const Backend& backend, const StepLimit
   return bytes;
 }
 
+bool isHalf(float value) {
+  const float size = std::abs(value);
+  // A half has 13 bits fewer. It is a multiple of 2^-24, as floats are from 0.5 up, so the addition must lose nothing.
+  const bool fewBits = (std::bit_cast<uint32_t>(value) & 0x1FFFU) == 0;
+  const bool onGrid = (size + 0.5F) - 0.5F == size;
+  return (static_cast<int>(fewBits) & static_cast<int>(onGrid) & static_cast<int>(size <= kHalfMax)) != 0;
+}
+
+bool holdsOnlyHalves(std::span<const std::byte> floats) {
+  // A run of fixed length, with no branch in it, becomes vector instructions.
+  constexpr size_t kRun = 256 * sizeof(float);
+  const auto misfits = [&](size_t bytes) {
+    int count = 0;
+    for (size_t at = 0; at < bytes; at += sizeof(float)) count += isHalf(loadUnaligned<float>(&floats[at])) ? 0 : 1;
+    return count;
+  };
+  for (; floats.size() >= kRun; floats = floats.subspan(kRun)) {
+    if (misfits(kRun) > 0) return false;
+  }
+  return misfits(floats.size()) == 0;
+}
+
 }  // namespace
+
+Program withExactHalves(Program program) {
+  for (auto& [source, type] : program.weights) {
+    if (type != DType::kF32 || source.type() != DType::kF32) continue;
+    if (holdsOnlyHalves(source.tensor().bytes)) type = DType::kF16;
+    if (const auto& file = source.tensor().file) file->release();
+  }
+  return program;
+}
 
 uint64_t WhisperDevice::memoryBytes(const Whisper& model, const Backend& backend, Sizes sizes) {
   // The step's inputs hold a copy of the features.
@@ -58,14 +93,16 @@ WhisperDevice::WhisperDevice(const Whisper& model, const Backend& backend, Sizes
       encoderInputs_(model.encoder, encoderLimits_),
       decoderInputs_(model.decoder, decoderLimits_),
       features_(featureCount(model)) {
-  const MemoryNeed encoderNeed = backend.measure(model.encoder, encoderLimits_);
-  const uint64_t total = encoderNeed.weights + backend.measure(model.decoder, decoderLimits_).weights;
+  const Program encoder = withExactHalves(model.encoder);
+  const Program decoder = withExactHalves(model.decoder);
+  const MemoryNeed encoderNeed = backend.measure(encoder, encoderLimits_);
+  const uint64_t total = encoderNeed.weights + backend.measure(decoder, decoderLimits_).weights;
   const auto after = [&](uint64_t before) -> LoadProgress {
     if (!progress) return {};
     return [&, before](uint64_t done, uint64_t /*ofOne*/) { progress(std::min(before + done, total), total); };
   };
-  encoder_ = backend.bind(model.encoder, encoderLimits_, after(0));
-  decoder_ = backend.bind(model.decoder, decoderLimits_, after(encoderNeed.weights));
+  encoder_ = backend.bind(encoder, encoderLimits_, after(0));
+  decoder_ = backend.bind(decoder, decoderLimits_, after(encoderNeed.weights));
   page_.resize(encoderNeed.perBlock.front());
   for (int page = 0; page < std::ranges::max(decoderLimits_.pages); ++page) pages_.push_back(PageId{page});
 }

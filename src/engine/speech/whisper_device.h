@@ -12,6 +12,10 @@
 
 namespace reprise {
 
+// OpenAI's smaller checkpoints store fp16 values as fp32. Held as fp16 again they give the same bits, and each token
+// reads half the memory. This reads every fp32 matrix up to its first value that fp16 cannot hold.
+Program withExactHalves(Program program);
+
 // Whisper's two programs bound to a device, with the state of one window for each stream. Nothing allocates after
 // construction.
 class WhisperDevice {
