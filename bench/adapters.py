@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from make_shape import SHAPES, Shape, layer_shapes, write_shape
+from make_shape import write_shape
 from programs import ROOT, marked, print_header, print_row, ratios, run, spread
+from shapes import SHAPES, Shape, layer_shapes
 
 RANK, ADAPTERS, BAR = 16, 4, 0.85
 MODULES = {

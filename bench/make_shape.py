@@ -3,85 +3,20 @@
 import argparse
 import itertools
 import string
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 import gguf
 import numpy as np
+from shapes import SHAPES, Shape, tensor_shapes
 
-
-@dataclass(frozen=True)
-class Shape:
-    architecture: str
-    layers: int
-    width: int
-    hidden: int
-    heads: int
-    kv_heads: int
-    head_dim: int
-    vocabulary: int
-    context: int
-    window: int = 0
-    attention_layers: tuple[int, ...] = ()  # of a hybrid; its other layers are convolutions
-
-    def attends(self, layer: int) -> bool:
-        return not self.attention_layers or layer in self.attention_layers
-
-    def miniature(self) -> "Shape":
-        """The same kinds of state with next to no arithmetic, so that the runtime's own work shows."""
-        return replace(self, layers=6, width=64, hidden=64, heads=2, kv_heads=1, head_dim=32, vocabulary=1024)
-
-
-SHAPES = {
-    "smollm2-135m": Shape("llama", 30, 576, 1536, 9, 3, 64, 49152, 8192),
-    "qwen3-0.6b": Shape("qwen3", 28, 1024, 3072, 16, 8, 128, 151936, 40960),
-    "gemma3-270m": Shape("gemma3", 18, 640, 2048, 4, 1, 256, 262144, 32768, window=512),
-    "lfm2-350m": Shape("lfm2", 16, 1024, 4608, 16, 8, 64, 65536, 128000, attention_layers=(2, 5, 8, 10, 12, 14)),
-}
-CONVOLUTION_TAPS = 3
+# llama.cpp takes these in 32 bits only, like all vectors.
+WIDE = (".conv", "ssm_conv1d", "ssm_a", "ssm_d", "ssm_norm", "ffn_gate_inp")
 CHATML = (
     "{% for message in messages %}"
     "{{ '<|im_start|>' + message['role'] + '\\n' + message['content'] + '<|im_end|>\\n' }}"
     "{% endfor %}"
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
 )
-
-
-def layer_shapes(shape: Shape, index: int) -> dict[str, tuple[int, ...]]:
-    queries, keys = shape.heads * shape.head_dim, shape.kv_heads * shape.head_dim
-    layer: dict[str, tuple[int, ...]] = {"attn_norm": (shape.width,)}
-    if shape.attends(index):
-        layer |= {
-            "attn_q": (queries, shape.width),
-            "attn_k": (keys, shape.width),
-            "attn_v": (keys, shape.width),
-            "attn_output": (shape.width, queries),
-        }
-    else:
-        layer |= {
-            "shortconv.in_proj": (3 * shape.width, shape.width),
-            "shortconv.conv": (shape.width, CONVOLUTION_TAPS),
-            "shortconv.out_proj": (shape.width, shape.width),
-        }
-    layer |= {
-        "ffn_norm": (shape.width,),
-        "ffn_gate": (shape.hidden, shape.width),
-        "ffn_up": (shape.hidden, shape.width),
-        "ffn_down": (shape.width, shape.hidden),
-    }
-    if shape.architecture != "llama" and shape.attends(index):
-        layer |= {"attn_q_norm": (shape.head_dim,), "attn_k_norm": (shape.head_dim,)}
-    if shape.architecture == "gemma3":
-        layer |= {"post_attention_norm": (shape.width,), "post_ffw_norm": (shape.width,)}
-    return layer
-
-
-def tensor_shapes(shape: Shape) -> Iterator[tuple[str, tuple[int, ...]]]:
-    yield "token_embd", (shape.vocabulary, shape.width)
-    yield "token_embd_norm" if shape.architecture == "lfm2" else "output_norm", (shape.width,)
-    for index in range(shape.layers):
-        yield from ((f"blk.{index}.{name}", size) for name, size in layer_shapes(shape, index).items())
 
 
 def add_vocabulary(writer: gguf.GGUFWriter, size: int, chat: bool) -> None:
@@ -103,33 +38,64 @@ def add_vocabulary(writer: gguf.GGUFWriter, size: int, chat: bool) -> None:
         writer.add_chat_template(CHATML)
 
 
-def write_shape(shape: Shape, path: Path, chat: bool) -> None:
-    writer = gguf.GGUFWriter(path, shape.architecture)
+def add_sizes(writer: gguf.GGUFWriter, shape: Shape) -> None:
     writer.add_block_count(shape.layers)
     writer.add_context_length(shape.context)
     writer.add_embedding_length(shape.width)
     writer.add_feed_forward_length(shape.hidden)
     writer.add_head_count(shape.heads)
-    if shape.attention_layers:
+    if shape.architecture in ("lfm2", "granitehybrid"):
         writer.add_head_count_kv([shape.kv_heads * shape.attends(index) for index in range(shape.layers)])
-        writer.add_shortconv_l_cache(CONVOLUTION_TAPS)
     else:
         writer.add_head_count_kv(shape.kv_heads)
-    if shape.window:
-        writer.add_sliding_window(shape.window)
     writer.add_key_length(shape.head_dim)
     writer.add_value_length(shape.head_dim)
     writer.add_rope_freq_base(1e6)
     writer.add_layer_norm_rms_eps(1e-6)
-    add_vocabulary(writer, shape.vocabulary, chat)
+    if shape.window:
+        writer.add_sliding_window(shape.window)
+    if shape.experts:
+        writer.add_expert_count(shape.experts)
+        writer.add_expert_used_count(shape.chosen_experts)
+        writer.add_expert_feed_forward_length(shape.hidden)
+
+
+def add_mixer_sizes(writer: gguf.GGUFWriter, shape: Shape) -> None:
+    mixer = shape.mixer
+    if shape.architecture == "lfm2":
+        writer.add_shortconv_l_cache(mixer.taps)
+        return
+    writer.add_ssm_conv_kernel(mixer.taps)
+    writer.add_ssm_inner_size(mixer.heads * mixer.head_dim)
+    writer.add_ssm_time_step_rank(mixer.heads)
+    writer.add_ssm_group_count(mixer.key_heads)
+    writer.add_ssm_state_size(mixer.key_dim)
+    if shape.architecture == "qwen35":
+        writer.add_rope_dimension_count(shape.head_dim // 4)
+        writer.add_rope_dimension_sections([11, 11, 10, 0])
+    else:
+        writer.add_rope_scaling_finetuned(False)  # no positions
+
+
+def add_weights(writer: gguf.GGUFWriter, shape: Shape) -> None:
     random = np.random.default_rng(0)
     for name, size in tensor_shapes(shape):
         noise = 0.02 * random.standard_normal(size, dtype=np.float32)
-        if len(size) == 1:
+        if name.endswith("norm"):
             noise += 1
-        # llama.cpp takes norms and convolution taps in 32 bits only.
-        wide = len(size) == 1 or name.endswith(".conv")
-        writer.add_tensor(f"{name}.weight", noise if wide else noise.astype(np.float16))
+        if name.endswith("ssm_a"):
+            noise -= 1  # so that the state decays
+        suffix = "" if name.endswith((".bias", "ssm_a", "ssm_d")) else ".weight"
+        writer.add_tensor(name + suffix, noise if len(size) == 1 or name.endswith(WIDE) else noise.astype(np.float16))
+
+
+def write_shape(shape: Shape, path: Path, chat: bool) -> None:
+    writer = gguf.GGUFWriter(path, shape.architecture)
+    add_sizes(writer, shape)
+    if shape.mixer.taps:
+        add_mixer_sizes(writer, shape)
+    add_vocabulary(writer, shape.vocabulary, chat)
+    add_weights(writer, shape)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -1,6 +1,6 @@
-"""Times Reprise and llama.cpp turn about on the same GGUF files, and prints the ratios as a Markdown table.
+"""Times Reprise, llama.cpp and ik_llama.cpp turn about on the same GGUF files, and prints the ratios as Markdown.
 
-Exits with 1 where Reprise is slower or takes more memory.
+Exits with 1 where a target is missed.
 """
 
 import argparse
@@ -9,77 +9,105 @@ import statistics
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from programs import common_parser, print_header, print_row, quantized_by_peer, run
+from programs import common_parser, marked, print_header, print_row, quantized_by_peer, ratios, run, spread
+from shapes import SHAPES
+from speed_runtimes import Peer, Sample, Trial, sample_reprise
 
-PREFILL, DECODE, STREAMS, STREAM_PROMPT, DEPTH = 512, 128, 8, 16, 4096
-PROMPT = "Why is the sky blue?"
 TESTS = ["prefill", "decode", "streams", "depth", "start"]
+# Each pair is for Q8_0 and Q4_K_M, and then for Q4_0.
+TARGETS = {
+    "llama.cpp": {
+        "prefill": (1.8, 2.2),
+        "decode": (1.25, 1.4),
+        "streams": (2.2, 2.6),
+        "depth": (2, 2),
+        "start": (1.5, 1.5),
+    },
+    "ik_llama.cpp": {"prefill": (1.3, 1.8), "decode": (1.25, 1.4), "streams": (1.5, 2), "depth": (1.8, 1.8)},
+}
+SHARES = {"prefill": (0.52, 0.7), "decode": (0.88, 0.8), "streams": (0.5, 0.6), "depth": (0.78, 0.72)}
+DENSE_SHAPES = ["smollm2-135m", "qwen3-0.6b"]
+SHAPE_WITH_SHARES = "qwen3-0.6b"
+OTHER_TARGETS = {"llama.cpp": {"prefill": (1.3, 1.3), "decode": (1.15, 1.15)}}
+# A peer's setting that is this close to its best in a first try takes all turns too.
+CLOSE = 0.9
 
 
 @dataclass(frozen=True)
-class Sample:
-    rate: float  # tokens a second; for the start test, starts a second
-    peak_bytes: int
+class Lead:
+    """Ours over a peer's, turn by turn."""
+
+    peer_rate: float
+    ratios: list[float]
+    target: float
 
 
 @dataclass(frozen=True)
-class Contest:
-    arguments: argparse.Namespace
-    model: Path
-    test: str
-
-    def ours(self) -> Sample:
-        shared = ["-m", self.model, "--threads", self.arguments.threads, "--kv", "f16"]
-        if self.test == "start":
-            done = run(self.arguments.reprise, "run", *shared, "--raw", "--max-tokens", 1, "--context", 512, PROMPT)
-            return Sample(1 / done.seconds, done.peak_bytes)
-        sizes = ["--prefill", PREFILL, "--decode", DECODE, "--streams", STREAMS, "--depth", DEPTH]
-        once = ["--tests", self.test, "--repeat", 1, "--no-ceilings", "--json"]
-        done = run(self.arguments.reprise, "bench", *shared, *sizes, *once)
-        return Sample(json.loads(done.output)["tests"][self.test]["tokens_per_second"], done.peak_bytes)
-
-    def peer(self, flash_attention: str) -> Sample:
-        folder = self.arguments.peer
-        shared = ["-m", self.model, "-t", self.arguments.threads, "-fa", flash_attention]
-        if self.test == "start":
-            done = run(folder / "llama-completion", *shared, "-no-cnv", "--no-warmup", "-n", 1, "-c", 512, "-p", PROMPT)
-            return Sample(1 / done.seconds, done.peak_bytes)
-        if self.test == "streams":
-            sizes = ["-npp", STREAM_PROMPT, "-ntg", DECODE, "-npl", STREAMS, "-c", STREAMS * (STREAM_PROMPT + DECODE)]
-            done = run(folder / "llama-batched-bench", *shared, *sizes, "--output-format", "jsonl")
-            return Sample(json.loads(done.output.strip().splitlines()[-1])["speed_tg"], done.peak_bytes)
-        prompt, answer = (PREFILL, 0) if self.test == "prefill" else (0, DECODE)
-        sizes = ["-p", prompt, "-n", answer, "-d", DEPTH if self.test == "depth" else 0]
-        done = run(folder / "llama-bench", *shared, *sizes, "-r", 1, "-o", "json")
-        return Sample(json.loads(done.output)[0]["avg_ts"], done.peak_bytes)
+class Row:
+    trial: Trial
+    kind: str
+    ours: list[Sample]
+    leads: dict[str, Lead]
+    peer_bytes: int
 
 
 def median_rate(samples: list[Sample]) -> float:
     return statistics.median(sample.rate for sample in samples)
 
 
-def peak_mib(samples: list[Sample]) -> float:
-    return max(sample.peak_bytes for sample in samples) / 2**20
+def targets_of(trial: Trial, kind: str) -> dict[str, float]:
+    tables = TARGETS if trial.shape in DENSE_SHAPES else OTHER_TARGETS
+    return {peer: table[trial.test][kind == "Q4_0"] for peer, table in tables.items() if trial.test in table}
 
 
-def compare(contest: Contest, label: str) -> bool:
-    """Prints one row, and returns whether we are at least level."""
-    runners: list[Callable[[], Sample]] = [contest.ours, lambda: contest.peer("on"), lambda: contest.peer("off")]
-    rounds = [[runner() for runner in runners] for _ in range(contest.arguments.rounds)]
-    ours, *peers = (list(samples) for samples in zip(*rounds, strict=True))
-    # The peer is given its faster setting for speed, and its smaller one for memory.
-    fastest = max(peers, key=median_rate)
-    peer_mib = min(peak_mib(samples) for samples in peers)
-    ratios = [a.rate / b.rate for a, b in zip(ours, fastest, strict=True)]
-    ratio = statistics.median(ratios)
-    figures = [
-        f"{1000 / r:.0f} ms" if contest.test == "start" else f"{r:,.1f}" for r in map(median_rate, (ours, fastest))
-    ]
-    spread = f"**{ratio:.2f}x** ({min(ratios):.2f} to {max(ratios):.2f})"
-    print_row(label, contest.test, *figures, spread, f"{peak_mib(ours):,.0f} / {peer_mib:,.0f}")
-    return ratio >= 1 and peak_mib(ours) <= peer_mib
+def measure(arguments: argparse.Namespace, trial: Trial, kind: str) -> Row:
+    folders = {"llama.cpp": arguments.peer, "ik_llama.cpp": arguments.ik}
+    targets = {name: target for name, target in targets_of(trial, kind).items() if folders[name]}
+    runners: list[tuple[str, Callable[[], Sample]]] = []
+    peaks = []
+    for name in targets:
+        settings = [Peer(folders[name], name == "ik_llama.cpp", flash) for flash in (True, False)]
+        tries = {setting: setting.sample(trial) for setting in settings}
+        best = max(sample.rate for sample in tries.values())
+        runners += [(name, partial(each.sample, trial)) for each in settings if tries[each].rate >= CLOSE * best]
+        peaks += [sample.peak_bytes for sample in tries.values()]
+    runners.append(("ours", partial(sample_reprise, arguments.reprise, trial, trial.shape == SHAPE_WITH_SHARES)))
+    rounds = [[runner() for _, runner in runners] for _ in range(arguments.rounds)]
+    *theirs, ours = (list(samples) for samples in zip(*rounds, strict=True))
+    leads = {}
+    for name, target in targets.items():
+        fastest = max(
+            (each for (owner, _), each in zip(runners, theirs, strict=False) if owner == name), key=median_rate
+        )
+        leads[name] = Lead(median_rate(fastest), ratios([a.rate for a in ours], [b.rate for b in fastest]), target)
+    return Row(trial, kind, ours, leads, min(peaks))
+
+
+def report(row: Row) -> bool:
+    """Prints the row, and returns whether it meets its targets."""
+
+    def figure(rate: float) -> str:
+        return f"{1000 / rate:.0f} ms" if row.trial.test == "start" else f"{rate:,.1f}"
+
+    cells = [("", True)] * 3
+    for column, lead in enumerate(row.leads.values()):
+        text = f"{spread(lead.ratios, '.2f')} of {figure(lead.peer_rate)}"
+        cells[column] = (text, statistics.median(lead.ratios) >= lead.target)
+    if shares := [sample.share for sample in row.ours if sample.share]:
+        share = statistics.median(shares)
+        cells[2] = (f"{share:.0%}", share >= SHARES[row.trial.test][row.kind == "Q4_0"])
+    peak = max(sample.peak_bytes for sample in row.ours)
+    cells.append((f"{peak / 2**20:,.0f} / {row.peer_bytes / 2**20:,.0f}", peak <= row.peer_bytes))
+    print_row(
+        f"{row.trial.shape} {row.kind}",
+        row.trial.test,
+        figure(median_rate(row.ours)),
+        *(marked(*cell) for cell in cells),
+    )
+    return all(met for _, met in cells)
 
 
 def model_file(arguments: argparse.Namespace, shape: str, kind: str) -> Path:
@@ -90,39 +118,45 @@ def model_file(arguments: argparse.Namespace, shape: str, kind: str) -> Path:
         source.with_suffix(".partial").rename(source)
     target = quantized_by_peer(arguments.peer, source, kind, arguments.work / f"{shape}-{kind}.gguf")
     # Warms the page cache and our weight cache.
-    Contest(arguments, target, "start").ours()
+    sample_reprise(arguments.reprise, Trial(shape, target, "start", arguments.threads), ceilings=False)
     return target
 
 
 def describe_machine(arguments: argparse.Namespace, model: Path) -> str:
-    ours = json.loads(
-        run(
-            arguments.reprise, "bench", "-m", model, "--threads", arguments.threads, "--tests", "prefill", "--json"
-        ).output
-    )
+    briefly = ["--device", "cpu", "--threads", arguments.threads, "--tests", "decode", "--decode", 1, "--json"]
+    ours = json.loads(run(arguments.reprise, "bench", "-m", model, *briefly).output)
     peer = json.loads(run(arguments.peer / "llama-bench", "-m", model, "-p", 1, "-n", 0, "-r", 1, "-o", "json").output)
-    return f"{ours['processor']}; {ours['backend']}; llama.cpp {peer[0]['build_commit']}; ceilings {ours['ceilings']}\n"
+    bandwidth, products = (ours["ceilings"][key] / 1e9 for key in ("bytes_per_second", "int8_ops_per_second"))
+    ceilings = f"{bandwidth:.0f} GB/s, {products:.0f} int8 GOP/s"
+    return f"{ours['processor']}; {ours['backend']}; {ceilings}; llama.cpp {peer[0]['build_commit']}\n"
 
 
 def main() -> int:
     parser = common_parser(__doc__)
-    parser.add_argument("--shapes", nargs="+", default=["smollm2-135m", "qwen3-0.6b"], help="from make_shape.py")
+    parser.add_argument("--ik", type=Path, help="the bin folder of a native build of ik_llama.cpp")
+    parser.add_argument("--shapes", nargs="+", default=list(SHAPES), choices=SHAPES, help="of the models")
     parser.add_argument("--types", nargs="+", default=["Q8_0", "Q4_0", "Q4_K_M"], help="as llama-quantize names them")
-    parser.add_argument(
-        "--tests", nargs="+", default=["prefill", "decode", "start"], choices=TESTS, help="what to time"
-    )
+    parser.add_argument("--tests", nargs="+", default=TESTS, choices=TESTS, help="what to time, where it has a target")
     parser.add_argument("--rounds", type=int, default=5, help="turns that each runtime gets")
+    parser.add_argument("--plot", type=Path, help="an SVG file to draw the ratios in")
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
 
     print(describe_machine(arguments, model_file(arguments, arguments.shapes[0], arguments.types[0])))
-    print_header("Model", "Test", "Reprise", "llama.cpp", "Ratio (range)", "Peak MiB, ours / theirs")
-    level = []
+    print_header("Model", "Test", "Reprise", "Times llama.cpp", "Times ik_llama.cpp", "Of ceiling", "Peak MiB")
+    rows, met = [], []
     for shape in arguments.shapes:
         for kind in arguments.types:
             model = model_file(arguments, shape, kind)
-            level += [compare(Contest(arguments, model, test), f"{shape} {kind}") for test in arguments.tests]
-    return 0 if all(level) else 1
+            for trial in (Trial(shape, model, test, arguments.threads) for test in arguments.tests):
+                if targets_of(trial, kind):
+                    rows.append(measure(arguments, trial, kind))
+                    met.append(report(rows[-1]))
+    if arguments.plot:
+        from speed_plot import draw  # late, since a child's peak memory starts from its parent's
+
+        draw(rows, arguments.plot)
+    return 0 if all(met) else 1
 
 
 if __name__ == "__main__":
