@@ -32,7 +32,7 @@ Queue& queue() {
 
 }  // namespace
 
-CoreTurn::CoreTurn(int threads) : cores_(std::min(threads, queue().cores)) {
+CoreTurn::CoreTurn(int threads) : cores_(std::min(threads, allCores())) {
   Queue& shared = queue();
   std::unique_lock lock(shared.mutex);
   const uint64_t ticket = shared.nextTicket++;
@@ -52,6 +52,8 @@ CoreTurn::~CoreTurn() {
 }
 
 bool CoreTurn::overdue() const { return waiting() > 0 && held_.seconds() > kSliceSeconds; }
+
+int CoreTurn::allCores() { return queue().cores; }
 
 int CoreTurn::freeCores() { return queue().free.load(std::memory_order_relaxed); }
 

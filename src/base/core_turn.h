@@ -19,6 +19,8 @@ class CoreTurn {
   // Whether another has long been kept waiting, so that work which can pause should queue again.
   bool overdue() const;
 
+  // The first call reads files and allocates, so a thread pool makes it when it starts.
+  static int allCores();
   static int freeCores();
   static int waiting();
 

@@ -10,7 +10,6 @@
 #include "base/core_turn.h"
 #include "base/error.h"
 #include "base/stopwatch.h"
-#include "base/system.h"
 
 namespace reprise {
 namespace {
@@ -48,7 +47,7 @@ void futex(std::atomic<uint32_t>& word, int operation, uint32_t value) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) : size_(threads), spin_(threads <= usableCores()) {
+ThreadPool::ThreadPool(int threads) : size_(threads), spin_(threads <= CoreTurn::allCores()) {
   workers_.reserve(threads);
   try {
     for (int thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { serve(thread); });
