@@ -54,12 +54,10 @@ class Trial {
   }
 
   BenchResult measure(int repeat, bool profile) {
-    ProgressBar prompts(fmt::format("Preparing {}", test_.name), ProgressBar::Unit::kCount);
+    const int computed = std::min(test_.depth, runner_.plan().prefillChunk);
     for (int sequence = 0; sequence < test_.sequences; ++sequence) {
-      prefill(sequence, test_.depth, [&] {
-        prompts.update(runner_.inputs().positions().front(), test_.depth);
-        runner_.step();
-      });
+      prefill(sequence, computed, [&] { runner_.step(); });
+      runner_.repeatState(sequence, computed, test_.depth);
     }
 
     BenchResult result = warmUp();

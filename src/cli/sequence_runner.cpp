@@ -74,6 +74,18 @@ void SequenceRunner::arrange(Shape shape) {
   }
 }
 
+void SequenceRunner::repeatState(int sequence, int first, int end) {
+  const int pageSize = plan_.limits.pageSize;
+  const int filled = std::max(first / pageSize, 1);
+  for (int group = 0; group < std::ssize(groups_); ++group) {
+    const PageId* table = &pages_[group][sequence * tableLength_];
+    for (int page = filled; first < end && page < ceilDiv(end, pageSize); ++page) {
+      if (table[page] == table[page % filled]) continue;
+      executable_->copyState(group, static_cast<int32_t>(table[page % filled]), static_cast<int32_t>(table[page]));
+    }
+  }
+}
+
 void SequenceRunner::add(int sequence, std::span<const int32_t> tokens, int firstPosition, int outputs) {
   for (size_t group = 0; group < groups_.size(); ++group) {
     tables_[group] = std::span(pages_[group]).subspan(sequence * tableLength_, tableLength_);

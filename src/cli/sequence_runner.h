@@ -26,6 +26,10 @@ class SequenceRunner {
   // Shares out the pages for one of the shapes. The first needs no call.
   void arrange(Shape shape);
 
+  // Gives a sequence's pages from position `first` to `end` the bytes of those before. That is no text's state, but it
+  // takes as long to attend to.
+  void repeatState(int sequence, int first, int end);
+
   // Adds tokens to the next step, and asks for the logits of the last `outputs` of them.
   void add(int sequence, std::span<const int32_t> tokens, int firstPosition, int outputs);
   const StepInputs& inputs() const { return inputs_; }
