@@ -5,6 +5,9 @@
 #include <sched.h>
 #include <sys/auxv.h>
 #include <unistd.h>
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
 #ifdef __GLIBC__
 #include <gnu/libc-version.h>
 #endif
@@ -138,10 +141,17 @@ CpuFeatures cpuFeatures() {
 #if defined(__x86_64__)
   // Every processor with AVX2 and FMA has F16C too.
   features.avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  // Asked directly, since not every compiler's built-in knows it.
+  constexpr unsigned kAvxVnniBit = 1U << 4;
+  unsigned flags = 0;
+  unsigned unused = 0;
+  features.avxVnni =
+      features.avx2 && __get_cpuid_count(7, 1, &flags, &unused, &unused, &unused) != 0 && (flags & kAvxVnniBit) != 0;
   features.avx512Vnni = __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
                         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
 #elif defined(__aarch64__)
   features.neonDotprod = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  features.neonI8mm = features.neonDotprod && (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
 #endif
   return features;
 }

@@ -33,9 +33,11 @@ void trimHeap();
 void wakeWithoutPreempting();
 
 struct CpuFeatures {
-  bool avx2 = false;        // with FMA and F16C
+  bool avx2 = false;  // with FMA and F16C
+  bool avxVnni = false;
   bool avx512Vnni = false;  // with F, BW, DQ and VL
   bool neonDotprod = false;
+  bool neonI8mm = false;
 };
 CpuFeatures cpuFeatures();
 

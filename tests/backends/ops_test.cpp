@@ -30,10 +30,10 @@ TEST_P(OpSuite, MultipliesEveryTypeWithTheSameBitsForAnyCountOfRows) {
     SCOPED_TRACE(info.name);
     const int columns = columnsFor(info);
     const Program program = b.finish(b.linear(input(columns), weights(171, columns, typeOf(info))));
-    expectNearReference(program, kExact, {.tokens = 19});
-    const std::vector<float> whole = runCpu(program, {.tokens = 19});
+    expectNearReference(program, kExact, {.tokens = 35});
+    const std::vector<float> whole = runCpu(program, {.tokens = 35});  // enough rows for panels to be unpacked
     for (int rows = 1; rows <= 9; ++rows) {
-      EXPECT_TRUE(runCpu(program, {.tokens = 19, .chunk = rows, .threads = 1 + rows % 3}) == whole) << rows << " rows";
+      EXPECT_TRUE(runCpu(program, {.tokens = 35, .chunk = rows, .threads = 1 + rows % 3}) == whole) << rows << " rows";
     }
   }
 }
@@ -41,6 +41,17 @@ TEST_P(OpSuite, MultipliesEveryTypeWithTheSameBitsForAnyCountOfRows) {
 TEST_P(OpSuite, MultipliesMoreChannelsThanAThreadHoldsAtOnce) {
   const Program program = b.finish(b.linear(input(32), weights(4500, 32, DType::kQ80)));
   for (const int chunk : {1, 3, 11}) expectNearReference(program, kExact, {.tokens = 11, .chunk = chunk});
+}
+
+TEST_P(OpSuite, GatesWithTheSameBitsWhereOnlySomePanelsCanBeUnpackedAtATime) {
+  // Unpacked, a panel takes some 20 bytes for each column: so here 8 fit with their gates, then 2, and then none.
+  for (const int columns : {1024, 3072, 6144}) {
+    for (const auto& [gate, up] : {std::pair{DType::kQ6K, DType::kQ40}, {DType::kQ4K, DType::kQ80}}) {
+      const Program program = b.finish(
+          b.gatedLinear(input(columns), weights(100, columns, gate), weights(100, columns, up), Activation::kSilu));
+      EXPECT_TRUE(runCpu(program, {.tokens = 26}) == runCpu(program, {.tokens = 26, .chunk = 13})) << columns;
+    }
+  }
 }
 
 TEST_P(OpSuite, DoesNotSaturateOnTheLargestProducts) {
@@ -56,6 +67,17 @@ TEST_P(OpSuite, DoesNotSaturateOnTheLargestProducts) {
       const Value x = b.embedTokens(random.fromValues(extremes, 32));
       expectNearReference(b.finish(b.linear(x, {random.fromBytes(block, type, 1, 32)})), 1e-7);
     }
+  }
+}
+
+TEST_P(OpSuite, DoesNotSaturateOnTheLargestSixBitProducts) {
+  // Q6_K is its codes, 16 scales of groups, and a half.
+  std::vector<std::byte> block(infoOf(DType::kQ6K).blockBytes, std::byte{0xFF});
+  block.end()[-2] = std::byte{0x00};
+  block.back() = std::byte{0x3C};
+  for (const float extreme : {127.0F, -127.0F}) {
+    const Value x = b.embedTokens(random.fromValues(std::vector<float>(kTokens * 256, extreme), 256));
+    expectNearReference(b.finish(b.linear(x, {random.fromBytes(block, DType::kQ6K, 1, 256)})), 1e-7);
   }
 }
 

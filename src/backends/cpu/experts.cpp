@@ -10,11 +10,11 @@ namespace reprise::cpu {
 namespace {
 
 // Picks one row's experts, best first, and the lower index among equals.
-void choose(const ExpertsOp& op, const float* logits, const ExpertScratch& scratch, int row) {
+void choose(const ExpertsOp& op, const float* logits, const ExpertScratch& scratch, float* room, int row) {
   const Routing& routing = op.routing;
   const size_t count = op.experts.size();
-  const std::span shares(scratch.shares, count);
-  const std::span ranks(scratch.shares + count, count);
+  const std::span shares(room, count);
+  const std::span ranks(room + count, count);
   const float largest = *std::max_element(logits, logits + count);
   std::transform(logits, logits + count, shares.begin(),
                  [&](float x) { return routing.sigmoid ? 1 / (1 + std::exp(-x)) : std::exp(x - largest); });
@@ -92,8 +92,15 @@ void runTogether(const Worker& worker, const ExpertsOp& op) {
   const PackedWeights& weights = worker.weights;
   const int rows = worker.rowsOf(op.in);
   const int width = worker.widthOf(op.in);
+  const auto route = [&](int row) {
+    choose(op, worker[op.routerLogits][row], scratch, worker.own().expertShares, row);
+  };
+  if (rows > kPrivateRows) {
+    worker.forOwnShare(rows, route);
+    worker.pool.barrier();
+  }
   if (worker.thread == 0) {
-    for (int row = 0; row < rows; ++row) choose(op, worker[op.routerLogits][row], scratch, row);
+    for (int row = 0; rows <= kPrivateRows && row < rows; ++row) route(row);
     assignSlots(scratch, static_cast<int>(op.experts.size()), rows * op.chosen);
   }
   worker.pool.barrier();

@@ -8,22 +8,28 @@
 namespace reprise::cpu {
 
 extern const Kernels kAvx512VnniKernels;
+extern const Kernels kAvxVnniKernels;
 extern const Kernels kAvx2Kernels;
+extern const Kernels kNeonI8mmKernels;
 extern const Kernels kNeonDotprodKernels;
 extern const Kernels kPortableKernels;
 
 std::span<const InstructionSet> instructionSets() {
   static const auto kSets = [] {
     [[maybe_unused]] const CpuFeatures features = cpuFeatures();
-    std::array<InstructionSet, 4> sets = {{{"avx512vnni", "AVX-512 VNNI", nullptr},
+    std::array<InstructionSet, 6> sets = {{{"avx512vnni", "AVX-512 VNNI", nullptr},
+                                           {"avxvnni", "AVX-VNNI", nullptr},
                                            {"avx2", "AVX2", nullptr},
+                                           {"i8mm", "NEON i8mm", nullptr},
                                            {"dotprod", "NEON dotprod", nullptr},
                                            {"portable", "portable kernels", &kPortableKernels}}};
 #if defined(__x86_64__)
     if (features.avx512Vnni) sets[0].kernels = &kAvx512VnniKernels;
-    if (features.avx2) sets[1].kernels = &kAvx2Kernels;
+    if (features.avxVnni) sets[1].kernels = &kAvxVnniKernels;
+    if (features.avx2) sets[2].kernels = &kAvx2Kernels;
 #elif defined(__aarch64__)
-    if (features.neonDotprod) sets[2].kernels = &kNeonDotprodKernels;
+    if (features.neonI8mm) sets[3].kernels = &kNeonI8mmKernels;
+    if (features.neonDotprod) sets[4].kernels = &kNeonDotprodKernels;
 #endif
     return sets;
   }();

@@ -147,10 +147,17 @@ struct ScanArgs {
   float* out;
 };
 
+// For one type of weights. The last two are for types that `unpacks` names, and for whole tiles of rows.
+struct MatrixKernels {
+  void (*multiply)(const MultiplyArgs&);
+  void (*unpack)(const std::byte* panels, int panelCount, int columns, std::byte* out) = nullptr;
+  void (*multiplyUnpacked)(const MultiplyArgs&) = nullptr;
+};
+
 // The kernels of one instruction set. Each is written once, in kernels/, over the traits in isa/.
 struct Kernels {
   int tileRows;
-  std::array<void (*)(const MultiplyArgs&), kDTypes.size()> multiply;
+  std::array<MatrixKernels, kDTypes.size()> matrix;
   void (*addUp)(const AddUpArgs&);
   void (*quantize)(const float* row, int width, InputBlock* blocks, int blockStride);
   void (*finish)(const FinishArgs&);

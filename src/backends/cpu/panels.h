@@ -64,6 +64,21 @@ constexpr size_t panelBytes(DType type, int64_t columns) {
   return static_cast<size_t>(columns / info.blockSize) * blockBytes;
 }
 
+// Many rows go faster through panels whose codes and scales have been unpacked once. The bits are the same.
+constexpr bool unpacks(DType type) { return infoOf(type).quantized() && infoOf(type).codeBits < 8; }
+
+// Byte offsets in one slice of such a panel: each group's fp32 scales, at 0, its minimums, and a byte for each code.
+struct UnpackedSlice {
+  int minimums;
+  int codes;
+  int bytes;
+
+  constexpr explicit UnpackedSlice(const DTypeInfo& info)
+      : minimums(kSliceColumns / info.groupSize * kQuadBytes),
+        codes(info.hasMin ? 2 * minimums : minimums),
+        bytes(codes + kQuadsPerSlice * kQuadBytes) {}
+};
+
 struct PackedMatrix {
   const std::byte* data = nullptr;
   DType type = DType::kF32;

@@ -6,6 +6,9 @@
 
 namespace reprise::cpu {
 
+// Panels are handed out in pairs, since a tile of several rows may span two.
+inline constexpr int kPanelGrain = 2;
+
 // An adapter is read in pieces too short for the processor to see them coming.
 inline void prefetch(const std::byte* bytes, size_t size) {
   for (size_t offset = 0; offset < size; offset += 64) __builtin_prefetch(bytes + offset, 0, 2);
@@ -82,14 +85,13 @@ struct RangeWalk {
 template <class Body>
 void forPanelTasks(const Worker& worker, int panels, int rows, Body body) {
   // With few rows the weights stream from memory, which wants long runs. With many, small tasks even out the threads.
-  constexpr int kGrain = 2;
   constexpr int kGrainsPerTask = 4;
-  const int grains = ceilDiv(panels, kGrain);
+  const int grains = ceilDiv(panels, kPanelGrain);
   const int threads = worker.pool.size();
   const int tasks = rows <= kPrivateRows ? threads : roundUp(ceilDiv(grains, kGrainsPerTask), threads);
   worker.forTasks(tasks, [&](int task) {
     const Range part = partOf(grains, task, tasks);
-    body(RangeWalk{{part.begin * kGrain, std::min(part.end * kGrain, panels)}});
+    body(RangeWalk{{part.begin * kPanelGrain, std::min(part.end * kPanelGrain, panels)}});
   });
 }
 

@@ -23,11 +23,13 @@ struct Extents {
   size_t chosen = 0;
   size_t expertWidth = 0;
   size_t expertHidden = 0;
+  bool unpacks = false;
 };
 
 Extents extentsOf(const Program& program, const StepLimits& limits) {
   Extents most;
   const auto raise = [](size_t& extent, size_t value) { extent = std::max(extent, value); };
+  most.unpacks = std::ranges::any_of(program.weights, unpacks, &Weight::type);
   for (const Op& op : program.ops) {
     if (const auto* linear = std::get_if<LinearOp>(&op)) {
       raise(most.inputWidth, program[linear->in].width);
@@ -73,11 +75,13 @@ Scratch::Scratch(const Program& program, const StepLimits& limits, int threadCou
     takeInput(thread.input, kPrivateRows);
     take(thread.products, kProductFloats);
     take(thread.gateProducts, kProductFloats);
+    take(thread.unpacked, most.unpacks && limits.maxRows >= kUnpackingRows ? kUnpackedBytes : 0);
     take(thread.queries, most.blockQueries);
     take(thread.splitPartials, most.blockQueries * most.partialsPerQuery);
     take(thread.mergedPartials, most.blockQueries * most.partialsPerQuery);
     take(thread.gatheredTiles, limits.pageSize < kTileTokens ? most.tileBytes * 2 * kSplitTiles : 0);
     take(thread.encoderLanes, 2 * most.encoderHeadDim * kEncoderQueries);
+    take(thread.expertShares, 2 * most.experts);
   }
   takeInput(input, limits.maxRows);
   reduced.width = PackedAdapters::reducedWidth(program);
@@ -85,7 +89,6 @@ Scratch::Scratch(const Program& program, const StepLimits& limits, int threadCou
   take(reduced.blocks, limits.maxRows * reduced.width / kPanelChannels);
 
   const size_t slots = limits.maxRows * most.chosen;
-  take(experts.shares, 2 * most.experts);
   take(experts.choiceExperts, slots);
   take(experts.choiceWeights, slots);
   take(experts.choiceSlots, slots);

@@ -13,6 +13,9 @@ namespace reprise::cpu {
 inline constexpr int kPrivateRows = 8;
 // Floats that a thread holds between a tile's products and their finishing. They stay in the first-level cache.
 inline constexpr int kProductFloats = 2048;
+// From this many rows on, unpacking panels pays. As many are unpacked at a time as stay in the second-level cache.
+inline constexpr int kUnpackingRows = 24;
+inline constexpr int kUnpackedBytes = 320 << 10;
 // Queries that go through a split together, and so share its trip from memory.
 inline constexpr int kBlockQueries = 96;
 // A step with no more rows than this has too few heads to share out, so the threads share out each head's splits.
@@ -28,16 +31,17 @@ struct ThreadScratch {
   InputScratch input;
   float* products = nullptr;
   float* gateProducts = nullptr;
+  std::byte* unpacked = nullptr;
   Query* queries = nullptr;
   Partial* splitPartials = nullptr;
   Partial* mergedPartials = nullptr;
   std::byte* gatheredTiles = nullptr;  // a split's keys and values, where pages are smaller than tiles
   float* encoderLanes = nullptr;
+  float* expertShares = nullptr;  // of one row, and then the scores that it chooses by
 };
 
 // A slot is one row's visit to one expert. Slots are sorted by expert.
 struct ExpertScratch {
-  float* shares = nullptr;           // of one row, and then the scores that it chooses by
   int32_t* choiceExperts = nullptr;  // these three are [row][choice]
   float* choiceWeights = nullptr;
   int32_t* choiceSlots = nullptr;

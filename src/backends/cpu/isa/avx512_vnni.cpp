@@ -45,6 +45,7 @@ inline Ints lookUp(const int8_t* table, Ints codes) {
 template <int Bits>
 struct Dot {
   static constexpr int kBias = Bits == 8 ? 128 : 0;
+  static constexpr int kRunQuads = 8;
   static Ints start(Ints initial) { return initial; }
   static Ints add(Ints sums, Ints weights, Ints inputs) {
     if constexpr (Bits == 8) weights ^= static_cast<int32_t>(0x80808080);

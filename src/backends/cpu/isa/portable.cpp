@@ -75,11 +75,13 @@ inline void storeBytes(void* to, Ints x) {
   return reinterpret_cast<Ints>(bytes);
 }
 
-// Exact sums of byte products, four to a lane, over at most one slice. Inputs are signed; weights are signed at 8 bits
+// Exact sums of byte products, four to a lane, over at most kRunQuads. Inputs are signed; weights are signed at 8 bits
 // and unsigned below. end(add(...add(start(initial)...)), initial) is initial + sum((weight + kBias) * input).
+// A set that can multiply two rows at once adds a `RowPair`, as neon_i8mm.cpp does.
 template <int Bits>
 struct Dot {
   static constexpr int kBias = 0;
+  static constexpr int kRunQuads = 8;
   static Ints start(Ints initial) { return initial; }
   static Ints add(Ints sums, Ints weights, Ints inputs) {
     using Shorts = int16_t __attribute__((vector_size(16)));

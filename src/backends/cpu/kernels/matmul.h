@@ -1,111 +1,80 @@
 #pragma once
 
-#include "backends/cpu/kernels/vector.h"
+#include "backends/cpu/kernels/weights.h"
 
 // Matrix products. Every output adds its terms in ascending order of column, in one lane, whatever the tile's shape.
 namespace reprise::cpu::REPRISE_ISA {
 
-constexpr int kVectorsPerPanel = kPanelChannels / kLanes;
-constexpr int kPrefetchBytes = 4096;
-
-// A tile's place in the weights. Vector v covers some channels of panel v / kVectorsPerPanel.
-template <int Vectors>
-struct PanelCursor {
-  static constexpr int kPanels = Vectors / kVectorsPerPanel;
-  const std::byte* panels[kPanels];
-
-  // Vector v's part of a field that has `width` bytes for each channel.
-  const std::byte* at(int v, int offset, int width) const {
-    return panels[v / kVectorsPerPanel] + offset + v % kVectorsPerPanel * kLanes * width;
-  }
-  void advance(int bytes) {
-    REPRISE_UNROLL
-    for (const std::byte*& panel : panels) panel += bytes;
-  }
-  // Unless inlined first, GCC drops a call that only prefetches as having no effect.
-  [[gnu::always_inline]] void prefetch(int offset, int bytes) const {
-    REPRISE_UNROLL
-    for (const std::byte* panel : panels) {
-      REPRISE_UNROLL
-      for (int line = 0; line < bytes; line += 64) __builtin_prefetch(panel + offset + line + kPrefetchBytes);
-    }
-  }
-};
-
-template <DType Type>
+// `Source` is Packed or Unpacked.
+template <DType Type, class Source>
 struct Quantized {
   static constexpr DTypeInfo kInfo = infoOf(Type);
-  static constexpr PanelBlock kLayout{kInfo};
-  // Under its sanitizers, GCC does not take an address compared with null for a constant.
-  template <const CodeTable* Table>
-  struct Tag {};
-  static constexpr bool kHasTable = !std::is_same_v<Tag<kInfo.table>, Tag<nullptr>>;
-  static constexpr bool kSigned = kHasTable || kInfo.codeBits == 8;
+  static constexpr bool kSigned = Packed<Type>::kHasTable || kInfo.codeBits == 8;
   using Product = Dot<kSigned ? 8 : kInfo.codeBits>;
   // What the product sees, less the weight's true integer.
   static constexpr int kOffset = kSigned ? Product::kBias : kInfo.offset;
   static constexpr int kGroupsPerSlice = kSliceColumns / kInfo.groupSize;
+  static constexpr int kGroupQuads = kQuadsPerSlice / kGroupsPerSlice;
+  static constexpr int kRunQuads = lesser(kGroupQuads, Product::kRunQuads);
 
-  // One quad of weights as bytes, put together from the planes of the slice at `slice`.
-  static Ints weights(const std::byte* slice, int quad) {
-    Words codes{};
-    REPRISE_UNROLL
-    for (int planeBits = 8; planeBits > 0; planeBits /= 2) {
-      if ((kInfo.codeBits & planeBits) == 0) continue;
-      const PlaneField field = planeField(kInfo.codeBits, planeBits, quad);
-      const auto plane = load<Words>(slice + field.offset);
-      const int shift = field.codeShift - field.bit;
-      codes |=
-          (shift < 0 ? plane >> -shift : plane << shift) & ((((1U << planeBits) - 1) << field.codeShift) * 0x01010101);
-    }
-    if constexpr (kHasTable) return lookUp(kInfo.table->data(), reinterpret_cast<Ints>(codes));
-    return reinterpret_cast<Ints>(codes);
+  static size_t bytes(int columns) {
+    return static_cast<size_t>(columns / kSliceColumns / Source::kSlices) * Source::kBlockBytes;
   }
 
-  // A group's scale or minimum: the block's, times the group's own where the type has those.
-  template <int Vectors>
-  static Floats factor(const PanelCursor<Vectors>& block, int v, int blockField, int groupField, int group) {
-    const Floats common = loadAs<kInfo.scaleType>(block.at(v, blockField, 2));
-    if constexpr (!kInfo.hasGroupScales()) return common;
-    return common * toFloats(loadBytes(block.at(v, groupField + group * kPanelChannels, 1)));
+  // Adds the exact products of a run of quads. `weights(v, quad)` gives their bytes.
+  template <int Rows, int Vectors>
+  static void addRun(auto weights, int first, const InputBlock* inputs, Ints (&totals)[Rows][Vectors]) {
+    Ints sums[Rows][Vectors];
+    forTile<Rows, Vectors>([&](int row, int v) { sums[row][v] = Product::start(totals[row][v]); });
+    REPRISE_UNROLL
+    for (int step = 0; step < kRunQuads; ++step) {
+      Ints w[Vectors];
+      REPRISE_UNROLL
+      for (int v = 0; v < Vectors; ++v) w[v] = weights(v, first + step);
+      forTile<Rows, Vectors>([&](int row, int v) {
+        sums[row][v] = Product::add(sums[row][v], w[v], splat(load<int32_t>(&inputs[row].codes[4 * (first + step)])));
+      });
+    }
+    forTile<Rows, Vectors>([&](int row, int v) { totals[row][v] = Product::end(sums[row][v], totals[row][v]); });
+  }
+
+  // The same, where one instruction takes two rows and two quads.
+  template <int Rows, int Vectors>
+  static void addRun(auto weights, int first, const InputBlock* inputs,
+                     Ints (&totals)[Rows][Vectors]) requires(Rows % 2 == 0 && requires { typename Product::RowPair; }) {
+    typename Product::RowPair sums[Rows / 2][Vectors] = {};
+    REPRISE_UNROLL
+    for (int step = 0; step < kRunQuads; step += 2) {
+      const int quad = first + step;
+      forTile<Rows / 2, Vectors>([&](int pair, int v) {
+        sums[pair][v].add(weights(v, quad), weights(v, quad + 1), &inputs[2 * pair].codes[4 * quad],
+                          &inputs[2 * pair + 1].codes[4 * quad]);
+      });
+    }
+    forTile<Rows, Vectors>([&](int row, int v) { totals[row][v] += sums[row / 2][v].of(row % 2); });
   }
 
   // Adds one group of columns: an exact integer sum, scaled once.
   template <int Rows, int Vectors>
   static void addGroup(const PanelCursor<Vectors>& block, int slice, int part, const InputBlock* inputs,
                        Floats (&sums)[Rows][Vectors]) {
-    constexpr int kQuads = kQuadsPerSlice / kGroupsPerSlice;
     const auto negatedSum = [&](int row) {
       return splat(kGroupsPerSlice == 1 ? inputs[row].negatedSum : inputs[row].negatedHalfSums[part]);
     };
+    const auto weights = [&](int v, int quad) { return Source::codes(block, v, slice, quad); };
     Ints products[Rows][Vectors];
+    forTile<Rows, Vectors>([&](int row, int v) { products[row][v] = negatedSum(row) * kOffset; });
     REPRISE_UNROLL
-    for (int row = 0; row < Rows; ++row) {
-      REPRISE_UNROLL
-      for (int v = 0; v < Vectors; ++v) products[row][v] = Product::start(negatedSum(row) * kOffset);
-    }
-    REPRISE_UNROLL
-    for (int step = 0; step < kQuads; ++step) {
-      const int quad = part * kQuads + step;
-      Ints w[Vectors];
-      REPRISE_UNROLL
-      for (int v = 0; v < Vectors; ++v)
-        w[v] = weights(block.at(v, kLayout.codes + slice * kLayout.sliceBytes, 4), quad);
-      REPRISE_UNROLL
-      for (int row = 0; row < Rows; ++row) {
-        const Ints x = splat(load<int32_t>(&inputs[row].codes[4 * quad]));
-        REPRISE_UNROLL
-        for (int v = 0; v < Vectors; ++v) products[row][v] = Product::add(products[row][v], w[v], x);
-      }
-    }
+    for (int quad = 0; quad < kGroupQuads; quad += kRunQuads)
+      addRun(weights, part * kGroupQuads + quad, inputs, products);
     const int group = slice * kGroupsPerSlice + part;
     REPRISE_UNROLL
     for (int v = 0; v < Vectors; ++v) {
-      const Floats scale = factor(block, v, 0, kLayout.groupScales, group);
-      const Floats minimum = kInfo.hasMin ? factor(block, v, kLayout.minScales, kLayout.groupMins, group) : Floats{};
+      const Floats scale = Source::scale(block, v, group);
+      const Floats minimum = kInfo.hasMin ? Source::minimum(block, v, group) : Floats{};
       REPRISE_UNROLL
       for (int row = 0; row < Rows; ++row) {
-        Floats term = toFloats(Product::end(products[row][v], negatedSum(row) * kOffset)) * scale;
+        Floats term = toFloats(products[row][v]) * scale;
         if constexpr (kInfo.hasMin) term = fma(toFloats(negatedSum(row)), minimum, term);
         sums[row][v] = fma(term, splat(inputs[row].scale), sums[row][v]);
       }
@@ -114,21 +83,22 @@ struct Quantized {
 
   template <int Rows, int Vectors>
   static void addAll(PanelCursor<Vectors> block, const MultiplyArgs& args, Floats (&sums)[Rows][Vectors]) {
-    constexpr int kSlices = kInfo.blockSize / kSliceColumns;
-    constexpr int kBytesPerSlice = kLayout.bytes / kSlices;
     const InputBlock* inputs = args.input.blocks;
-    for (int column = 0; column < args.columns; column += kInfo.blockSize, block.advance(kLayout.bytes)) {
-      for (int slice = 0; slice < kSlices; ++slice, inputs += args.input.blockStride) {
-        block.prefetch(slice * kBytesPerSlice, kBytesPerSlice);
+    for (int column = 0; column < args.columns; column += Source::kSlices * kSliceColumns) {
+      for (int slice = 0; slice < Source::kSlices; ++slice, inputs += args.input.blockStride) {
+        Source::prefetch(block, slice);
         REPRISE_UNROLL
         for (int part = 0; part < kGroupsPerSlice; ++part) addGroup(block, slice, part, inputs, sums);
       }
+      block.advance(Source::kBlockBytes);
     }
   }
 };
 
 template <DType Type>
 struct Unquantized {
+  static size_t bytes(int columns) { return panelBytes(Type, columns); }
+
   template <int Rows, int Vectors>
   static void addAll(PanelCursor<Vectors> cursor, const MultiplyArgs& args, Floats (&sums)[Rows][Vectors]) {
     constexpr int kWidth = infoOf(Type).blockBytes;
@@ -149,12 +119,11 @@ struct Unquantized {
 
 // A tile's panels lie far apart, and the next tile takes the panel after each. So memory is read as a few long streams,
 // and a prefetch past a panel's end fetches what comes next.
-template <DType Type, int Rows>
+template <class Format, int Rows>
 [[gnu::flatten, gnu::noinline]] void multiplyRows(const MultiplyArgs& args) {
-  using Format = std::conditional_t<infoOf(Type).quantized(), Quantized<Type>, Unquantized<Type>>;
   constexpr int kVectors = tileVectors(Rows);
   constexpr int kPanels = PanelCursor<kVectors>::kPanels;
-  const size_t bytes = panelBytes(Type, args.columns);
+  const size_t bytes = Format::bytes(args.columns);
   const int tiles = ceilDiv(args.panelCount, kPanels);
   for (int tile = 0; tile < tiles; ++tile) {
     // Where the count does not divide, the last panel is computed twice.
@@ -164,20 +133,26 @@ template <DType Type, int Rows>
     for (int stream = 0; stream < kPanels; ++stream) cursor.panels[stream] = args.panels + panel(stream) * bytes;
     Floats sums[Rows][kVectors] = {};
     Format::addAll(cursor, args, sums);
-    REPRISE_UNROLL
-    for (int row = 0; row < Rows; ++row) {
-      REPRISE_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        const int channel = (row * args.panelCount + panel(v / kVectorsPerPanel)) * kPanelChannels;
-        store(args.out + channel + v % kVectorsPerPanel * kLanes, sums[row][v]);
-      }
-    }
+    forTile<Rows, kVectors>([&](int row, int v) {
+      const int channel = (row * args.panelCount + panel(v / kVectorsPerPanel)) * kPanelChannels;
+      store(args.out + channel + v % kVectorsPerPanel * kLanes, sums[row][v]);
+    });
   }
 }
 
 template <DType Type>
 void multiply(const MultiplyArgs& args) {
-  withConstant<kTileRows>(args.input.rows, [&](auto rows) { multiplyRows<Type, rows()>(args); });
+  using Format = std::conditional_t<infoOf(Type).quantized(), Quantized<Type, Packed<Type>>, Unquantized<Type>>;
+  withConstant<kTileRows>(args.input.rows, [&](auto rows) { multiplyRows<Format, rows()>(args); });
+}
+
+template <DType Type>
+constexpr MatrixKernels matrixKernels() {
+  if constexpr (unpacks(Type)) {
+    return {multiply<Type>, unpack<Type>, multiplyRows<Quantized<Type, Unpacked<Type>>, kTileRows>};
+  } else {
+    return {multiply<Type>};
+  }
 }
 
 }  // namespace reprise::cpu::REPRISE_ISA

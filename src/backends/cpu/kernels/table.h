@@ -11,13 +11,13 @@
 namespace reprise::cpu::REPRISE_ISA {
 
 template <size_t... Types>
-constexpr auto multiplyByType(std::index_sequence<Types...> /*all*/) {
-  return std::array{&multiply<static_cast<DType>(Types)>...};
+constexpr auto matrixKernelsByType(std::index_sequence<Types...> /*all*/) {
+  return std::array{matrixKernels<static_cast<DType>(Types)>()...};
 }
 
 constexpr Kernels kernelTable() {
   return {.tileRows = kTileRows,
-          .multiply = multiplyByType(std::make_index_sequence<kDTypes.size()>{}),
+          .matrix = matrixKernelsByType(std::make_index_sequence<kDTypes.size()>{}),
           .addUp = addUp,
           .quantize = quantize,
           .finish = finish,

@@ -93,6 +93,15 @@ inline void forEachVector(int count, Body body) {
   if (offset < count) body(Lanes{offset, count - offset});
 }
 
+template <int Rows, int Vectors, class Body>
+inline void forTile(Body body) {
+  REPRISE_UNROLL
+  for (int row = 0; row < Rows; ++row) {
+    REPRISE_UNROLL
+    for (int v = 0; v < Vectors; ++v) body(row, v);
+  }
+}
+
 // Calls body with `count`, from 1 to Max, as a compile-time constant.
 template <int Max, class Body>
 inline void withConstant(int count, Body body) {
