@@ -1,6 +1,7 @@
 #include "backends/cpu/panels.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 
@@ -13,19 +14,26 @@ namespace {
 
 constexpr uint32_t kEachByte = 0x01010101;
 
-// Calls visit(offset in the block, index of the first code, field, mask) for each field of one channel's codes. Four
-// codes move at a time, as the bytes of a word.
+// Calls visit(offset in the block, index of the first code, piece) for each piece of one channel's codes. Four codes
+// move at a time, as the bytes of a word.
 template <class Visit>
-void forEachField(const DTypeInfo& info, int lane, Visit visit) {
+void forEachPiece(const DTypeInfo& info, int lane, Visit visit) {
+  static constexpr auto kPieces = [] {
+    std::array<std::array<std::array<CodePiece, kMaxPieces>, kQuadsPerSlice>, 9> pieces{};
+    for (int bits = 2; bits <= 8; ++bits) {
+      for (int i = 0; i < kQuadsPerSlice * kMaxPieces; ++i) {
+        pieces[bits][i / kMaxPieces][i % kMaxPieces] = codePiece(bits, i / kMaxPieces, i % kMaxPieces);
+      }
+    }
+    return pieces;
+  }();
   const PanelBlock layout(info);
-  for (int planeBits = 8; planeBits > 0; planeBits /= 2) {
-    if ((info.codeBits & planeBits) == 0) continue;
-    const uint32_t mask = ((1U << planeBits) - 1) * kEachByte;
-    for (int quad = 0; quad < kQuadsPerSlice; ++quad) {
-      const PlaneField field = planeField(info.codeBits, planeBits, quad);
+  for (int quad = 0; quad < kQuadsPerSlice; ++quad) {
+    for (const CodePiece& piece : kPieces[info.codeBits][quad]) {
+      if (piece.width == 0) break;
       for (int slice = 0; slice < info.blockSize / kSliceColumns; ++slice) {
-        visit(layout.codes + slice * layout.sliceBytes + field.offset + 4 * lane, slice * kSliceColumns + 4 * quad,
-              field, mask);
+        visit(layout.codes + slice * layout.sliceBytes + piece.offset + 4 * lane, slice * kSliceColumns + 4 * quad,
+              piece);
       }
     }
   }
@@ -41,10 +49,10 @@ void packBlock(const DTypeInfo& info, const IntegerBlock& block, int lane, std::
     storeUnaligned(packed + layout.groupScales + group * kPanelChannels + lane, block.groupScale[group]);
     if (info.hasMin) storeUnaligned(packed + layout.groupMins + group * kPanelChannels + lane, block.groupMin[group]);
   }
-  forEachField(info, lane, [&](int offset, int index, PlaneField field, uint32_t mask) {
+  forEachPiece(info, lane, [&](int offset, int index, const CodePiece& piece) {
     const uint32_t codes = loadUnaligned<uint32_t>(&block.code[index]) ^ signFlip(info);
-    storeUnaligned(packed + offset, loadUnaligned<uint32_t>(packed + offset) | ((codes >> field.codeShift) & mask)
-                                                                                   << field.bit);
+    const uint32_t bits = (codes & piece.mask()) >> piece.codeShift << piece.bit;
+    storeUnaligned(packed + offset, loadUnaligned<uint32_t>(packed + offset) | bits);
   });
 }
 
@@ -57,9 +65,9 @@ IntegerBlock readBlock(const DTypeInfo& info, const std::byte* packed, int lane)
     if (info.hasMin)
       block.groupMin[group] = loadUnaligned<int8_t>(packed + layout.groupMins + group * kPanelChannels + lane);
   }
-  forEachField(info, lane, [&](int offset, int index, PlaneField field, uint32_t mask) {
-    const uint32_t bits = ((loadUnaligned<uint32_t>(packed + offset) ^ signFlip(info)) >> field.bit) & mask;
-    storeUnaligned(&block.code[index], loadUnaligned<uint32_t>(&block.code[index]) | bits << field.codeShift);
+  forEachPiece(info, lane, [&](int offset, int index, const CodePiece& piece) {
+    const uint32_t bits = (loadUnaligned<uint32_t>(packed + offset) ^ signFlip(info)) >> piece.bit << piece.codeShift;
+    storeUnaligned(&block.code[index], loadUnaligned<uint32_t>(&block.code[index]) | (bits & piece.mask()));
   });
   return block;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -18,7 +19,7 @@ namespace reprise::cpu {
 // A panel of floats is [column][channel]. A quantised panel is a run of blocks, each laid out as PanelBlock says.
 inline constexpr int kPanelChannels = 16;
 // Raise it when the layout or a quantiser changes: files in the weight cache are named by it.
-inline constexpr int kPanelVersion = 1;
+inline constexpr int kPanelVersion = 2;
 
 // Codes come in slices of 32 columns, and those in quads: 4 adjacent columns of each channel, which is what one integer
 // dot product takes.
@@ -26,16 +27,28 @@ inline constexpr int kSliceColumns = 32;
 inline constexpr int kQuadsPerSlice = 8;
 inline constexpr int kQuadBytes = 4 * kPanelChannels;
 
-// A code's bits are split over planes of 8, 4, 2 and 1 bits, low bits first: 6 bits are a 4-bit and a 2-bit plane. In a
-// plane of b bits, 8 / b quads share their bytes. 8-bit codes are stored signed.
-struct PlaneField {
-  int offset;     // of the quad's bytes in the slice
-  int bit;        // where the field starts in each of those bytes
-  int codeShift;  // where it belongs in the code
+// The quads of a slice with codes of b bits share the bytes of b quads. The first b have the low bits of one each, so
+// that a mask alone frees them. The others run through the high bits that are left, from their own low bits up. 8-bit
+// codes are stored signed.
+struct CodePiece {
+  int offset = 0;     // of its bytes in the slice
+  int bit = 0;        // where it starts in each of those bytes
+  int width = 0;      // 0 for a piece that the quad lacks
+  int codeShift = 0;  // where it belongs in the code
+
+  // Of four codes at once.
+  constexpr uint32_t mask() const { return (((1U << width) - 1) << codeShift) * 0x01010101; }
 };
-constexpr PlaneField planeField(int codeBits, int planeBits, int quad) {
-  const int below = codeBits & ~(2 * planeBits - 1);
-  return {(below + quad * planeBits / 8) * kQuadBytes, quad * planeBits % 8, below};
+inline constexpr int kMaxPieces = 3;
+
+constexpr CodePiece codePiece(int codeBits, int quad, int index) {
+  if (quad < codeBits) return index == 0 ? CodePiece{quad * kQuadBytes, 0, codeBits, 0} : CodePiece{};
+  const int spare = 8 - codeBits;
+  const int start = (quad - codeBits) * codeBits;
+  const int host = start / spare + index;
+  const int first = index == 0 ? start : host * spare;
+  const int end = std::min(start + codeBits, (host + 1) * spare);
+  return first < end ? CodePiece{host * kQuadBytes, codeBits + first % spare, end - first, first - start} : CodePiece{};
 }
 
 // Byte offsets in one block of a quantised panel. The scales come first, at 0, and each field holds all 16 channels.

@@ -15,7 +15,7 @@ using Ints = int32_t __attribute__((vector_size(64)));
 constexpr int kTileRows = 8;
 constexpr int tileVectors(int /*rows*/) { return 2; }
 constexpr int kTileQueries = 6;
-constexpr int kAttentionVectors = 4;
+constexpr int attentionVectors(int /*queries*/) { return 4; }
 
 inline __m512i raw(Ints x) { return reinterpret_cast<__m512i>(x); }
 inline Ints ints(__m512i x) { return reinterpret_cast<Ints>(x); }

@@ -15,8 +15,8 @@ using Ints = int32_t __attribute__((vector_size(32)));
 
 constexpr int kTileRows = 4;
 constexpr int tileVectors(int rows) { return rows == 1 ? 8 : 2; }
-constexpr int kTileQueries = 3;
-constexpr int kAttentionVectors = 4;
+constexpr int kTileQueries = 6;
+constexpr int attentionVectors(int queries) { return queries <= 3 ? 4 : 2; }
 
 inline __m256i raw(Ints x) { return reinterpret_cast<__m256i>(x); }
 inline Ints ints(__m256i x) { return reinterpret_cast<Ints>(x); }

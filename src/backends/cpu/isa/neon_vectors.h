@@ -17,7 +17,7 @@ using Ints = int32_t __attribute__((vector_size(16)));
 constexpr int kTileRows = 4;
 constexpr int tileVectors(int rows) { return rows == 1 ? 8 : 4; }
 constexpr int kTileQueries = 5;
-constexpr int kAttentionVectors = 4;
+constexpr int attentionVectors(int /*queries*/) { return 4; }
 
 inline Floats fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 inline Floats max(Floats a, Floats b) { return vmaxq_f32(a, b); }

@@ -26,7 +26,7 @@ using Ints = int32_t __attribute__((vector_size(16)));
 constexpr int kTileRows = 2;
 constexpr int tileVectors(int /*rows*/) { return 4; }
 constexpr int kTileQueries = 2;
-constexpr int kAttentionVectors = 4;
+constexpr int attentionVectors(int /*queries*/) { return 4; }
 
 // Fused where the processor has it.
 inline Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }

@@ -58,11 +58,58 @@ inline void storeHead(const KvTile& tile, const float* head, int token, int firs
   });
 }
 
+// Prefetches some of a split's tiles as kStreams streams, at the pace at which others are read.
+class TileFetcher {
+ public:
+  TileFetcher() = default;
+  TileFetcher(const std::array<const std::byte*, kSplitTiles>& tiles, int first, int last, size_t tileBytes)
+      : tiles_(tiles.data()),
+        next_(first),
+        last_(last),
+        run_((last - first) / kStreams + 1),
+        left_(run_),
+        bytes_(tileBytes),
+        offset_(tileBytes) {}
+
+  // Fetches `Lines` of each stream. Evenly spread, prefetches keep the most loads in flight.
+  template <int Lines>
+  [[gnu::always_inline]] void fetch() {
+    if (offset_ >= bytes_ && !nextTiles()) return;
+    REPRISE_UNROLL
+    for (int line = 0; line < Lines; ++line, offset_ += 64) {
+      REPRISE_UNROLL
+      for (const std::byte* stream : streams_) __builtin_prefetch(stream + offset_, 0, 2);
+    }
+  }
+
+ private:
+  bool nextTiles() {
+    if (left_ == 0) return false;
+    for (int i = 0; i < kStreams; ++i) streams_[i] = tiles_[lesser(next_ + i * run_, last_)];
+    offset_ = 0;
+    ++next_;
+    --left_;
+    return true;
+  }
+
+  const std::byte* const* tiles_ = nullptr;
+  const std::byte* streams_[kStreams] = {};
+  int next_ = 0;
+  int last_ = 0;
+  int run_ = 0;  // tiles in a stream
+  int left_ = 0;
+  size_t bytes_ = 0;
+  size_t offset_ = 0;
+};
+
 // A few queries against the tokens from `first` to `last`, which are all that any of them sees.
 template <KvType Type, int Queries>
 struct QueryTile {
   static constexpr int kWidth = elementBytes(Type);
-  static constexpr int kVectors = kAttentionVectors;
+  static constexpr int kVectors = attentionVectors(Queries);
+  static constexpr int kStep = kVectors * kLanes;
+  static constexpr bool kScaled = Type == KvType::kQ8;
+  using Sums = Floats[Queries][kVectors];
 
   const AttendArgs& args;
   const Query* queries;
@@ -71,91 +118,90 @@ struct QueryTile {
   int last;
   float (&weights)[kTileQueries][kSplitTokens];
 
-  static Floats loadState(const std::byte* from, Floats scale) {
-    if constexpr (Type == KvType::kQ8) return toFloats(loadBytes(from)) * scale;
+  // Without its scale, at 8 bits.
+  static Floats loadState(const std::byte* from) {
+    if constexpr (kScaled) return toFloats(loadBytes(from));
     return Type == KvType::kF16 ? loadHalves(from) : load(from);
   }
 
-  // Only 8-bit state has scales.
-  const std::byte* scalesOf(const std::byte* tile, int channel, int token) const {
-    return tile + args.tile.scalesOffset() + (channel / kKvBlock * kTileTokens + token % kTileTokens) * sizeof(float);
+  Floats scalesOf(const std::byte* tile, int channel, int token) const {
+    return load(tile + args.tile.scalesOffset() +
+                (channel / kKvBlock * kTileTokens + token % kTileTokens) * sizeof(float));
   }
 
-  template <class Factor>
-  static void accumulate(Floats (&sums)[Queries][kVectors], const Floats (&state)[kVectors], Factor factor) {
-    REPRISE_UNROLL
-    for (int q = 0; q < Queries; ++q) {
-      const Floats x = splat(factor(q));
-      REPRISE_UNROLL
-      for (int v = 0; v < kVectors; ++v) sums[q][v] = fma(state[v], x, sums[q][v]);
+  // The shorter side of the tile is the inner loop, so that its operands fit the registers that the sums leave.
+  static void accumulate(Sums& sums, auto state, auto factor) {
+    const auto add = [&](int q, int v) { sums[q][v] = fma(loadState(state(v)), splat(factor(q, v)), sums[q][v]); };
+    if constexpr (Queries >= kVectors) return forTile<Queries, kVectors>(add);
+    forTile<kVectors, Queries>([&](int v, int q) { add(q, v); });
+  }
+
+  // Calls body(i), which reads kStep elements, and fetches as much meanwhile.
+  static void forEachFetching(size_t i, size_t end, TileFetcher& fetcher, auto body) {
+    constexpr int kRun = 8;
+    constexpr int kLines = ceilDiv(kRun * kStep * kWidth, kStreams * 64);
+    for (; i < end; ++i) {
+      if (i % kRun == 0) fetcher.fetch<kLines>();
+      body(i);
     }
   }
 
-  // Scores the tokens of kVectors vectors, and meanwhile fetches their values.
-  void score(int start) const {
+  // Scores kStep tokens.
+  void score(int start, TileFetcher& fetcher) const {
     int tokens[kVectors];
+    const std::byte* tiles[kVectors];
     const std::byte* keys[kVectors];
-    const std::byte* ahead[kVectors];
     REPRISE_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       tokens[v] = lesser(start + v * kLanes, last / kLanes * kLanes);
-      keys[v] = args.split->keys[tokens[v] / kTileTokens] + tokens[v] % kTileTokens * kWidth;
-      ahead[v] = args.split->values[tokens[v] / kTileTokens];
+      tiles[v] = args.split->keys[tokens[v] / kTileTokens];
+      keys[v] = tiles[v] + tokens[v] % kTileTokens * kWidth;
     }
-    Floats sums[Queries][kVectors] = {};
-    for (int block = 0; block < args.tile.headDim; block += kKvBlock) {
-      Floats scales[kVectors] = {};
-      REPRISE_UNROLL
-      for (int v = 0; v < (Type == KvType::kQ8 ? kVectors : 0); ++v) {
-        scales[v] = load(scalesOf(args.split->keys[tokens[v] / kTileTokens], block, tokens[v]));
-      }
-      const size_t end = lesser(block + kKvBlock, args.tile.headDim);
-      for (size_t channel = block; channel < end; ++channel) {
-        Floats state[kVectors];
-        REPRISE_UNROLL
-        for (int v = 0; v < kVectors; ++v) {
-          state[v] = loadState(keys[v] + channel * kTileTokens * kWidth, scales[v]);
-          if (v * kLanes % kTileTokens == 0) __builtin_prefetch(ahead[v] + channel * kTileTokens * kWidth, 0, 2);
-        }
-        accumulate(sums, state, [&](int q) { return queries[q].channels[channel]; });
-      }
+    const int headDim = args.tile.headDim;
+    const int blockSize = kScaled ? kKvBlock : headDim;
+    Sums scores = {};
+    for (int block = 0; block < headDim; block += blockSize) {
+      Sums sums = {};
+      forEachFetching(block, lesser(block + blockSize, headDim), fetcher, [&](size_t channel) {
+        accumulate(
+            sums, [&](int v) { return keys[v] + channel * kTileTokens * kWidth; },
+            [&](int q, int /*v*/) { return queries[q].channels[channel]; });
+      });
+      forTile<Queries, kVectors>([&](int q, int v) {
+        scores[q][v] = kScaled ? fma(sums[q][v], scalesOf(tiles[v], block, tokens[v]), scores[q][v]) : sums[q][v];
+      });
     }
-    REPRISE_UNROLL
-    for (int q = 0; q < Queries; ++q) {
-      REPRISE_UNROLL
-      for (int v = 0; v < kVectors; ++v) store(&weights[q][tokens[v]], sums[q][v] * args.scale);
-    }
+    forTile<Queries, kVectors>([&](int q, int v) { store(&weights[q][tokens[v]], scores[q][v] * args.scale); });
   }
 
-  // Sums kVectors vectors of the values' channels, and meanwhile fetches the next split's keys.
-  void sumValues(int start) const {
+  // Sums kStep of the values' channels. At 8 bits, their scales go into the weights first.
+  void sumValues(int start, TileFetcher& fetcher) const {
+    constexpr int kBlocks = ceilDiv(kStep, kKvBlock);
     const int channels = args.tile.channels();
     int offsets[kVectors];
     REPRISE_UNROLL
     for (int v = 0; v < kVectors; ++v) offsets[v] = lesser(start + v * kLanes, channels - kLanes);
-    Floats sums[Queries][kVectors] = {};
-    for (size_t token = first; token <= static_cast<size_t>(last);) {
-      const std::byte* tile = args.split->values[token / kTileTokens];
-      const std::byte* ahead = args.nextSplit->keys[token / kTileTokens];
-      size_t row = token % kTileTokens * channels * kWidth;
-      for (const size_t end = lesser(last, token | (kTileTokens - 1)); token <= end;
-           ++token, row += channels * kWidth) {
-        Floats state[kVectors];
-        REPRISE_UNROLL
-        for (int v = 0; v < kVectors; ++v) {
-          const Floats scale = Type == KvType::kQ8 ? splat(load<float>(scalesOf(tile, offsets[v], token))) : Floats{};
-          state[v] = loadState(tile + row + offsets[v] * kWidth, scale);
-          if (v * kLanes * kWidth % 64 == 0) __builtin_prefetch(ahead + row + offsets[v] * kWidth, 0, 2);
-        }
-        accumulate(sums, state, [&](int q) { return weights[q][token]; });
-      }
+    alignas(64) float scaled[Queries][kBlocks][kSplitTokens];
+    for (int token = first / kLanes * kLanes; kScaled && token <= last; token += kLanes) {
+      forTile<Queries, kBlocks>([&](int q, int block) {
+        const Floats scales =
+            scalesOf(args.split->values[token / kTileTokens], offsets[block * kKvBlock / kLanes], token);
+        store(&scaled[q][block][token], load(&weights[q][token]) * scales);
+      });
     }
-    REPRISE_UNROLL
-    for (int q = 0; q < Queries; ++q) {
-      float* values = partials[q * Partial::stride(args.tile)].values();
-      REPRISE_UNROLL
-      for (int v = 0; v < kVectors; ++v) store(values + offsets[v], sums[q][v]);
+    Sums sums = {};
+    for (int token = first, end = 0; token <= last; token = end) {
+      const std::byte* row = args.split->values[token / kTileTokens] + token % kTileTokens * channels * kWidth;
+      end = lesser(last, token | (kTileTokens - 1)) + 1;
+      forEachFetching(token, end, fetcher, [&](size_t t) {
+        accumulate(
+            sums, [&](int v) { return row + offsets[v] * kWidth; },
+            [&](int q, int v) { return kScaled ? scaled[q][v * kLanes / kKvBlock][t] : weights[q][t]; });
+        row += channels * kWidth;
+      });
     }
+    forTile<Queries, kVectors>(
+        [&](int q, int v) { store(partials[q * Partial::stride(args.tile)].values() + offsets[v], sums[q][v]); });
   }
 };
 
@@ -194,11 +240,17 @@ template <KvType Type, int Queries>
   const int stride = Partial::stride(args.tile);
   alignas(64) float weights[kTileQueries][kSplitTokens];
   const QueryTile<Type, Queries> tile{args, queries, args.partials + firstQuery * stride, first, last, weights};
-  constexpr int kStep = kAttentionVectors * kLanes;
-  for (int token = first / kLanes * kLanes; token <= last; token += kStep) tile.score(token);
+  // The first queries fetch the values while they score, and the next split's keys while they sum.
+  const auto fetcherOf = [&](const auto& tiles) {
+    if (firstQuery > 0 || first > last) return TileFetcher();
+    return TileFetcher(tiles, first / kTileTokens, last / kTileTokens, args.tile.bytes());
+  };
+  TileFetcher values = fetcherOf(args.split->values);
+  for (int token = first / kLanes * kLanes; token <= last; token += tile.kStep) tile.score(token, values);
   for (int q = 0; q < Queries; ++q) exponentiate(queries[q], first, last, weights[q], tile.partials[q * stride]);
   if (first > last) return;
-  for (int channel = 0; channel < args.tile.headDim; channel += kStep) tile.sumValues(channel);
+  TileFetcher keys = fetcherOf(args.nextSplit->keys);
+  for (int channel = 0; channel < args.tile.headDim; channel += tile.kStep) tile.sumValues(channel, keys);
 }
 
 inline void attend(const AttendArgs& args) {

@@ -6,9 +6,10 @@
 // sum across lanes, keys are read as they are, and no query's bits depend on its neighbours.
 namespace reprise::cpu::REPRISE_ISA {
 
+constexpr int kQueryVectors = attentionVectors(kTileQueries);
 // A float for each query of a block.
-using QueryLanes = Floats[kAttentionVectors];
-constexpr int kQueryLanes = kAttentionVectors * kLanes;
+using QueryLanes = Floats[kQueryVectors];
+constexpr int kQueryLanes = kQueryVectors * kLanes;
 static_assert(kQueryLanes <= kEncoderQueries);
 
 // sums[i] += factors[i * across + k * along] * lines[k], for k up to `depth`.
@@ -20,7 +21,7 @@ inline void addProducts(QueryLanes (&sums)[Count], const float* factors, size_t 
     for (int i = 0; i < Count; ++i) {
       const Floats factor = splat(factors[i * across]);
       REPRISE_UNROLL
-      for (int v = 0; v < kAttentionVectors; ++v) sums[i][v] = fma((*lines)[v], factor, sums[i][v]);
+      for (int v = 0; v < kQueryVectors; ++v) sums[i][v] = fma((*lines)[v], factor, sums[i][v]);
     }
   }
 }
@@ -34,19 +35,19 @@ struct RunningSoftmax {
   // Turns the next keys' scores into weights.
   void add(QueryLanes* scores, int keys) {
     REPRISE_UNROLL
-    for (int v = 0; v < kAttentionVectors; ++v) fades[v] = peaks[v];
+    for (int v = 0; v < kQueryVectors; ++v) fades[v] = peaks[v];
     for (int key = 0; key < keys; ++key) {
       REPRISE_UNROLL
-      for (int v = 0; v < kAttentionVectors; ++v) peaks[v] = max(peaks[v], scores[key][v]);
+      for (int v = 0; v < kQueryVectors; ++v) peaks[v] = max(peaks[v], scores[key][v]);
     }
     REPRISE_UNROLL
-    for (int v = 0; v < kAttentionVectors; ++v) {
+    for (int v = 0; v < kQueryVectors; ++v) {
       fades[v] = exp(fades[v] - peaks[v]);
       totals[v] *= fades[v];
     }
     for (int key = 0; key < keys; ++key) {
       REPRISE_UNROLL
-      for (int v = 0; v < kAttentionVectors; ++v) totals[v] += scores[key][v] = exp(scores[key][v] - peaks[v]);
+      for (int v = 0; v < kQueryVectors; ++v) totals[v] += scores[key][v] = exp(scores[key][v] - peaks[v]);
     }
   }
 };
@@ -63,13 +64,13 @@ template <bool Fading>
       REPRISE_UNROLL
       for (int i = 0; i < kCount; ++i) {
         REPRISE_UNROLL
-        for (int v = 0; v < kAttentionVectors; ++v) sums[i][v] = Fading ? out[first + i][v] * fades[v] : Floats{};
+        for (int v = 0; v < kQueryVectors; ++v) sums[i][v] = Fading ? out[first + i][v] * fades[v] : Floats{};
       }
       addProducts(sums, factors + first * across, across, along, lines, depth);
       REPRISE_UNROLL
       for (int i = 0; i < kCount; ++i) {
         REPRISE_UNROLL
-        for (int v = 0; v < kAttentionVectors; ++v) out[first + i][v] = sums[i][v];
+        for (int v = 0; v < kQueryVectors; ++v) out[first + i][v] = sums[i][v];
       }
     });
   }
@@ -102,7 +103,7 @@ template <bool Fading>
 
   for (int channel = 0; channel < dim; ++channel) {
     REPRISE_UNROLL
-    for (int v = 0; v < kAttentionVectors; ++v) sums[channel][v] /= softmax.totals[v];
+    for (int v = 0; v < kQueryVectors; ++v) sums[channel][v] /= softmax.totals[v];
   }
   for (int query = 0; query < count; ++query) {
     float* row = args.out + (first + query) * args.stride;

@@ -20,6 +20,9 @@ namespace reprise::cpu::REPRISE_ISA {
 
 using Words = uint32_t __attribute__((vector_size(sizeof(Ints))));
 
+// A core reads memory fastest as this many sequential streams at once.
+constexpr int kStreams = 4;
+
 constexpr int lesser(int a, int b) { return a < b ? a : b; }
 constexpr int greater(int a, int b) { return a > b ? a : b; }
 

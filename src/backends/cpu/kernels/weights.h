@@ -24,6 +24,7 @@ struct PanelCursor {
   }
   // Unless inlined first, GCC drops a call that only prefetches as having no effect.
   [[gnu::always_inline]] void prefetch(int offset, int bytes) const {
+    if constexpr (kPanels >= kStreams) return;  // the processor follows so many faster by itself
     REPRISE_UNROLL
     for (const std::byte* panel : panels) {
       REPRISE_UNROLL
@@ -47,18 +48,15 @@ struct Packed {
     block.prefetch(slice * (kBlockBytes / kSlices), kBlockBytes / kSlices);
   }
 
-  // One quad of weights as bytes, put together from its planes.
+  // One quad of weights as bytes, put together from its pieces.
   static Ints codes(const auto& block, int v, int slice, int quad) {
-    const std::byte* planes = block.at(v, kLayout.codes + slice * kLayout.sliceBytes, 4);
+    const std::byte* packed = block.at(v, kLayout.codes + slice * kLayout.sliceBytes, 4);
     Words bytes{};
     REPRISE_UNROLL
-    for (int planeBits = 8; planeBits > 0; planeBits /= 2) {
-      if ((kInfo.codeBits & planeBits) == 0) continue;
-      const PlaneField field = planeField(kInfo.codeBits, planeBits, quad);
-      const auto plane = load<Words>(planes + field.offset);
-      const int shift = field.codeShift - field.bit;
-      bytes |=
-          (shift < 0 ? plane >> -shift : plane << shift) & ((((1U << planeBits) - 1) << field.codeShift) * 0x01010101);
+    for (int index = 0; index < kMaxPieces; ++index) {
+      const CodePiece piece = codePiece(kInfo.codeBits, quad, index);
+      if (piece.width > 0)
+        bytes |= (load<Words>(packed + piece.offset) >> (piece.bit - piece.codeShift)) & piece.mask();
     }
     if constexpr (kHasTable) return lookUp(kInfo.table->data(), reinterpret_cast<Ints>(bytes));
     return reinterpret_cast<Ints>(bytes);
