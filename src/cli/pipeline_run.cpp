@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
@@ -8,6 +9,7 @@
 #include <optional>
 #include <utility>
 
+#include "base/ascii.h"
 #include "base/files.h"
 #include "cli/commands.h"
 #include "cli/console.h"
@@ -62,12 +64,19 @@ bool hasTerminal(const pipeline::Graph& graph, PortKind kind) {
   return std::ranges::any_of(graph, [&](const pipeline::Node& node) { return node.hasTerminal(kind); });
 }
 
+void refuseOtherSoundFormats(const std::filesystem::path& file) {
+  constexpr std::array<std::string_view, 7> kOthers = {".aac", ".flac", ".m4a", ".mp3", ".ogg", ".opus", ".webm"};
+  if (std::ranges::count(kOthers, lowerCase(file.extension().string())) == 0) return;
+  throw UsageError("--out-audio writes WAV only. Give a name that ends in .wav, and convert the file afterwards.");
+}
+
 // The sinks of the request, and the files that they end in. Every path is checked before a model loads.
 class OutputFiles {
  public:
   OutputFiles(const Options& options, const pipeline::Graph& graph)
       : options_(options), streamsAudio_(options.pipeline.outAudio == "-") {
     const PipelineOptions& own = options.pipeline;
+    refuseOtherSoundFormats(own.outAudio);
     if (!own.outAudio.empty() && !hasTerminal(graph, PortKind::kAudio))
       throw UsageError("no terminal port gives audio. Drop --out-audio.");
     if (!own.outVideo.empty() && !hasTerminal(graph, PortKind::kImage))

@@ -59,8 +59,8 @@ Device chooseDevice(const RuntimeConfig& config) {
     found = gpu::count();
   } catch (const Error& error) {
     if (config.device == Device::kCuda) throw;
-    // A driver that is there but broken is worth a word.
-    logLine(error.kind() == ErrorKind::kUnsupported ? LogLevel::kDebug : LogLevel::kWarning,
+    // A driver that is there but broken is worth a word, and so are ranks that were meant for GPUs.
+    logLine(error.kind() == ErrorKind::kUnsupported && ranks == 1 ? LogLevel::kDebug : LogLevel::kWarning,
             fmt::format("running on the CPU: {}", error.what()));
     return Device::kCpu;
   }

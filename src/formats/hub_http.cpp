@@ -9,6 +9,7 @@
 #include <exception>
 #include <thread>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/stopwatch.h"

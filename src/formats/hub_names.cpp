@@ -6,6 +6,7 @@
 #include <array>
 #include <cctype>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "formats/checkpoint.h"
 #include "formats/gguf.h"
@@ -186,12 +187,6 @@ bool isSafeRelativePath(std::string_view path) {
 bool isCommitHash(std::string_view text) { return text.size() == 40 && isHex(text); }
 
 bool isBlobHash(std::string_view text) { return (text.size() == 40 || text.size() == 64) && isHex(text); }
-
-std::string lowerCase(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return lower;
-}
 
 bool isOnlyForImages(std::string_view file) {
   return isProjectorName(file) || std::ranges::count(kProcessorFiles, file) > 0;

@@ -25,8 +25,6 @@ bool isSafeRelativePath(std::string_view path);
 bool isCommitHash(std::string_view text);
 bool isBlobHash(std::string_view text);
 
-std::string lowerCase(std::string_view text);
-
 inline constexpr const char* kShardIndex = "model.safetensors.index.json";
 
 struct Selection {

@@ -1,5 +1,6 @@
 #include <cstdlib>
 
+#include "base/ascii.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/system.h"

@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/ascii.h"
 #include "formats/gguf.h"
-#include "formats/hub_names.h"
 
 namespace reprise {
 namespace {

@@ -91,6 +91,7 @@ def test_a_known_model_needs_no_file():
         ([], "--text, --audio or --image"),
         (["--text", "Hi", *TINY], "not both"),
         (["--text", "Hi", "--out-audio", "a.wav"], "no terminal port gives audio"),
+        (["--text", "Hi", "--out-audio", "a.MP3"], "WAV only"),
         (["--text", "Hi", "--out-video", "a.mp4"], "no terminal port gives frames"),
         (["--image", FIXTURES / "media/exif1.jpg"], "no stage reads request:image"),
         (["--text", "Hi", "--params", "[]"], "must be a JSON object"),

@@ -41,7 +41,8 @@ if(TARGET reprise_cuda_card)
 
   if(REPRISE_TEST_PYTHON)
     add_test(NAME CudaKernels.CompileAsIntended
-             COMMAND ${REPRISE_TEST_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/check_kernels.py $<TARGET_FILE:reprise_cuda_card>)
+             COMMAND ${REPRISE_TEST_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/check_kernels.py $<TARGET_FILE:reprise_cuda_card>
+                     ${REPRISE_CUDA_CODES})
     set_tests_properties(CudaKernels.CompileAsIntended PROPERTIES LABELS "cuda;python" SKIP_RETURN_CODE 77)
   endif()
 endif()

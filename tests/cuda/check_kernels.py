@@ -1,6 +1,6 @@
 """Checks what nvcc made of the hot kernels: no spills, enough blocks at once, and the instructions they are meant for.
 
-Usage: check_kernels.py LIBRARY. It prints a table, and exits with 77 where the tools are missing.
+Usage: check_kernels.py LIBRARY ARCHITECTURE... It prints a table, and exits with 77 where the tools are missing.
 """
 
 import os
@@ -89,13 +89,13 @@ def main() -> int:
     if not all(shutil.which(tool, path=search_path) for tool in ("cuobjdump", "nvdisasm")):
         print("Skipped: install nvidia-cuda-cuobjdump and nvidia-cuda-nvdisasm with pip.")
         return SKIPPED
-    unused = set(RULES)
+    unused = {(rule, architecture) for rule in RULES for architecture in sys.argv[2:]}
     failed = False
     for kernel in read_kernels(Path(sys.argv[1]).resolve(), search_path):
         rule = next((rule for rule in RULES if re.search(rule.name, kernel.name)), None)
         if rule is None:
             continue
-        unused.discard(rule)
+        unused.discard((rule, kernel.architecture))
         faults = list(faults_of(kernel, rule))
         failed = failed or bool(faults)
         print(
@@ -104,8 +104,8 @@ def main() -> int:
             re.sub(r".*_cu_[0-9a-f]{8}", "", kernel.name),
             *(f"FAILS: {fault}" for fault in faults),
         )
-    for rule in unused:
-        print(f"FAILS: no kernel is called {rule.name}")
+    for rule, architecture in unused:
+        print(f"FAILS: no kernel for {architecture} is called {rule.name}")
     return 1 if failed or unused else 0
 
 

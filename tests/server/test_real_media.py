@@ -13,7 +13,7 @@ from browser import ENTER
 from made_media import FIXTURES
 from serving import PROGRAM, wait_until
 
-WORDS = "The weather is very nice today."
+WORDS = "Today the weather is very nice."
 SPEECH = "/v1/audio/speech"
 
 
@@ -31,7 +31,8 @@ def stage(runner, model, takes, gives, kind):
 def voice(serve_module, tmp_path_factory):
     stages = [
         stage("whisper", "openai/whisper-tiny", "audio", "text", "text"),
-        stage("piper", "rhasspy/piper-voices", "text", "pcm", "audio"),
+        # Without noise the voice says a text the same way every time.
+        stage("piper", "rhasspy/piper-voices", "text", "pcm", "audio") | {"config": {"noise_scale": 0, "noise_w": 0}},
     ]
     file = tmp_path_factory.mktemp("voice") / "pipeline.json"
     file.write_text(json.dumps({"schema_version": 1, "stages": stages}))

@@ -26,6 +26,7 @@ if(architectures STREQUAL "all")
   list(FILTER architectures EXCLUDE REGEX "^[5-7].$")
 endif()
 list(TRANSFORM architectures PREPEND sm_)
+set(REPRISE_CUDA_CODES ${architectures} CACHE INTERNAL "For the check of the machine code")
 list(JOIN architectures "," architectures)
 
 # The kernels use nothing newer than sm_80, so one PTX serves every card and the slow front end runs once. CMake's own

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/ascii.h"
 #include "engine/speech/transcript.h"
-#include "formats/hub_names.h"
 
 namespace reprise {
 namespace {

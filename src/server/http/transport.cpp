@@ -18,6 +18,7 @@
 #include <tuple>
 #include <utility>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/system.h"

@@ -54,8 +54,6 @@ class RequestReader {
 // Empty where the request has none. `name` is in lower case.
 std::string_view headerOf(const HttpRequest& request, const std::string& name);
 
-std::string lowerCase(std::string_view text);
-
 // The status line and the headers, with the empty line that ends them.
 std::string responseHead(int status, const Headers& headers);
 

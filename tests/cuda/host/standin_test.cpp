@@ -248,7 +248,7 @@ TEST(TwoRanks, BothStopWhenOneFails) {
   }
 }
 
-TEST(GpuPipeline, GivesEachLaneAStreamAndTheAnswerOfTheCpu) {
+TEST(GpuPipeline, GivesEachModelAStreamAndTheAnswerOfTheCpu) {
   using namespace pipeline;
   const std::vector<PortConfig> text = {{.id = "text", .kind = PortKind::kText, .transport = Transport::kChunkStream}};
   const PipelineConfig config{.stages = {{.id = "hear",
