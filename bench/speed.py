@@ -31,6 +31,7 @@ TARGETS = {
 SHARES = {"prefill": (0.52, 0.7), "decode": (0.88, 0.8), "streams": (0.5, 0.6), "depth": (0.78, 0.72)}
 DENSE_SHAPES = ["smollm2-135m", "qwen3-0.6b"]
 SHAPE_WITH_SHARES = "qwen3-0.6b"
+OTHER_TYPES = ["Q8_0", "Q4_0"]
 OTHER_TARGETS = {"llama.cpp": {"prefill": (1.3, 1.3), "decode": (1.15, 1.15)}}
 # A peer's setting that is this close to its best in a first try takes all turns too.
 CLOSE = 0.9
@@ -147,6 +148,8 @@ def main() -> int:
     rows, met = [], []
     for shape in arguments.shapes:
         for kind in arguments.types:
+            if shape not in DENSE_SHAPES and kind not in OTHER_TYPES:
+                continue
             model = model_file(arguments, shape, kind)
             for trial in (Trial(shape, model, test, arguments.threads) for test in arguments.tests):
                 if targets_of(trial, kind):

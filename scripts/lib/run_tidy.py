@@ -17,7 +17,12 @@ from pathlib import Path
 PASSED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "reprise-lint"
 
 # GCC's flags are in the databases, and a cross build's GCC is not inside its sysroot.
-OPTIONS = ["--quiet", "--extra-arg=-Wno-unknown-warning-option", "--extra-arg=--gcc-toolchain=/usr"]
+OPTIONS = [
+    "--quiet",
+    "--extra-arg=-Wno-unknown-warning-option",
+    "--extra-arg=-Wno-ignored-optimization-argument",
+    "--extra-arg=--gcc-toolchain=/usr",
+]
 
 
 @dataclass(frozen=True)

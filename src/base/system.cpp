@@ -13,6 +13,7 @@
 #endif
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <fstream>
 #include <optional>
@@ -88,6 +89,22 @@ int usableCores() {
   }
   applyQuota(lineAfter("/sys/fs/cgroup/cpu/cpu.cfs_quota_us"), lineAfter("/sys/fs/cgroup/cpu/cpu.cfs_period_us"));
   return std::max(1, static_cast<int>(count));
+}
+
+bool coresDiffer() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return false;
+  // Not every kernel rates its cores. The clocks of cores of one kind lie within 15% of each other.
+  return std::ranges::any_of(std::array{"cpu_capacity", "cpufreq/cpuinfo_max_freq"}, [&](const char* rating) {
+    std::set<uint64_t> ratings;
+    for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+      if (!CPU_ISSET(cpu, &allowed)) continue;
+      if (const auto value = leadingNumber(lineAfter(fmt::format("/sys/devices/system/cpu/cpu{}/{}", cpu, rating)))) {
+        ratings.insert(*value);
+      }
+    }
+    return !ratings.empty() && *ratings.begin() * 100 < *ratings.rbegin() * 85;
+  });
 }
 
 uint64_t availableMemory() {

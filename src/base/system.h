@@ -16,6 +16,9 @@ std::filesystem::path userCacheFolder();
 // The cores that this process may keep busy: its affinity, without second hyperthreads, within its cgroup's quota.
 int usableCores();
 
+// Whether this process may run on both big and little cores.
+bool coresDiffer();
+
 // The memory that this process could still take, within its cgroup's limit.
 uint64_t availableMemory();
 

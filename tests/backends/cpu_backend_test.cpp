@@ -3,8 +3,11 @@
 #include <gmock/gmock.h>
 
 #include <atomic>
+#include <numeric>
 #include <thread>
+#include <utility>
 
+#include "backends/cpu/shares.h"
 #include "backends/cpu/weight_cache.h"
 #include "backends/harness.h"
 #include "base/core_turn.h"
@@ -21,6 +24,25 @@ std::span<const std::byte> bytesOf(const std::string& text) { return std::as_byt
 
 TEST(CpuBackend, NamesTheInstructionSetsThatWork) {
   EXPECT_THAT([] { makeCpuBackend({.isa = "mmx"}); }, failsWith(ErrorKind::kUnsupported, "mmx", "portable"));
+}
+
+TEST(TaperedParts, CoverEverythingOnceAndKeepBigAndLittleCoresBusy) {
+  constexpr int kCount = 1536;
+  for (const std::vector<double>& speeds :
+       {std::vector{1.0, 0.5}, {1, 1, 1, 1, 0.35, 0.35, 0.35, 0.35}, {0.6, 0.6, 0.6, 0.6, 1, 1}}) {
+    const int threads = static_cast<int>(speeds.size());
+    std::vector<double> busy(threads);
+    int next = 0;
+    for (int task = 0; task < cpu::kTaperRounds * threads; ++task) {
+      const cpu::Range part = cpu::taperedPartOf(kCount, task, threads);
+      EXPECT_EQ(part.begin, std::exchange(next, part.end));
+      const auto thread = std::ranges::min_element(busy) - busy.begin();
+      busy[thread] += (part.end - part.begin) / speeds[thread];
+    }
+    EXPECT_EQ(next, kCount);
+    // Equal shares would take 1.2 to 1.9 times the ideal.
+    EXPECT_LT(std::ranges::max(busy), 1.1 * kCount / std::accumulate(speeds.begin(), speeds.end(), 0.0));
+  }
 }
 
 TEST(CpuBackend, RefusesAnAbsurdCountOfThreads) {

@@ -21,7 +21,8 @@ void OpSuite::SetUp() {
 }
 
 std::unique_ptr<Backend> OpSuite::backend(int threads) {
-  return makeCpuBackend({.threads = threads, .isa = GetParam()});
+  // So both ways of sharing out work must give the same bits.
+  return makeCpuBackend({.threads = threads, .isa = GetParam(), .unevenCores = threads % 2 == 1});
 }
 
 INSTANTIATE_TEST_SUITE_P(Cpu, OpSuite, ::testing::ValuesIn(instructionSetNames()),

@@ -21,5 +21,9 @@ foreach(isa IN LISTS isas)
   # Optimised in every build: a shared inline function that is left as a call could be linked in with instructions that
   # the processor lacks. GCC takes the intrinsics' deliberately undefined vectors for mistakes.
   set(options ${flags_${isa}} -O2 -fno-math-errno -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  if(isa MATCHES "^neon")
+    # GCC would move a tile's loads up until its sums spill.
+    list(APPEND options $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
+  endif()
   set_source_files_properties(isa/${isa}.cpp PROPERTIES HEADER_FILE_ONLY OFF COMPILE_OPTIONS "${options}")
 endforeach()

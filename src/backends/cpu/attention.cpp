@@ -201,7 +201,7 @@ void runTogether(const Worker& worker, const AttentionOp& op) {
            firstQuery * splitCount * Partial::stride({worker.limits.kv, state.headDim}) +
            static_cast<size_t>(split) * blockAt(index).partialCount();
   };
-  // Every thread walks all splits, and takes an equal run of them.
+  // Every thread walks all splits, and takes its runs of them.
   const auto forEachSplit = [&](auto body) {
     for (int index = 0; index < blocks; ++index) {
       const QueryBlock block = blockAt(index);
@@ -210,11 +210,12 @@ void runTogether(const Worker& worker, const AttentionOp& op) {
   };
   int total = 0;
   forEachSplit([&](const QueryBlock& /*block*/, int /*index*/, int /*split*/) { ++total; });
-  const Range share = partOf(total, worker.thread, threads);
-  int number = 0;
-  forEachSplit([&](const QueryBlock& block, int index, int split) {
-    if (number >= share.begin && number < share.end) block.attend(split, partialsAt(index, split));
-    ++number;
+  worker.forRuns(total, [&](Range run) {
+    int number = 0;
+    forEachSplit([&](const QueryBlock& block, int index, int split) {
+      if (number >= run.begin && number < run.end) block.attend(split, partialsAt(index, split));
+      ++number;
+    });
   });
   worker.pool.barrier();
   worker.forOwnShare(blocks, [&](int index) {

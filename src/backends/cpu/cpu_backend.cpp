@@ -52,6 +52,7 @@ class CpuExecutable : public HostExecutable {
         limits_(limits),
         kernels_(kernels),
         pool_(options.threads),
+        unevenCores_(options.unevenCores ? *options.unevenCores : coresDiffer()),
         weights_(program_, pool_, options.weightCache, progress),
         adapters_(program_),
         states_(program_, limits, pools()),
@@ -75,8 +76,8 @@ class CpuExecutable : public HostExecutable {
       if (!waitsForRanks_) turn.emplace(pool_.size());
       pauseAt_ = program_.ops.size();
       pool_.run([&](int thread) {
-        runOps({program_, limits_, kernels_, weights_, states_, arena(), scratch_, inputs, pool_, thread}, next, turn,
-               opSeconds);
+        runOps({program_, limits_, kernels_, weights_, states_, arena(), scratch_, inputs, pool_, thread, unevenCores_},
+               next, turn, opSeconds);
       });
     }
     if (program_.logits == kNoValue) return {};
@@ -120,6 +121,7 @@ class CpuExecutable : public HostExecutable {
   StepLimits limits_;
   const Kernels& kernels_;
   ThreadPool pool_;
+  bool unevenCores_;
   PackedWeights weights_;
   PackedAdapters adapters_;
   States states_;

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "program/backend.h"
@@ -13,6 +14,7 @@ struct CpuOptions {
   std::string isa;  // empty for REPRISE_ISA, else the best that the processor has
   // Where repacked weights are kept, so that the next start is one mmap. Empty keeps none.
   std::filesystem::path weightCache;
+  std::optional<bool> unevenCores;  // whether to share out work for big and little cores; empty asks the system
 };
 
 // What `options.threads` comes to on this machine.

@@ -87,12 +87,12 @@ void forPanelTasks(const Worker& worker, int panels, int rows, Body body) {
   // With few rows the weights stream from memory, which wants long runs. With many, small tasks even out the threads.
   constexpr int kGrainsPerTask = 4;
   const int grains = ceilDiv(panels, kPanelGrain);
-  const int threads = worker.pool.size();
-  const int tasks = rows <= kPrivateRows ? threads : roundUp(ceilDiv(grains, kGrainsPerTask), threads);
-  worker.forTasks(tasks, [&](int task) {
-    const Range part = partOf(grains, task, tasks);
+  const auto run = [&](Range part) {
     body(RangeWalk{{part.begin * kPanelGrain, std::min(part.end * kPanelGrain, panels)}});
-  });
+  };
+  if (rows <= kPrivateRows) return worker.forRuns(grains, run);
+  const int tasks = roundUp(ceilDiv(grains, kGrainsPerTask), worker.pool.size());
+  worker.forTasks(tasks, [&](int task) { run(partOf(grains, task, tasks)); });
 }
 
 }  // namespace reprise::cpu

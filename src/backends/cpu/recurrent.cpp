@@ -86,11 +86,13 @@ void runTogether(const Worker& worker, const ConvOp& op) {
 void runTogether(const Worker& worker, const ScanOp& op) {
   const int strips = ceilDiv(worker.program[op.state].columns, kStripColumns);
   // Neighbouring strips stay with one thread, so that their state streams from memory in one run.
-  for (const StepInputs::Sequence& sequence : worker.inputs.sequences()) {
-    worker.forOwnShare(op.scan.heads() * strips, [&](int index) {
-      scanStrip(worker, op, sequence, index / strips, index % strips * kStripColumns);
-    });
-  }
+  worker.forRuns(op.scan.heads() * strips, [&](Range run) {
+    for (const StepInputs::Sequence& sequence : worker.inputs.sequences()) {
+      for (int index = run.begin; index < run.end; ++index) {
+        scanStrip(worker, op, sequence, index / strips, index % strips * kStripColumns);
+      }
+    }
+  });
 }
 
 }  // namespace reprise::cpu

@@ -3,6 +3,7 @@
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/packed_weights.h"
 #include "backends/cpu/scratch.h"
+#include "backends/cpu/shares.h"
 #include "backends/cpu/states.h"
 #include "base/thread_pool.h"
 #include "program/arena.h"
@@ -25,16 +26,6 @@ struct Arena {
   RowsView operator[](ValueId id) const { return {floats + plan[id].offset, static_cast<size_t>(plan[id].stride)}; }
 };
 
-struct Range {
-  int begin;
-  int end;
-};
-
-// Part `part` of `parts` nearly equal ones.
-constexpr Range partOf(int count, int part, int parts) {
-  return {static_cast<int>(int64_t{count} * part / parts), static_cast<int>(int64_t{count} * (part + 1) / parts)};
-}
-
 // What one thread sees during a step. All threads run every op, each with its own Worker.
 struct Worker {
   const Program& program;
@@ -47,6 +38,7 @@ struct Worker {
   const StepInputs& inputs;
   ThreadPool& pool;
   int thread;
+  bool unevenCores;
 
   RowsView operator[](ValueId id) const { return arena[id]; }
   int widthOf(ValueId id) const { return program[id].width; }
@@ -66,6 +58,13 @@ struct Worker {
     // The first task is known without asking, which spares a small op a contested cache line.
     for (int task = thread; task < count; task = count <= pool.size() ? count : pool.size() + pool.nextTask())
       body(task);
+  }
+
+  // Calls body(Range) for runs that are as long as can be, for work that streams from memory. It counts as a forTasks.
+  template <class Body>
+  void forRuns(int count, Body body) const {
+    if (!unevenCores) return body(partOf(count, thread, pool.size()));
+    forTasks(kTaperRounds * pool.size(), [&](int task) { body(taperedPartOf(count, task, pool.size())); });
   }
 };
 
