@@ -108,7 +108,12 @@ bool Weights::has(std::string_view suffix) const { return holds(*checkpoint_, st
 
 const Tensor& Weights::tensor(std::string_view suffix, const std::vector<int64_t>& shape) const {
   const Tensor& tensor = checkpoint_->tensor(storedName(suffix));
-  if (tensor.shape != shape) {
+  // llama.cpp's quantiser drops the outer axes of length 1 that its converter wrote.
+  const auto axes = [&](std::span<const int64_t> all) {
+    while (inGguf() && !all.empty() && all.front() == 1) all = all.subspan(1);
+    return all;
+  };
+  if (!std::ranges::equal(axes(tensor.shape), axes(shape))) {
     fail(ErrorKind::kInvalidInput,
          "tensor {} in {} has the shape [{}], but the model's settings call for [{}]. Check that they belong together.",
          tensor.name, checkpoint_->path.string(), fmt::join(tensor.shape, ", "), fmt::join(shape, ", "));

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "models/family.h"
 #include "models/model_fixture.h"
 #include "support/expect_error.h"
 
@@ -70,6 +71,21 @@ TEST(MambaFamilies, NameTheGgufKeyThatTheyCannotFollow) {
   EXPECT_THAT(with(experts, "nemotron_h_moe.expert_group_count", 5), failsWith(kUnsupported, "expert_group_count"));
   EXPECT_THAT(with(experts, "nemotron_h_moe.nextn_predict_layers", 3),
               failsWith(kInvalidInput, "nextn_predict_layers"));
+}
+
+// The norm of a mixer with one group, as in every Granite 4, is [1, channels] until llama.cpp quantises the file.
+TEST(MambaFamilies, FindAGgufTensorThatHasLostItsOuterAxisOfOne) {
+  const Case model{"granitemoehybrid"};
+  const Checkpoint converted = model.openGguf();
+  const int64_t width = converted.tensor("output_norm.weight").shape.front();
+  const Config config{.family = &kGraniteHybrid};
+  std::vector<UsedTensor> used;
+  const auto norm = [&](const Checkpoint& checkpoint, const std::vector<int64_t>& shape) {
+    return Weights(checkpoint, config, used)["norm"].values(".weight", shape);
+  };
+  EXPECT_EQ(norm(converted, {1, width}), norm(model.open(), {width}));
+  EXPECT_THAT([&] { norm(converted, {2, width / 2}); }, failsWith(kInvalidInput, "shape"));
+  EXPECT_THAT([&] { norm(model.open(), {1, width}); }, failsWith(kInvalidInput, "shape"));
 }
 
 TEST(MambaFamilies, DeclareStateOnlyForTheLayersThatKeepSome) {
