@@ -19,6 +19,7 @@ struct InputBlock {
   // Less the sum of the codes, which turns a product with unsigned weights into one with offset weights.
   int32_t negatedSum;
   std::array<int32_t, 2> negatedHalfSums;
+  int32_t negativesMagnitude;  // the sum of the negative codes, negated
 };
 
 // Up to Kernels::tileRows rows of activations, as [block][row] for quantised weights and as floats for the others.

@@ -33,7 +33,7 @@ size_t unpackedPanelBytes(const PackedMatrix* matrix) {
 int panelsToUnpack(const BoundProjection& projection, int rows) {
   const size_t bytes = unpackedPanelBytes(projection.map.matrix) + unpackedPanelBytes(projection.gate.matrix);
   if (rows < kUnpackingRows || bytes == 0) return 0;
-  return static_cast<int>(kUnpackedBytes / bytes) / kPanelGrain * kPanelGrain;
+  return static_cast<int>(kUnpackedBytes / bytes) / kPanelPair * kPanelPair;
 }
 
 // Some panels of one matrix, which tiles of rows go through in turn.

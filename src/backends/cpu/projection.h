@@ -6,8 +6,9 @@
 
 namespace reprise::cpu {
 
-// Panels are handed out in pairs, since a tile of several rows may span two.
-inline constexpr int kPanelGrain = 2;
+// A tile spans one, two or four panels, and computes some twice where its run does not divide by that.
+inline constexpr int kPanelPair = 2;
+inline constexpr int kWidestTile = 4;
 
 // An adapter is read in pieces too short for the processor to see them coming.
 inline void prefetch(const std::byte* bytes, size_t size) {
@@ -85,13 +86,12 @@ struct RangeWalk {
 template <class Body>
 void forPanelTasks(const Worker& worker, int panels, int rows, Body body) {
   // With few rows the weights stream from memory, which wants long runs. With many, small tasks even out the threads.
-  constexpr int kGrainsPerTask = 4;
-  const int grains = ceilDiv(panels, kPanelGrain);
-  const auto run = [&](Range part) {
-    body(RangeWalk{{part.begin * kPanelGrain, std::min(part.end * kPanelGrain, panels)}});
-  };
-  if (rows <= kPrivateRows) return worker.forRuns(grains, run);
-  const int tasks = roundUp(ceilDiv(grains, kGrainsPerTask), worker.pool.size());
+  const bool few = rows <= kPrivateRows;
+  const int grain = few ? kPanelPair : kWidestTile;
+  const int grains = ceilDiv(panels, grain);
+  const auto run = [&](Range part) { body(RangeWalk{{part.begin * grain, std::min(part.end * grain, panels)}}); };
+  if (few) return worker.forRuns(grains, run);
+  const int tasks = roundUp(ceilDiv(grains, 2), worker.pool.size());
   worker.forTasks(tasks, [&](int task) { run(partOf(grains, task, tasks)); });
 }
 

@@ -7,6 +7,9 @@ namespace reprise::cpu::avx2 {
 template <int Bits>
 struct Dot {
   static constexpr int kBias = 0;
+  // maddubs would saturate on weights moved up by 128, so it takes the inputs' magnitudes. Their signs go over to the
+  // weights by a flip of bits, since a true negation would compete with the products for their ports.
+  static constexpr bool kFlipsWeights = Bits == 8;
   // The products of a run of narrow weights fit 16-bit sums, which saves widening each one.
   static constexpr bool kShortSums = Bits <= 6;
   static constexpr int kRunQuads = kShortSums ? 128 >> Bits : 8;
@@ -14,10 +17,9 @@ struct Dot {
   static __m256i widen(__m256i pairs) { return _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)); }
   static Ints start(Ints initial) { return kShortSums ? Ints{} : initial; }
   static Ints add(Ints sums, Ints weights, Ints inputs) {
-    // maddubs would saturate on weights moved up by 128, so their signs go over to the inputs instead.
-    const __m256i pairs =
-        Bits == 8 ? _mm256_maddubs_epi16(_mm256_abs_epi8(raw(weights)), _mm256_sign_epi8(raw(inputs), raw(weights)))
-                  : _mm256_maddubs_epi16(raw(weights), raw(inputs));
+    const __m256i negative = _mm256_cmpgt_epi8(__m256i{}, raw(inputs));
+    const __m256i pairs = kFlipsWeights ? _mm256_maddubs_epi16(_mm256_abs_epi8(raw(inputs)), raw(weights) ^ negative)
+                                        : _mm256_maddubs_epi16(raw(weights), raw(inputs));
     __m256i result = kShortSums ? _mm256_add_epi16(raw(sums), pairs) : _mm256_add_epi32(raw(sums), widen(pairs));
     asm("" : "+x"(result));  // or the compiler regroups the sums, and runs out of registers
     return ints(result);

@@ -45,6 +45,7 @@ inline Ints lookUp(const int8_t* table, Ints codes) {
 template <int Bits>
 struct Dot {
   static constexpr int kBias = Bits == 8 ? 128 : 0;
+  static constexpr bool kFlipsWeights = false;
   static constexpr int kRunQuads = 8;
   static Ints start(Ints initial) { return initial; }
   static Ints add(Ints sums, Ints weights, Ints inputs) {

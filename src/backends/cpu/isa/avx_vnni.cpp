@@ -8,6 +8,7 @@ namespace reprise::cpu::avx_vnni {
 template <int Bits>
 struct Dot {
   static constexpr int kBias = Bits == 8 ? 128 : 0;
+  static constexpr bool kFlipsWeights = false;
   static constexpr int kRunQuads = 8;
   static Ints start(Ints initial) { return initial; }
   static Ints add(Ints sums, Ints weights, Ints inputs) {

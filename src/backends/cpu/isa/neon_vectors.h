@@ -51,6 +51,7 @@ inline Ints lookUp(const int8_t* table, Ints codes) {
 // Codes of under 8 bits are the same numbers whether signed or not.
 struct SignedDot {
   static constexpr int kBias = 0;
+  static constexpr bool kFlipsWeights = false;
   static constexpr int kRunQuads = 8;
   static Ints start(Ints initial) { return initial; }
   static Ints add(Ints sums, Ints weights, Ints inputs) {

@@ -77,10 +77,12 @@ inline void storeBytes(void* to, Ints x) {
 
 // Exact sums of byte products, four to a lane, over at most kRunQuads. Inputs are signed; weights are signed at 8 bits
 // and unsigned below. end(add(...add(start(initial)...)), initial) is initial + sum((weight + kBias) * input).
+// With kFlipsWeights, it is less by the magnitude of each negative input.
 // A set that can multiply two rows at once adds a `RowPair`, as neon_i8mm.cpp does.
 template <int Bits>
 struct Dot {
   static constexpr int kBias = 0;
+  static constexpr bool kFlipsWeights = false;
   static constexpr int kRunQuads = 8;
   static Ints start(Ints initial) { return initial; }
   static Ints add(Ints sums, Ints weights, Ints inputs) {

@@ -35,7 +35,7 @@ inline void sumUpBytes(const AddUpArgs& args, const std::byte* codes, PanelSums<
       REPRISE_UNROLL
       for (int row = 0; row < Rows; ++row) {
         const InputBlock& input = inputs[row * stride];
-        const Ints initial = splat(input.negatedSum) * Dot<8>::kBias;
+        const Ints initial = signedStart(input);
         Ints product = Dot<8>::start(initial);
         REPRISE_UNROLL
         for (int quad = 0; quad < kQuads; ++quad) {

@@ -5,18 +5,25 @@
 // Matrix products. Every output adds its terms in ascending order of column, in one lane, whatever the tile's shape.
 namespace reprise::cpu::REPRISE_ISA {
 
+// What a sum of products with signed weights starts from, so that it ends exact.
+inline Ints signedStart(const InputBlock& input) {
+  return splat(Dot<8>::kFlipsWeights ? input.negativesMagnitude : 0) + splat(input.negatedSum) * Dot<8>::kBias;
+}
+
 // `Source` is Packed or Unpacked.
 template <DType Type, class Source>
 struct Quantized {
   static constexpr DTypeInfo kInfo = infoOf(Type);
   static constexpr bool kSigned = Packed<Type>::kHasTable || kInfo.codeBits == 8;
   using Product = Dot<kSigned ? 8 : kInfo.codeBits>;
-  // What the product sees, less the weight's true integer.
-  static constexpr int kOffset = kSigned ? Product::kBias : kInfo.offset;
   static constexpr int kGroupsPerSlice = kSliceColumns / kInfo.groupSize;
   static constexpr int kGroupQuads = kQuadsPerSlice / kGroupsPerSlice;
   static constexpr int kRunQuads = lesser(kGroupQuads, Product::kRunQuads);
 
+  // Where the inputs take work and the weights none, the widest tile pays. Its rows then take each slice in turn.
+  static constexpr bool kWide = Product::kFlipsWeights && kInfo.codeBits == 8;
+
+  static constexpr int vectors(int rows) { return tileVectors(kWide ? 1 : rows); }
   static size_t bytes(int columns) {
     return static_cast<size_t>(columns / kSliceColumns / Source::kSlices) * Source::kBlockBytes;
   }
@@ -57,13 +64,15 @@ struct Quantized {
   // Adds one group of columns: an exact integer sum, scaled once.
   template <int Rows, int Vectors>
   static void addGroup(const PanelCursor<Vectors>& block, int slice, int part, const InputBlock* inputs,
-                       Floats (&sums)[Rows][Vectors]) {
+                       Floats (*sums)[Vectors]) {
     const auto negatedSum = [&](int row) {
       return splat(kGroupsPerSlice == 1 ? inputs[row].negatedSum : inputs[row].negatedHalfSums[part]);
     };
     const auto weights = [&](int v, int quad) { return Source::codes(block, v, slice, quad); };
     Ints products[Rows][Vectors];
-    forTile<Rows, Vectors>([&](int row, int v) { products[row][v] = negatedSum(row) * kOffset; });
+    forTile<Rows, Vectors>([&](int row, int v) {
+      products[row][v] = kSigned ? signedStart(inputs[row]) : negatedSum(row) * kInfo.offset;
+    });
     REPRISE_UNROLL
     for (int quad = 0; quad < kGroupQuads; quad += kRunQuads)
       addRun(weights, part * kGroupQuads + quad, inputs, products);
@@ -83,12 +92,19 @@ struct Quantized {
 
   template <int Rows, int Vectors>
   static void addAll(PanelCursor<Vectors> block, const MultiplyArgs& args, Floats (&sums)[Rows][Vectors]) {
+    constexpr int kRowsAtOnce = kWide ? 1 : Rows;
     const InputBlock* inputs = args.input.blocks;
     for (int column = 0; column < args.columns; column += Source::kSlices * kSliceColumns) {
       for (int slice = 0; slice < Source::kSlices; ++slice, inputs += args.input.blockStride) {
         Source::prefetch(block, slice);
-        REPRISE_UNROLL
-        for (int part = 0; part < kGroupsPerSlice; ++part) addGroup(block, slice, part, inputs, sums);
+#pragma GCC unroll 1
+        for (int row = 0; row < Rows; row += kRowsAtOnce) {
+          if constexpr (kWide)
+            asm volatile("" ::: "memory");  // or the compiler keeps all weights, in registers that it lacks
+          REPRISE_UNROLL
+          for (int part = 0; part < kGroupsPerSlice; ++part)
+            addGroup<kRowsAtOnce>(block, slice, part, inputs + row, sums + row);
+        }
       }
       block.advance(Source::kBlockBytes);
     }
@@ -97,6 +113,7 @@ struct Quantized {
 
 template <DType Type>
 struct Unquantized {
+  static constexpr int vectors(int rows) { return tileVectors(rows); }
   static size_t bytes(int columns) { return panelBytes(Type, columns); }
 
   template <int Rows, int Vectors>
@@ -121,7 +138,7 @@ struct Unquantized {
 // and a prefetch past a panel's end fetches what comes next.
 template <class Format, int Rows>
 [[gnu::flatten, gnu::noinline]] void multiplyRows(const MultiplyArgs& args) {
-  constexpr int kVectors = tileVectors(Rows);
+  constexpr int kVectors = Format::vectors(Rows);
   constexpr int kPanels = PanelCursor<kVectors>::kPanels;
   const size_t bytes = Format::bytes(args.columns);
   const int tiles = ceilDiv(args.panelCount, kPanels);

@@ -25,16 +25,19 @@ inline float roundBlock(const float* values, Ints (&codes)[kVectorsPerBlock]) {
     blocks->scale = roundBlock(row + column, codes);
     // Each half's sum fits 16 bits, so one pass across the lanes adds up both.
     Ints halves{};
+    Ints negatives{};
     REPRISE_UNROLL
     for (int v = 0; v < kVectorsPerBlock; ++v) {
       storeBytes(&blocks->codes[v * kLanes], codes[v]);
       halves -= shiftLeft(codes[v], v < kVectorsPerBlock / 2 ? 0 : 16);
+      negatives -= codes[v] & (codes[v] < 0);
     }
     const int32_t both = total(halves);
     const int32_t first = static_cast<int16_t>(both);
     const int32_t second = (both - first) >> 16;
     blocks->negatedHalfSums = {first, second};
     blocks->negatedSum = first + second;
+    blocks->negativesMagnitude = total(negatives);
   }
 }
 
