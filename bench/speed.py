@@ -34,7 +34,7 @@ SHAPE_WITH_SHARES = "qwen3-0.6b"
 OTHER_TYPES = ["Q8_0", "Q4_0"]
 OTHER_TARGETS = {"llama.cpp": {"prefill": (1.3, 1.3), "decode": (1.15, 1.15)}}
 # A peer's setting that is this close to its best in a first try takes all turns too.
-CLOSE = 0.9
+CLOSE = 0.95
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from programs import Run, run
 
-PREFILL, DECODE, STREAMS, STREAM_PROMPT, DEPTH = 512, 64, 8, 16, 4096
+PREFILL, DECODE, STREAMS, STREAM_PROMPT, DEPTH = 512, 32, 8, 16, 4096
 QUESTION = "Why is the sky blue?"
 
 

@@ -95,7 +95,7 @@ MemoryPlan planShare(const OpenedModel& model, const Backend& backend, RuntimeCo
   const uint64_t limit = config.memoryBytes;
   if (claimed + shareBytes >= limit) return planMemory(model, backend, config);
   config.memoryBytes = claimed + shareBytes;
-  const MemoryPlan share = planMemory(model, backend, config);
+  MemoryPlan share = planMemory(model, backend, config);
   if (share.fits()) return share;
   MemoryPlan least = share;
   least.limit = config.memoryBytes = limit;

@@ -10,6 +10,7 @@ reprise_add_layer(server PUBLIC reprise_api
                   PRIVATE reprise_media nlohmann_json::nlohmann_json OpenSSL::Crypto ZLIB::ZLIB ${PROMETHEUS_LIBRARY})
 target_include_directories(reprise_server SYSTEM PRIVATE ${BEAST_INCLUDE_DIR} ${PROMETHEUS_INCLUDE_DIR})
 target_include_directories(reprise_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_definitions(reprise_server PRIVATE BOOST_ASIO_NO_DEPRECATED)
 set_source_files_properties(server.cpp PROPERTIES COMPILE_DEFINITIONS REPRISE_VERSION="${PROJECT_VERSION}")
 
 # Each file of the page becomes a raw string in page_files.inc.

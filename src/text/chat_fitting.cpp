@@ -21,9 +21,11 @@ bool isInstruction(const Json& message) { return is(message, "system") || is(mes
 bool hasCalls(const Json& message) { return message.contains("tool_calls"); }
 Json makeMessage(const char* role, const Json& content) { return {{"role", role}, {"content", content}}; }
 
+bool isEmptyText(const Json& content) { return content.is_string() && content.get_ref<const std::string&>().empty(); }
+
 void appendParts(Json& parts, const Json& content) {
   if (content.is_array()) parts.insert(parts.end(), content.begin(), content.end());
-  if (content.is_string() && content != "") parts.push_back({{"type", "text"}, {"text", content}});
+  if (content.is_string() && !isEmptyText(content)) parts.push_back({{"type", "text"}, {"text", content}});
 }
 
 // Text alone becomes one string. Anything else keeps its place among the parts.
@@ -32,7 +34,7 @@ void append(Json& message, const Json& more, const char* separator = "\n\n") {
   if (!isOnlyText(content) || !isOnlyText(more)) {
     Json parts = Json::array();
     appendParts(parts, content);
-    if (!parts.empty() && more != "") appendParts(parts, separator);
+    if (!parts.empty() && !isEmptyText(more)) appendParts(parts, separator);
     appendParts(parts, more);
     content = std::move(parts);
     return;

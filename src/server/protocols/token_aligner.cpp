@@ -9,7 +9,7 @@
 namespace reprise::server {
 
 TokenAligner::TokenAligner(const Tokenizer& tokenizer, DecodeOptions options, Unit unit)
-    : tokenizer_(tokenizer), detokenizer_(tokenizer, options), unit_(unit) {}
+    : tokenizer_(tokenizer), detokenizer_(tokenizer, std::move(options)), unit_(unit) {}
 
 std::vector<AlignedToken> TokenAligner::push(const StreamChunk& chunk) {
   for (size_t i = 0; i < chunk.tokenIds.size(); ++i) {

@@ -78,7 +78,7 @@ std::optional<std::string> numberPattern(const Json& flat, bool integersOnly, co
   if (!low && !high) return std::string(kInteger) + kFraction;
   const double from = std::max(low ? low->value : -kLargest, -kLargestFraction);
   const double to = std::min(high ? high->value : kLargest, kLargestFraction);
-  const std::optional<std::string> integers = integerPattern(flat, reader);
+  std::optional<std::string> integers = integerPattern(flat, reader);
   if (from > to) return integers;
   if (to - from < 2 * kLeastStep && from != to) {
     reader.cannotEnforce("a range of numbers narrower than 0.000002");

@@ -113,7 +113,7 @@ class Converter {
     if (const auto known = references_.find({key, place}); known != references_.end()) return known->second;
     // This throws for one that leads back to itself before any bracket.
     reader_.possibleTypes(schema);
-    const std::string name = references_[{key, place}] = ebnf_.newName();
+    std::string name = references_[{key, place}] = ebnf_.newName();
     ebnf_.define(name, orAnything(attempt([&] { return make(schema); }, [] { return Expression(); }), place));
     return name;
   }

@@ -158,7 +158,7 @@ std::string ValueSyntax::string(Count length, Place place) const {
 std::string ValueSyntax::string(std::string_view pattern, PatternOptions options, Place place) const {
   const std::string end = rawEnd(place);
   options.escaping = {.json = end.empty(), .unwritable = end.starts_with('<') ? "<" : ""};
-  const std::string usual = quoted(ebnf_.regex(translatePattern(pattern, options)), '"', place);
+  std::string usual = quoted(ebnf_.regex(translatePattern(pattern, options)), '"', place);
   if (notation_ != Notation::kPython) return usual;
   options.escaping.unwritable = "'";
   return ebnf_.rule(usual + " | " + quoted(ebnf_.regex(translatePattern(pattern, options)), '\'', place));
