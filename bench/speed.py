@@ -7,9 +7,8 @@ import argparse
 import json
 import statistics
 import sys
-from collections.abc import Callable
+from collections import defaultdict
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from programs import common_parser, marked, print_header, print_row, quantized_by_peer, ratios, run, spread
@@ -31,9 +30,9 @@ TARGETS = {
 SHARES = {"prefill": (0.52, 0.7), "decode": (0.88, 0.8), "streams": (0.5, 0.6), "depth": (0.78, 0.72)}
 DENSE_SHAPES = ["smollm2-135m", "qwen3-0.6b"]
 SHAPE_WITH_SHARES = "qwen3-0.6b"
-OTHER_TYPES = ["Q8_0", "Q4_0"]
+OTHER_TYPES = ["Q8_0"]
 OTHER_TARGETS = {"llama.cpp": {"prefill": (1.3, 1.3), "decode": (1.15, 1.15)}}
-# A peer's setting that is this close to its best in a first try takes all turns too.
+# A peer's setting takes turns for as long as it has this share of the speed of its best.
 CLOSE = 0.95
 
 
@@ -67,24 +66,23 @@ def targets_of(trial: Trial, kind: str) -> dict[str, float]:
 def measure(arguments: argparse.Namespace, trial: Trial, kind: str) -> Row:
     folders = {"llama.cpp": arguments.peer, "ik_llama.cpp": arguments.ik}
     targets = {name: target for name, target in targets_of(trial, kind).items() if folders[name]}
-    runners: list[tuple[str, Callable[[], Sample]]] = []
-    peaks = []
-    for name in targets:
-        settings = [Peer(folders[name], name == "ik_llama.cpp", flash) for flash in (True, False)]
-        tries = {setting: setting.sample(trial) for setting in settings}
-        best = max(sample.rate for sample in tries.values())
-        runners += [(name, partial(each.sample, trial)) for each in settings if tries[each].rate >= CLOSE * best]
-        peaks += [sample.peak_bytes for sample in tries.values()]
-    runners.append(("ours", partial(sample_reprise, arguments.reprise, trial, trial.shape == SHAPE_WITH_SHARES)))
-    rounds = [[runner() for _, runner in runners] for _ in range(arguments.rounds)]
-    *theirs, ours = (list(samples) for samples in zip(*rounds, strict=True))
+    settings = {name: [Peer(folders[name], name != "llama.cpp", flash) for flash in (True, False)] for name in targets}
+    ours: list[Sample] = []
+    theirs: dict[Peer, list[Sample]] = defaultdict(list)
+    for _ in range(arguments.rounds):
+        for name, peers in settings.items():
+            for peer in peers:
+                theirs[peer].append(peer.sample(trial))
+            best = max(median_rate(theirs[peer]) for peer in peers)
+            settings[name] = [peer for peer in peers if median_rate(theirs[peer]) >= CLOSE * best]
+        ours.append(sample_reprise(arguments.reprise, trial, ceilings=trial.shape == SHAPE_WITH_SHARES))
     leads = {}
-    for name, target in targets.items():
-        fastest = max(
-            (each for (owner, _), each in zip(runners, theirs, strict=False) if owner == name), key=median_rate
+    for name, peers in settings.items():
+        fastest = max((theirs[peer] for peer in peers), key=median_rate)
+        leads[name] = Lead(
+            median_rate(fastest), ratios([a.rate for a in ours], [b.rate for b in fastest]), targets[name]
         )
-        leads[name] = Lead(median_rate(fastest), ratios([a.rate for a in ours], [b.rate for b in fastest]), target)
-    return Row(trial, kind, ours, leads, min(peaks))
+    return Row(trial, kind, ours, leads, min(sample.peak_bytes for each in theirs.values() for sample in each))
 
 
 def report(row: Row) -> bool:

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 GTEST_SKIP = re.compile(r": Skipped\n(.+)")
 PYTEST_SKIP = re.compile(r"^SKIPPED \[(\d+)\] \S+: (.*)", re.MULTILINE)
 INSTRUCTION_SET = re.compile(
-    r"avx[-_ ]?512(?:[-_ ]?vnni)?|avx[-_ ]?vnni|avx2|neon(?:[-_ ]?dotprod)?|i8mm", re.IGNORECASE
+    r"avx[-_ ]?512(?:[-_ ]?vnni)?|avx[-_ ]?vnni|avx2|neon(?:[-_ ]?(?:dotprod|i8mm))?", re.IGNORECASE
 )
 
 
