@@ -249,8 +249,12 @@ class Episode {
     const int end = whole ? length : prompt;
     const auto add = [&](int point) {
       if (canEndAt(point)) promised_.insert(job.stamps[point]);
-      if (job.drafts())
-        promisedDrafts_.insert(job.stamps[layout_.recurrent() ? point : point - point % layout_.pageSize]);
+      if (!job.drafts()) return;
+      const int matched = layout_.recurrent() ? point : point - point % layout_.pageSize;
+      // A request never held the windows before its own start, which is where a replay of this page would begin.
+      const bool replaysEarlier =
+          layout_.hasWindows() && !layout_.recurrent() && matched == job.request.explanation().reusedTokens;
+      if (!replaysEarlier) promisedDrafts_.insert(job.stamps[matched]);
     };
     for (int point = 1; layout_.plain() && point <= end; ++point) add(point);
     if (config_.snapshots == SnapshotMode::kAuto && config_.policy != BlockReusePolicy::kPerConversation) {
