@@ -75,7 +75,7 @@ TEST(MambaFamilies, NameTheGgufKeyThatTheyCannotFollow) {
 
 // The norm of a mixer with one group, as in every Granite 4, is [1, channels] until llama.cpp quantises the file.
 TEST(MambaFamilies, FindAGgufTensorThatHasLostItsOuterAxisOfOne) {
-  const Case model{"granitemoehybrid"};
+  const Case model{"granitemoehybrid", "attention_bias"};
   const Checkpoint converted = model.openGguf();
   const int64_t width = converted.tensor("output_norm.weight").shape.front();
   const Config config{.family = &kGraniteHybrid};
