@@ -148,3 +148,7 @@ TEST(Piper, NamesAMissingOrBrokenVoiceAndAWrongSetting) {
 
 }  // namespace
 }  // namespace reprise::pipeline
+
+// ONNX Runtime loses 32 bytes, once, when it asks about the processor.
+// NOLINTNEXTLINE(readability-identifier-naming): LeakSanitizer looks it up by name.
+extern "C" const char* __lsan_default_suppressions() { return "leak:cpuinfo_x86_linux_init\n"; }

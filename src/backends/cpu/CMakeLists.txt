@@ -15,6 +15,12 @@ endif()
 
 reprise_add_layer(cpu PUBLIC reprise_program)
 
+# A set takes a minute to compile under a sanitizer, and races do not depend on it.
+if(REPRISE_SANITIZE STREQUAL "thread" AND "avx2" IN_LIST isas)
+  set(isas portable avx2)
+  target_compile_definitions(reprise_cpu PRIVATE REPRISE_WITHOUT_VNNI)
+endif()
+
 file(GLOB all_isas isa/*.cpp)
 set_source_files_properties(${all_isas} PROPERTIES HEADER_FILE_ONLY ON)
 foreach(isa IN LISTS isas)

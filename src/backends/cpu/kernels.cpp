@@ -24,8 +24,10 @@ std::span<const InstructionSet> instructionSets() {
                                            {"dotprod", "NEON dotprod", nullptr},
                                            {"portable", "portable kernels", &kPortableKernels}}};
 #if defined(__x86_64__)
+#ifndef REPRISE_WITHOUT_VNNI
     if (features.avx512Vnni) sets[0].kernels = &kAvx512VnniKernels;
     if (features.avxVnni) sets[1].kernels = &kAvxVnniKernels;
+#endif
     if (features.avx2) sets[2].kernels = &kAvx2Kernels;
 #elif defined(__aarch64__)
     if (features.neonI8mm) sets[3].kernels = &kNeonI8mmKernels;
