@@ -10,6 +10,11 @@ inline Ints signedStart(const InputBlock& input) {
   return splat(Dot<8>::kFlipsWeights ? input.negativesMagnitude : 0) + splat(input.negatedSum) * Dot<8>::kBias;
 }
 
+template <class Product, int Rows>
+concept PairsRows = Rows % 2 == 0 && requires {
+  typename Product::RowPair;
+};
+
 // `Source` is Packed or Unpacked.
 template <DType Type, class Source>
 struct Quantized {
@@ -46,10 +51,9 @@ struct Quantized {
   }
 
   // The same, where one instruction takes two rows and two quads.
-  template <int Rows, int Vectors>
-  static void addRun(auto weights, int first, const InputBlock* inputs,
-                     Ints (&totals)[Rows][Vectors]) requires(Rows % 2 == 0 && requires { typename Product::RowPair; }) {
-    typename Product::RowPair sums[Rows / 2][Vectors] = {};
+  template <int Rows, int Vectors, PairsRows<Rows> Paired = Product>
+  static void addRunInPairs(auto weights, int first, const InputBlock* inputs, Ints (&totals)[Rows][Vectors]) {
+    typename Paired::RowPair sums[Rows / 2][Vectors] = {};
     REPRISE_UNROLL
     for (int step = 0; step < kRunQuads; step += 2) {
       const int quad = first + step;
@@ -74,8 +78,14 @@ struct Quantized {
       products[row][v] = kSigned ? signedStart(inputs[row]) : negatedSum(row) * kInfo.offset;
     });
     REPRISE_UNROLL
-    for (int quad = 0; quad < kGroupQuads; quad += kRunQuads)
-      addRun(weights, part * kGroupQuads + quad, inputs, products);
+    for (int run = 0; run < kGroupQuads; run += kRunQuads) {
+      const int quad = part * kGroupQuads + run;
+      if constexpr (PairsRows<Product, Rows>) {
+        addRunInPairs(weights, quad, inputs, products);
+      } else {
+        addRun(weights, quad, inputs, products);
+      }
+    }
     const int group = slice * kGroupsPerSlice + part;
     REPRISE_UNROLL
     for (int v = 0; v < Vectors; ++v) {
