@@ -41,22 +41,13 @@ inline Ints lookUp(const int8_t* table, Ints codes) {
   return ints(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load128(table)), raw(codes)));
 }
 
-// VNNI multiplies unsigned by signed bytes, so signed weights are moved up by 128.
-template <int Bits>
-struct Dot {
-  static constexpr int kBias = Bits == 8 ? 128 : 0;
-  static constexpr bool kFlipsWeights = false;
-  static constexpr int kRunQuads = 8;
-  static Ints start(Ints initial) { return initial; }
-  static Ints add(Ints sums, Ints weights, Ints inputs) {
-    if constexpr (Bits == 8) weights ^= static_cast<int32_t>(0x80808080);
-    return ints(_mm512_dpbusd_epi32(raw(sums), raw(weights), raw(inputs)));
-  }
-  static Ints end(Ints sums, Ints /*initial*/) { return sums; }
-};
+inline Ints addByteProducts(Ints sums, Ints weights, Ints inputs) {
+  return ints(_mm512_dpbusd_epi32(raw(sums), raw(weights), raw(inputs)));
+}
 
 }  // namespace reprise::cpu::avx512_vnni
 
+#include "backends/cpu/isa/vnni_dot.h"
 #include "backends/cpu/kernels/table.h"
 
 namespace reprise::cpu {

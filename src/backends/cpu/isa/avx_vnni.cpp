@@ -4,22 +4,13 @@
 
 namespace reprise::cpu::avx_vnni {
 
-// VNNI multiplies unsigned by signed bytes, so signed weights are moved up by 128.
-template <int Bits>
-struct Dot {
-  static constexpr int kBias = Bits == 8 ? 128 : 0;
-  static constexpr bool kFlipsWeights = false;
-  static constexpr int kRunQuads = 8;
-  static Ints start(Ints initial) { return initial; }
-  static Ints add(Ints sums, Ints weights, Ints inputs) {
-    if constexpr (Bits == 8) weights ^= static_cast<int32_t>(0x80808080);
-    return ints(_mm256_dpbusd_avx_epi32(raw(sums), raw(weights), raw(inputs)));
-  }
-  static Ints end(Ints sums, Ints /*initial*/) { return sums; }
-};
+inline Ints addByteProducts(Ints sums, Ints weights, Ints inputs) {
+  return ints(_mm256_dpbusd_avx_epi32(raw(sums), raw(weights), raw(inputs)));
+}
 
 }  // namespace reprise::cpu::avx_vnni
 
+#include "backends/cpu/isa/vnni_dot.h"
 #include "backends/cpu/kernels/table.h"
 
 namespace reprise::cpu {
