@@ -1,5 +1,6 @@
 #include "formats/matrix.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -28,6 +29,14 @@ Matrix Matrix::sliceColumns(int64_t first, int64_t count) const {
   if (first < 0 || count < 0 || first + count > cols_ || first % block != 0 || count % block != 0) {
     fail(ErrorKind::kInternal, "cannot take {} columns at {} from {}.", count, first, tensor_.name);
   }
+  if (make_ != nullptr) {
+    const auto cut = [whole = *this, first](int64_t row, std::span<float> values) {
+      std::vector<float> all(whole.cols());
+      whole.readRow(row, all);
+      std::copy_n(all.begin() + first, values.size(), values.begin());
+    };
+    return derived(rows_, count, type(), fmt::format("from column {}", first), cut);
+  }
   Matrix view = *this;
   view.offset_ += colStride_ == 0 ? storedBytes(type(), first) : static_cast<size_t>(first) * colStride_;
   view.cols_ = count;
@@ -35,7 +44,9 @@ Matrix Matrix::sliceColumns(int64_t first, int64_t count) const {
 }
 
 Matrix Matrix::transposed() const {
-  if (infoOf(type()).quantized() || headDim_ != 1) fail(ErrorKind::kInternal, "cannot transpose {}.", tensor_.name);
+  if (infoOf(type()).quantized() || headDim_ != 1 || make_ != nullptr) {
+    fail(ErrorKind::kInternal, "cannot transpose {}.", tensor_.name);
+  }
   Matrix view = *this;
   std::swap(view.rows_, view.cols_);
   view.rowStride_ = colStride_ == 0 ? storedBytes(type(), 1) : colStride_;
@@ -46,6 +57,14 @@ Matrix Matrix::transposed() const {
 Matrix Matrix::withPairsSeparated(int64_t headDim) const { return regrouped(headDim, 2); }
 
 Matrix Matrix::withPairsAdjacent(int64_t headDim) const { return regrouped(headDim, headDim / 2); }
+
+Matrix Matrix::derived(int64_t rows, int64_t cols, DType type, std::string_view recipe, RowMaker make) const {
+  Matrix view({tensor_.name, type, {rows, cols}, tensor_.bytes, tensor_.file});
+  view.rowStride_ = 1;
+  view.make_ = std::make_shared<const RowMaker>(std::move(make));
+  view.recipe_ = fmt::format(" made of ({}) {}", describeView(), recipe);
+  return view;
+}
 
 Matrix Matrix::regrouped(int64_t headDim, int64_t groups) const {
   const bool undoes = headDim_ == headDim && groups_ * groups == headDim;
@@ -59,19 +78,20 @@ Matrix Matrix::regrouped(int64_t headDim, int64_t groups) const {
 }
 
 std::string Matrix::describeView() const {
-  return fmt::format("{} {} {}x{} at {} by {},{} heads {}/{}", tensor_.name, infoOf(type()).name, rows_, cols_, offset_,
-                     rowStride_, colStride_, headDim_, groups_);
+  return fmt::format("{} {} {}x{} at {} by {},{} heads {}/{}{}", tensor_.name, infoOf(type()).name, rows_, cols_,
+                     offset_, rowStride_, colStride_, headDim_, groups_, recipe_);
 }
 
-const std::byte* Matrix::rowStart(int64_t row) const {
+size_t Matrix::rowOffset(int64_t row) const {
   const int64_t inHead = row % headDim_;
   const int64_t perGroup = headDim_ / groups_;
   const int64_t stored = row - inHead + inHead % perGroup * groups_ + inHead / perGroup;
-  return tensor_.bytes.data() + offset_ + static_cast<size_t>(stored) * rowStride_;
+  return offset_ + static_cast<size_t>(stored) * rowStride_;
 }
 
 void Matrix::readRow(int64_t row, std::span<float> values) const {
-  const std::byte* start = rowStart(row);
+  if (make_ != nullptr) return (*make_)(static_cast<int64_t>(rowOffset(row)), values);
+  const std::byte* start = tensor_.bytes.data() + rowOffset(row);
   if (colStride_ == 0) return decodeRow(type(), start, values);
   for (size_t col = 0; col < values.size(); ++col) decodeRow(type(), start + col * colStride_, values.subspan(col, 1));
 }
@@ -83,7 +103,7 @@ std::vector<float> Matrix::readAll() const {
 }
 
 const std::byte* Matrix::rowAs(DType type, int64_t row, RowScratch& scratch) const {
-  if (type == this->type() && colStride_ == 0) return rowStart(row);
+  if (type == this->type() && rowsAreContiguous()) return tensor_.bytes.data() + rowOffset(row);
   scratch.values.resize(cols_);
   scratch.bytes.resize(storedBytes(type, cols_));
   readRow(row, scratch.values);

@@ -2,8 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "formats/tensor.h"
@@ -27,12 +30,16 @@ class Matrix {
   // pair's rows are half a head apart. Only whole heads can be sliced from the result.
   Matrix withPairsSeparated(int64_t headDim) const;
   Matrix withPairsAdjacent(int64_t headDim) const;
+  // A matrix that is computed from this one's file, a row at a time when that is read, on any thread. `recipe` tells it
+  // from all others that are. It counts as stored in `type`, and cannot be transposed.
+  using RowMaker = std::function<void(int64_t row, std::span<float> values)>;
+  Matrix derived(int64_t rows, int64_t cols, DType type, std::string_view recipe, RowMaker make) const;
 
   int64_t rows() const { return rows_; }
   int64_t cols() const { return cols_; }
   DType type() const { return tensor_.type; }
   const Tensor& tensor() const { return tensor_; }
-  bool rowsAreContiguous() const { return colStride_ == 0; }
+  bool rowsAreContiguous() const { return colStride_ == 0 && make_ == nullptr; }
 
   // Equal for two views only where they read the same elements in the same order.
   std::string describeView() const;
@@ -49,7 +56,7 @@ class Matrix {
 
  private:
   Matrix regrouped(int64_t headDim, int64_t groups) const;
-  const std::byte* rowStart(int64_t row) const;
+  size_t rowOffset(int64_t row) const;
 
   Tensor tensor_;
   int64_t rows_ = 0;
@@ -60,6 +67,8 @@ class Matrix {
   // Each run of headDim_ rows reads its stored rows as a transposed grid of this many groups.
   int64_t headDim_ = 1;
   int64_t groups_ = 1;
+  std::shared_ptr<const RowMaker> make_;  // with it, offsets count its rows
+  std::string recipe_;
 };
 
 }  // namespace reprise

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "base/error.h"
@@ -23,6 +24,14 @@ void require(bool fits, std::string_view what) {
 
 void requireShape(const Matrix& matrix, int64_t rows, int64_t cols) {
   require(matrix.rows() == rows && matrix.cols() == cols && rows > 0 && cols > 0, matrix.tensor().name);
+}
+
+void requireWindows(Value x, const FrameWindows& windows) {
+  const auto isNear = [](int32_t source) { return source == FrameWindows::kNone || std::abs(source) <= kMaxWidth; };
+  require(windows.channels > 0 && x.width % windows.channels == 0 && windows.taps > 0 &&
+              windows.taps <= kMaxWidth / windows.channels && windows.sources.size() % windows.taps == 0 &&
+              std::ranges::all_of(windows.sources, isNear),
+          "a convolution");
 }
 
 }  // namespace
@@ -161,6 +170,54 @@ Value Builder::conv1d(Value x, const LinearWeights& weights, int taps, int strid
   return out;
 }
 
+Value Builder::convolve(Value x, FrameWindows windows, LinearWeights weights, Activation activation) {
+  requireWindows(x, windows);
+  const Value out = newValue(weights.matrix.rows() * windows.frames());
+  Affine map = addAffine({.width = windows.taps * windows.channels}, std::move(weights));
+  program_.ops.emplace_back(
+      FrameConvOp{x.id, std::move(windows), {.map = std::move(map), .activation = activation, .out = out.id}});
+  return out;
+}
+
+Value Builder::filter(Value x, FrameWindows windows, std::vector<float> weights, std::vector<float> bias) {
+  requireWindows(x, windows);
+  require(!weights.empty() && std::ssize(weights) % (int64_t{windows.taps} * windows.channels) == 0 &&
+              (bias.empty() || std::ssize(bias) == windows.channels),
+          "a filter");
+  const Value out = newValue(int64_t{windows.channels} * windows.frames());
+  program_.ops.emplace_back(FrameFilterOp{x.id, std::move(windows), std::move(weights), std::move(bias), out.id});
+  return out;
+}
+
+Value Builder::scale(Value x, std::vector<float> gains, std::vector<float> shifts) {
+  require(!gains.empty(), "a scale");
+  FrameWindows own{static_cast<int>(gains.size()), 1, std::vector<int32_t>(x.width / gains.size())};
+  std::iota(own.sources.begin(), own.sources.end(), 0);
+  return filter(x, std::move(own), std::move(gains), std::move(shifts));
+}
+
+Value Builder::snake(Value x, std::vector<float> frequencies, std::vector<float> magnitudes) {
+  require(!frequencies.empty() && x.width % frequencies.size() == 0 && magnitudes.size() == frequencies.size(),
+          "a snake activation");
+  const Value out = newValue(x.width);
+  program_.ops.emplace_back(SnakeOp{x.id, std::move(frequencies), std::move(magnitudes), out.id});
+  return out;
+}
+
+// As one long row, it is padded at its end alone.
+void Builder::declareTable(int rows, int width) {
+  require(program_.recurrent.empty() && rows > 0 && width > 0 && rows <= (1 << 28) / width, "a table");
+  addRecurrent({1, 1, rows * width});
+  tableWidth_ = width;
+}
+
+Value Builder::lookUp(int first, int count) {
+  require(first >= 0 && count <= tableWidth_ - first, "a table");
+  const Value out = newValue(count);
+  program_.ops.emplace_back(LookUpOp{RecurrentId{0}, tableWidth_, first, out.id});
+  return out;
+}
+
 Value Builder::mergeRows(Value x, int count) {
   require(count > 0 && count <= kMaxWidth / x.width && (program_.mergedRows == 0 || program_.mergedRows == count),
           "the merging of rows");
@@ -189,10 +246,14 @@ ValueId Builder::anglesFor(const Rope& rope) {
 }
 
 Value Builder::rope(Value x, const Rope& rope) {
-  require(rope.headDim > 0 && x.width % rope.headDim == 0 && 2 * std::ssize(rope.frequencies) <= rope.headDim, "rope");
   const ValueId angles = anglesFor(rope);
+  return rotate(x, {this, angles, program_[angles].width}, rope.headDim);
+}
+
+Value Builder::rotate(Value x, Value angles, int headDim) {
+  require(headDim > 0 && x.width % headDim == 0 && angles.width % 2 == 0 && angles.width <= headDim, "rope");
   const Value out = newValue(x.width);
-  program_.ops.emplace_back(RopeOp{x.id, angles, rope.headDim, out.id});
+  program_.ops.emplace_back(RopeOp{x.id, angles.id, headDim, out.id});
   return out;
 }
 
@@ -324,6 +385,7 @@ Program Builder::takeProgram() {
   groupPages(program_);
   weightsByView_.clear();
   angles_.clear();
+  tableWidth_ = 0;
   return std::exchange(program_, {});
 }
 

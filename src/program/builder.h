@@ -80,10 +80,24 @@ class Builder {
   // A convolution along each sequence's frames, padded with taps / 2 zeros. The matrix is [out][in][tap], as PyTorch
   // stores it. A step's count of rows is fixed, so a row holds several frames side by side, a multiple of the stride.
   Value conv1d(Value x, const LinearWeights& weights, int taps, int stride, Activation activation);
+  // Any convolution over the frames of x's rows. The matrix is [out][tap][in].
+  Value convolve(Value x, FrameWindows windows, LinearWeights weights, Activation activation = Activation::kNone);
+  // The same for each channel on its own. The weights are [phase][tap][channel].
+  Value filter(Value x, FrameWindows windows, std::vector<float> weights, std::vector<float> bias = {});
+  // x * gain + shift, and x + magnitude * sin(frequency * x)^2. The terms repeat along the row.
+  Value scale(Value x, std::vector<float> gains, std::vector<float> shifts = {});
+  Value snake(Value x, std::vector<float> frequencies, std::vector<float> magnitudes);
+  // A table of floats that the caller can change between steps, in a Program with no recurrent layers. It is the start
+  // of a sequence's slot, row after row, on every back end: Executable::writeState fills it.
+  void declareTable(int rows, int width);
+  // `count` channels from `first` on, of the table's row that each token's id picks.
+  Value lookUp(int first, int count);
   // Each `count` consecutive rows of an encoder, side by side. The result, and all that is made of it, has a row for
   // each output, and can go through no op that mixes rows.
   Value mergeRows(Value x, int count);
   Value rope(Value x, const Rope& rope);
+  // Rope by the caller's own angles: a row of n cosines and then n sines.
+  Value rotate(Value x, Value angles, int headDim);
   // Declares the layer's state. The counts of heads follow from the widths.
   Value attention(Value queries, Value keys, Value values, AttentionShape shape);
   // The two halves of `attention`, for layers that read an earlier layer's state.
@@ -128,6 +142,7 @@ class Builder {
   Program program_;
   std::map<std::string, WeightId> weightsByView_;  // so that tied matrices are held once
   std::vector<std::pair<Rope, ValueId>> angles_;
+  int tableWidth_ = 0;
 };
 
 }  // namespace reprise

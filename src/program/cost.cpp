@@ -86,6 +86,18 @@ struct CostModel {
     return recurrence(op.betas ? "delta rule" : "scan", op.state, op.betas ? 7 : 5);
   }
 
+  OpCost operator()(const FrameConvOp& op) const {
+    const WeightId weight = op.projection.map.weight;
+    OpCost cost{fmt::format("convolution {} to {}", op.windows.channels, program[weight].source.rows())};
+    addProduct(cost, weight, static_cast<double>(inputs.rows()) * op.windows.frames(), std::min(inputs.rows(), 1));
+    return cost;
+  }
+  OpCost operator()(const FrameFilterOp& op) const {
+    return {"filter", 0, 0, 2.0 * inputs.rows() * program[op.out].width * op.windows.taps};
+  }
+
+  OpCost operator()(const SnakeOp& /*op*/) const { return {"snake"}; }
+  OpCost operator()(const LookUpOp& /*op*/) const { return {"look up"}; }
   OpCost operator()(const PointwiseOp& /*op*/) const { return {"pointwise"}; }
   OpCost operator()(const SliceOp& /*op*/) const { return {"slice"}; }
   OpCost operator()(const ConcatOp& /*op*/) const { return {"concat"}; }

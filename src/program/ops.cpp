@@ -8,7 +8,8 @@ namespace {
 template <class Id, class Kind>
 Operands<Id> operandsOfKind(Kind& op) {
   using Plain = std::remove_const_t<Kind>;
-  if constexpr (std::is_same_v<Plain, EmbedOp> || std::is_same_v<Plain, InputOp> || std::is_same_v<Plain, AnglesOp>) {
+  if constexpr (std::is_same_v<Plain, EmbedOp> || std::is_same_v<Plain, InputOp> || std::is_same_v<Plain, AnglesOp> ||
+                std::is_same_v<Plain, LookUpOp>) {
     return {{}, {&op.out}};
   } else if constexpr (std::is_same_v<Plain, LinearOp>) {
     Operands<Id> operands{{&op.in}, {}};
@@ -17,6 +18,9 @@ Operands<Id> operandsOfKind(Kind& op) {
       operands.writes.push_back(&projection.out);
     }
     return operands;
+  } else if constexpr (std::is_same_v<Plain, FrameConvOp>) {
+    if (op.projection.residual) return {{&op.in, &*op.projection.residual}, {&op.projection.out}};
+    return {{&op.in}, {&op.projection.out}};
   } else if constexpr (std::is_same_v<Plain, AddOp> || std::is_same_v<Plain, ConcatOp>) {
     return {{&op.left, &op.right}, {&op.out}};
   } else if constexpr (std::is_same_v<Plain, PointwiseOp>) {
@@ -39,7 +43,8 @@ Operands<Id> operandsOfKind(Kind& op) {
   } else {
     static_assert(std::is_same_v<Plain, NormOp> || std::is_same_v<Plain, SliceOp> || std::is_same_v<Plain, ConvOp> ||
                   std::is_same_v<Plain, SelectRowsOp> || std::is_same_v<Plain, FeaturesOp> ||
-                  std::is_same_v<Plain, GatherOp> || std::is_same_v<Plain, AllReduceOp>);
+                  std::is_same_v<Plain, GatherOp> || std::is_same_v<Plain, AllReduceOp> ||
+                  std::is_same_v<Plain, FrameFilterOp> || std::is_same_v<Plain, SnakeOp>);
     return {{&op.in}, {&op.out}};
   }
 }

@@ -134,6 +134,54 @@ struct GatherOp {
   ValueId out{};
 };
 
+// A step's count of rows is fixed, so a signal's row holds several frames side by side. These are the input frames
+// that each output frame of a row reads. Only a sequence's run in the step counts, and no state is kept.
+struct FrameWindows {
+  static constexpr int32_t kNone = std::numeric_limits<int32_t>::min();  // reads as zeros
+
+  int channels = 0;  // of an input frame
+  int taps = 0;
+  std::vector<int32_t> sources;  // [output frame][tap], counted from the first input frame of the same row
+  bool repeatsEdges = false;     // beyond the run lies its first or last frame, and not zeros
+
+  int frames() const { return static_cast<int>(sources.size()) / taps; }
+};
+
+// Each output frame is activation(map(its window's frames, side by side)) + residual.
+struct FrameConvOp {
+  ValueId in{};
+  FrameWindows windows;
+  Projection projection;  // with no gate
+};
+
+// The same for each channel on its own. The output frames of a row take the phases in turn.
+struct FrameFilterOp {
+  ValueId in{};
+  FrameWindows windows;
+  std::vector<float> weights;  // [phase][tap][channel]
+  std::vector<float> bias;     // may be empty
+  ValueId out{};
+
+  int phases() const { return static_cast<int>(weights.size()) / (windows.taps * windows.channels); }
+};
+
+// x + magnitude * sin(frequency * x)^2. The terms repeat along the row.
+struct SnakeOp {
+  ValueId in{};
+  std::vector<float> frequencies;
+  std::vector<float> magnitudes;
+  ValueId out{};
+};
+
+// Channels from `first` on, of the row that each token's id picks in a table. The caller has written the table into the
+// sequence's slot.
+struct LookUpOp {
+  RecurrentId table{};
+  int tableWidth = 0;
+  int first = 0;
+  ValueId out{};
+};
+
 // scale * cos(rotary position * frequency) for each frequency, then the sines likewise.
 struct AnglesOp {
   std::vector<float> frequencies;
@@ -267,7 +315,7 @@ struct AllReduceOp {
 
 using Op = std::variant<EmbedOp, InputOp, NormOp, LinearOp, AddOp, PointwiseOp, SliceOp, ConcatOp, AnglesOp, RopeOp,
                         StoreKvOp, AttentionOp, ConvOp, ScanOp, ExpertsOp, SelectRowsOp, FeaturesOp, GatherOp,
-                        EncoderAttentionOp, AllReduceOp>;
+                        EncoderAttentionOp, AllReduceOp, FrameConvOp, FrameFilterOp, SnakeOp, LookUpOp>;
 
 // An op's operands, for passes that need not know its kind. `Id` is ValueId, or const ValueId for a const op.
 template <class Id>

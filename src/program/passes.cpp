@@ -30,9 +30,10 @@ void mergeNeighbours(Program& program, Merge merge) {
 void foldResiduals(Program& program) {
   mergeNeighbours(program, [](Op& earlier, Op& later, auto readOnce) {
     auto* linear = std::get_if<LinearOp>(&earlier);
+    auto* convolution = std::get_if<FrameConvOp>(&earlier);
     const auto* add = std::get_if<AddOp>(&later);
-    if (!linear || !add) return false;
-    Projection& last = linear->projections.back();
+    if ((!linear && !convolution) || !add) return false;
+    Projection& last = linear ? linear->projections.back() : convolution->projection;
     if (last.residual || !readOnce(last.out) || (add->left != last.out && add->right != last.out)) return false;
     last.residual = add->left == last.out ? add->right : add->left;
     last.out = add->out;
@@ -68,7 +69,9 @@ bool needsAllRows(const Op& op) {
          std::holds_alternative<ConvOp>(op) || std::holds_alternative<ScanOp>(op) ||
          std::holds_alternative<EmbedOp>(op) || std::holds_alternative<InputOp>(op) ||
          std::holds_alternative<AnglesOp>(op) || std::holds_alternative<FeaturesOp>(op) ||
-         std::holds_alternative<GatherOp>(op) || std::holds_alternative<EncoderAttentionOp>(op);
+         std::holds_alternative<GatherOp>(op) || std::holds_alternative<EncoderAttentionOp>(op) ||
+         std::holds_alternative<FrameConvOp>(op) || std::holds_alternative<FrameFilterOp>(op) ||
+         std::holds_alternative<LookUpOp>(op);
 }
 
 bool exposesAllRows(const Program& program, const Op& op) {

@@ -151,6 +151,9 @@ class PartWriter {
     if (auto* embed = std::get_if<EmbedOp>(&op)) {
       const Matrix& table = whole_[embed->table].source;
       embed->table = cut(embed->table, {0, static_cast<int>(table.rows())}, shareOf(embed->out));
+    } else if (auto* convolution = std::get_if<FrameConvOp>(&op)) {
+      const Matrix& whole = whole_[convolution->projection.map.weight].source;
+      cut(convolution->projection.map, {0, static_cast<int>(whole.rows())}, {0, static_cast<int>(whole.cols())});
     } else if (auto* linear = std::get_if<LinearOp>(&op)) {
       for (Projection& projection : linear->projections) {
         cut(projection.map, shareOf(projection.out), shareOf(linear->in));

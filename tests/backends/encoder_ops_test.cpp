@@ -127,6 +127,138 @@ TEST_P(OpSuite, ConvolvesFramesWithAStride) {
   }
 }
 
+// Clips of 5 rows and 1, with 7 input frames in a row. Some taps are absent, and some lie rows away or outside a clip.
+struct Signal {
+  static constexpr int kFrames = 7;
+
+  Signal(RandomWeights& random, int channels, int taps, int outputFrames, bool repeatsEdges)
+      : windows{channels, taps, {}, repeatsEdges} {
+    for (const float source : random.vector(outputFrames * taps, 20)) {
+      windows.sources.push_back(source > 17 ? FrameWindows::kNone : static_cast<int32_t>(source));
+    }
+    for (const int rows : {5, 1}) clips.push_back(random.exactRows(rows, kFrames * channels).readAll());
+  }
+
+  // Calls body(the frame's place in its row, its window's frames side by side) for each output frame.
+  void forEachWindow(const std::function<void(int, const Floats&)>& body) const {
+    for (const Floats& clip : clips) {
+      const int length = static_cast<int>(clip.size()) / windows.channels;
+      for (int out = 0; out < length / kFrames * windows.frames(); ++out) {
+        Floats window(windows.taps * windows.channels);
+        for (int tap = 0; tap < windows.taps; ++tap) {
+          const int32_t source = windows.sources[out % windows.frames() * windows.taps + tap];
+          int frame = out / windows.frames() * kFrames + source;
+          if (windows.repeatsEdges && source != FrameWindows::kNone) frame = std::clamp(frame, 0, length - 1);
+          if (frame < 0 || frame >= length) continue;
+          std::copy_n(&clip[frame * windows.channels], windows.channels, &window[tap * windows.channels]);
+        }
+        body(out % windows.frames(), window);
+      }
+    }
+  }
+
+  FrameWindows windows;
+  std::vector<Floats> clips;
+};
+
+TEST_P(OpSuite, ConvolvesAnyWindowsOfFrames) {
+  struct Case {
+    int in, taps, out, frames;
+    DType type;
+  };
+  // 53 frames in each of 6 rows are more than one run of a thread, and 150 channels more than it holds at once.
+  for (const Case c :
+       {Case{1, 9, 1, 53, DType::kF32}, Case{5, 3, 21, 7, DType::kF16}, Case{16, 1, 150, 2, DType::kBf16},
+        Case{32, 3, 131, 1, DType::kQ80}, Case{32, 2, 5, 53, DType::kQ40}}) {
+    SCOPED_TRACE(infoOf(c.type).name);
+    const Signal signal(random, c.in, c.taps, c.frames, c.type == DType::kF16);
+    const LinearWeights conv = weights(c.out, c.taps * c.in, c.type);
+    const Floats kernel = conv.matrix.readAll();
+    Floats expected;
+    signal.forEachWindow([&](int /*frame*/, const Floats& window) {
+      for (int out = 0; out < c.out; ++out) {
+        const float sum =
+            std::inner_product(window.begin(), window.end(), &kernel[out * window.size()], conv.bias[out]);
+        expected.push_back(std::tanh(sum) + sum);
+      }
+    });
+    const Value x = b.input(Signal::kFrames * c.in);
+    const Value plain = b.convolve(x, signal.windows, conv);
+    const Program program = encoderOf(b, b.convolve(x, signal.windows, conv, Activation::kTanh) + plain);
+    EXPECT_EQ(program.ops.size(), 3) << "the sum is part of the second convolution";
+    const Floats actual = encode(*backend(2), program, signal.clips);
+    expectNear(actual, expected, kExact, c.out);
+    expectNear(encode(*makeReferenceBackend(), program, signal.clips), expected, kExact, c.out);
+    EXPECT_TRUE(encode(*backend(1), program, signal.clips) == actual);
+  }
+}
+
+TEST_P(OpSuite, FiltersEachChannelWithPhasesInTurn) {
+  for (const auto& [channels, frames, phases, repeatsEdges] :
+       {std::tuple{19, 6, 2, true}, {16, 7, 1, false}, {1, 111, 3, true}}) {
+    SCOPED_TRACE(channels);
+    constexpr int kTaps = 4;
+    const Signal signal(random, channels, kTaps, frames, repeatsEdges);
+    const Floats taps = random.vector(phases * kTaps * channels);
+    const Floats bias = random.vector(repeatsEdges ? 0 : channels);
+    Floats expected;
+    signal.forEachWindow([&, channels = channels, phases = phases](int frame, const Floats& window) {
+      for (int channel = 0; channel < channels; ++channel) {
+        float& sum = expected.emplace_back(bias.empty() ? 0 : bias[channel]);
+        for (size_t i = channel; i < window.size(); i += channels)
+          sum += taps[frame % phases * window.size() + i] * window[i];
+      }
+    });
+    const Program program = encoderOf(b, b.filter(b.input(Signal::kFrames * channels), signal.windows, taps, bias));
+    expectNear(encode(*backend(2), program, signal.clips), expected, kExact, channels);
+    expectNear(encode(*makeReferenceBackend(), program, signal.clips), expected, kExact, channels);
+  }
+}
+
+TEST_P(OpSuite, ScalesChannelsAndGivesTheSnakeOverManyTurns) {
+  constexpr int kChannels = 19;
+  const Floats xs = random.vector(50 * kChannels);
+  const Floats shifts = random.vector(kChannels);
+  const Floats magnitudes = random.vector(kChannels);
+  Floats frequencies(kChannels);
+  for (int channel = 0; channel < kChannels; ++channel) frequencies[channel] = std::ldexp(1.0F, channel - 7);
+  const Value scaled = b.scale(b.input(5 * kChannels), Floats(kChannels, 2), shifts);
+  const Program program = encoderOf(b, b.snake(scaled, frequencies, magnitudes));
+  for (const Floats& ys : {encode(*backend(2), program, {xs}), encode(*makeReferenceBackend(), program, {xs})}) {
+    for (size_t i = 0; i < xs.size(); ++i) {
+      const double x = 2 * xs[i] + shifts[i % kChannels];
+      ASSERT_NEAR(ys[i], x + magnitudes[i % kChannels] * std::pow(std::sin(frequencies[i % kChannels] * x), 2), 1e-6);
+    }
+  }
+}
+
+TEST_P(OpSuite, LooksUpEachTokensRowInATableThatChangesBetweenSteps) {
+  b.declareTable(3, 7);
+  const Program program = encoderOf(b, b.lookUp(2, 2));
+  const StepLimits limits{.maxRows = 3, .maxSequences = 1, .context = 3, .slots = 2};
+  for (const auto& device : {backend(2), makeReferenceBackend()}) {
+    const auto executable = device->bind(program, limits);
+    StepInputs inputs(program, limits);
+    inputs.add(std::array{2, 0, 2}, 0, {.slot = SlotId{1}}, 0);
+    Floats table(device->measure(program, limits).perBlock.back() / sizeof(float));
+    for (const float first : {0.0F, 100.0F}) {
+      std::iota(table.begin(), table.end(), first);
+      executable->writeState(program.recurrentPool(), 1, std::as_bytes(std::span(table)));
+      executable->step(inputs);
+      EXPECT_EQ(flatten(executable->exposed({}), 3),
+                (Floats{first + 16, first + 17, first + 2, first + 3, first + 16, first + 17}));
+    }
+  }
+}
+
+TEST_P(OpSuite, RotatesByTheCallersAngles) {
+  // Two heads of three channels, and the cosine and sine of a quarter turn.
+  const Value x = b.input(8);
+  const Value heads = b.slice(x, 0, 6);
+  const Program program = encoderOf(b, b.rotate(heads, b.slice(x, 6, 2), 3));
+  EXPECT_EQ(encode(*backend(1), program, {{1, 2, 3, 4, 5, 6, 0, 1}}), (Floats{-2, 1, 3, -5, 4, 6}));
+}
+
 TEST_P(OpSuite, MergesConsecutiveRows) {
   const Program program = encoderOf(b, b.mergeRows(b.input(5), 3), Rows::kOutputs);
   const std::vector clips{random.vector(5 * 6), random.vector(5 * 9)};

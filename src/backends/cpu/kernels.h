@@ -6,6 +6,7 @@
 #include <span>
 #include <string_view>
 
+#include "backends/cpu/frames.h"
 #include "backends/cpu/kv_layout.h"
 #include "backends/cpu/panels.h"
 #include "program/ops.h"
@@ -172,6 +173,7 @@ struct Kernels {
   void (*attendToAll)(const EncoderAttendArgs&);
   void (*convolve)(const ConvArgs&);
   void (*scan)(const ScanArgs&);
+  FrameKernels frames;
 
   // For measuring the machine. The last two return the operations that they did.
   void (*readAll)(const std::byte* bytes, size_t size, int streams);

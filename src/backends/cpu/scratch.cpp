@@ -62,6 +62,7 @@ Extents extentsOf(const Program& program, const StepLimits& limits) {
 Scratch::Scratch(const Program& program, const StepLimits& limits, int threadCount, std::byte* memory)
     : threads(threadCount) {
   const Extents most = extentsOf(program, limits);
+  const size_t frameBytes = frameScratchBytes(program);
   const auto take = [&]<class T>(T*& pointer, size_t count) {
     if (memory != nullptr) pointer = reinterpret_cast<T*>(memory + bytes);
     bytes += roundUp(count * sizeof(T), 64);
@@ -75,13 +76,14 @@ Scratch::Scratch(const Program& program, const StepLimits& limits, int threadCou
     takeInput(thread.input, kPrivateRows);
     take(thread.products, kProductFloats);
     take(thread.gateProducts, kProductFloats);
-    take(thread.unpacked, most.unpacks && limits.maxRows >= kUnpackingRows ? kUnpackedBytes : 0);
+    take(thread.unpacked, most.unpacks && (limits.maxRows >= kUnpackingRows || frameBytes > 0) ? kUnpackedBytes : 0);
     take(thread.queries, most.blockQueries);
     take(thread.splitPartials, most.blockQueries * most.partialsPerQuery);
     take(thread.mergedPartials, most.blockQueries * most.partialsPerQuery);
     take(thread.gatheredTiles, limits.pageSize < kTileTokens ? most.tileBytes * 2 * kSplitTiles : 0);
     take(thread.encoderLanes, 2 * most.encoderHeadDim * kEncoderQueries);
     take(thread.expertShares, 2 * most.experts);
+    take(thread.frames, frameBytes);
   }
   takeInput(input, limits.maxRows);
   reduced.width = PackedAdapters::reducedWidth(program);

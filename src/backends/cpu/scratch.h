@@ -38,6 +38,7 @@ struct ThreadScratch {
   std::byte* gatheredTiles = nullptr;  // a split's keys and values, where pages are smaller than tiles
   float* encoderLanes = nullptr;
   float* expertShares = nullptr;  // of one row, and then the scores that it chooses by
+  std::byte* frames = nullptr;
 };
 
 // A slot is one row's visit to one expert. Slots are sorted by expert.

@@ -80,6 +80,8 @@ void runOnRow(const Worker& worker, const ConcatOp& op, int row);
 void runOnRow(const Worker& worker, const AnglesOp& op, int row);
 void runOnRow(const Worker& worker, const RopeOp& op, int row);
 void runOnRow(const Worker& worker, const StoreKvOp& op, int row);
+void runOnRow(const Worker& worker, const SnakeOp& op, int row);
+void runOnRow(const Worker& worker, const LookUpOp& op, int row);
 
 // Ops in which any thread may read or write any row. So may a BoundLinear.
 void runTogether(const Worker& worker, const SelectRowsOp& op);
@@ -90,5 +92,7 @@ void runTogether(const Worker& worker, const EncoderAttentionOp& op);
 void runTogether(const Worker& worker, const ConvOp& op);
 void runTogether(const Worker& worker, const ScanOp& op);
 void runTogether(const Worker& worker, const ExpertsOp& op);
+void runTogether(const Worker& worker, const FrameConvOp& op);
+void runTogether(const Worker& worker, const FrameFilterOp& op);
 
 }  // namespace reprise::cpu

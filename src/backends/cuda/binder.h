@@ -55,6 +55,10 @@ BoundOp bindOp(const Binder& binder, const Op& op);
 BoundOp bind(const Binder& binder, const NormOp& op);
 BoundOp bind(const Binder& binder, const LinearOp& op);
 BoundOp bind(const Binder& binder, const ExpertsOp& op);
+BoundOp bind(const Binder& binder, const FrameConvOp& op);
+BoundOp bind(const Binder& binder, const FrameFilterOp& op);
+BoundOp bind(const Binder& binder, const SnakeOp& op);
+BoundOp bind(const Binder& binder, const LookUpOp& op);
 
 StateLayout stateLayoutOf(const Program& program, const StepLimits& limits);
 

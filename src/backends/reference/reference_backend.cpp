@@ -171,17 +171,19 @@ class ReferenceExecutable : public HostExecutable {
     return {layer + (position % limits_.pageSize * state.kvHeads + head) * size, size};
   }
 
+  Row stateIn(RecurrentId id, SlotId slot) {
+    std::byte* layer = &pools().block(program_.recurrentPool(), static_cast<int32_t>(slot))[layout_[id]];
+    return Row(reinterpret_cast<float*>(layer), program_[id].matrices * program_[id].rows * program_[id].columns);
+  }
+
   // Calls advance(state) to take a layer's recurrent state past one row.
   template <class Advance>
   void withRecurrent(RecurrentId id, int row, Advance advance) {
-    const auto in = [&](SlotId slot) {
-      std::byte* layer = &pools().block(program_.recurrentPool(), static_cast<int32_t>(slot))[layout_[id]];
-      return Row(reinterpret_cast<float*>(layer), program_[id].matrices * program_[id].rows * program_[id].columns);
-    };
-    const Row state = in(inputs_->sequenceOfRow(row).slot);
+    const Row state = stateIn(id, inputs_->sequenceOfRow(row).slot);
     if (inputs_->positions()[row] == 0) std::ranges::fill(state, 0.0F);
     advance(state);
-    if (inputs_->snapshotAfter(row) != kNoSlot) std::ranges::copy(state, in(inputs_->snapshotAfter(row)).begin());
+    if (inputs_->snapshotAfter(row) != kNoSlot)
+      std::ranges::copy(state, stateIn(id, inputs_->snapshotAfter(row)).begin());
   }
 
   void run(const EmbedOp& op, int row) {
@@ -246,6 +248,55 @@ class ReferenceExecutable : public HostExecutable {
       return from >= sequence.firstRow && from < sequence.firstRow + sequence.rowCount ? at(op.in, from)[source.channel]
                                                                                        : 0;
     });
+  }
+
+  // The frames that an output frame reads, side by side.
+  std::vector<float> window(ValueId in, const FrameWindows& windows, int row, int frame) {
+    const StepInputs::Sequence& sequence = inputs_->sequenceOfRow(row);
+    const int64_t perRow = program_[in].width / windows.channels;
+    std::vector<float> x(static_cast<size_t>(windows.taps) * windows.channels);
+    for (int tap = 0; tap < windows.taps; ++tap) {
+      const int32_t source = windows.sources[frame * windows.taps + tap];
+      const int64_t wanted = row * perRow + source;
+      const int64_t from =
+          std::clamp(wanted, sequence.firstRow * perRow, (sequence.firstRow + sequence.rowCount) * perRow - 1);
+      if (source == FrameWindows::kNone || (from != wanted && !windows.repeatsEdges)) continue;
+      std::copy_n(&storage(in)[from * windows.channels], windows.channels, &x[tap * windows.channels]);
+    }
+    return x;
+  }
+
+  void run(const FrameConvOp& op, int row) {
+    const Row out = at(op.projection.out, row);
+    auto next = out.begin();
+    for (int frame = 0; frame < op.windows.frames(); ++frame) {
+      next = std::ranges::copy(project(op.projection, window(op.in, op.windows, row, frame)), next).out;
+    }
+    if (op.projection.residual) std::ranges::transform(out, at(*op.projection.residual, row), out.begin(), std::plus());
+  }
+
+  void run(const FrameFilterOp& op, int row) {
+    const size_t channels = op.windows.channels;
+    for (int frame = 0; frame < op.windows.frames(); ++frame) {
+      const std::vector<float> x = window(op.in, op.windows, row, frame);
+      const Row out = at(op.out, row).subspan(frame * channels, channels);
+      std::ranges::copy(op.bias, out.begin());
+      for (size_t i = 0; i < x.size(); ++i) out[i % channels] += op.weights[frame % op.phases() * x.size() + i] * x[i];
+    }
+  }
+
+  void run(const SnakeOp& op, int row) {
+    for (size_t i = 0; i < width(op.in); ++i) {
+      const float x = at(op.in, row)[i];
+      const float sine = std::sin(op.frequencies[i % op.frequencies.size()] * x);
+      at(op.out, row)[i] = x + op.magnitudes[i % op.magnitudes.size()] * sine * sine;
+    }
+  }
+
+  void run(const LookUpOp& op, int row) {
+    const float* picked =
+        stateIn(op.table, inputs_->sequenceOfRow(row).slot).data() + inputs_->tokens()[row] * op.tableWidth;
+    std::copy_n(picked + op.first, width(op.out), at(op.out, row).begin());
   }
 
   void run(const AnglesOp& op, int row) {

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/kernels/attention.h"
 #include "backends/cpu/kernels/encoder_attention.h"
+#include "backends/cpu/kernels/frames.h"
 #include "backends/cpu/kernels/low_rank.h"
 #include "backends/cpu/kernels/matmul.h"
 #include "backends/cpu/kernels/peaks.h"
@@ -30,6 +31,7 @@ constexpr Kernels kernelTable() {
           .attendToAll = attendToAll,
           .convolve = convolve,
           .scan = scan,
+          .frames = frameKernels(),
           .readAll = readAll,
           .spinInt8 = spinInt8,
           .spinFp32 = spinFp32};
