@@ -66,7 +66,7 @@ class Shape {
 
 // A view of host or device memory. The first axis counts its rows, and a stream grows along it.
 //   text, request   [bytes] of UTF-8; a request is JSON
-//   audio           [samples] of float, one channel
+//   audio           [samples] of float, or for several channels [samples, channels]
 //   image           [frames, height, width, 3] of bytes
 //   the others      [rows, ...], as their two stages agree
 struct PortValue {
@@ -104,6 +104,8 @@ class Sink {
   virtual size_t room() const = 0;
 };
 
+class Outlet;
+
 // Named values: a stage's inputs, its outputs, or a request's fields.
 class PortBindings {
  public:
@@ -122,6 +124,8 @@ class PortBindings {
   // Sink's two calls, for an output. What is sent to a port that the file does not list is dropped.
   void send(std::string_view name, const PortValue& rows);
   size_t room(std::string_view name) const;
+  // Whether a stage or a sink takes this output in this request.
+  bool wanted(std::string_view name) const;
 
  private:
   friend class Wiring;
@@ -129,7 +133,7 @@ class PortBindings {
     std::string name;
     std::optional<PortValue> value;
     int64_t consumed = 0;
-    Sink* sink = nullptr;
+    Outlet* outlet = nullptr;
   };
   std::vector<Entry> entries_;
 };
@@ -308,11 +312,14 @@ struct Runner {
   std::function<std::filesystem::path(const std::string& name, const Json& config, const DownloadWatcher&)> fetch;
   // It sizes itself to the memory that is left, and so loads after the others.
   bool fillsMemory = false;
+  // The bytes that such a stage would claim, or with `fillsMemory` the least. It loads nothing, so that a pipeline
+  // which does not fit is refused at once.
+  std::function<uint64_t(const StageInitContext&)> measure;
 };
 
 using Runners = std::map<std::string, Runner, std::less<>>;
 
-// "llm", "whisper", and "piper" where it is built. Add your own to the result.
+// Those that docs/pipeline.md lists. Add your own to the result.
 Runners builtinRunners();
 
 // Both check the structure, load no model, and throw an Error that names the stage, the key and the value.
@@ -323,6 +330,10 @@ void checkPipeline(const PipelineConfig& config, const Runners& runners = builti
 // terminal stream.
 PipelineConfig singleStage(const std::string& runner, const std::string& model, const std::string& config = "{}",
                            const Runners& runners = builtinRunners());
+
+// The stages of a folder that holds a known multi-stage model, and nothing for any other path. `params` is the JSON
+// object of the largest request to come, where the stages' sizes depend on it.
+std::optional<PipelineConfig> knownPipeline(const std::filesystem::path& folder, const std::string& params = "{}");
 
 // Requests
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -51,6 +52,17 @@ void openPipe(Descriptor& readEnd, Descriptor& writeEnd) {
   writeEnd.reset(ends[1]);
 }
 
+// Unlike a pipe it needs no feeding, so the program may read its inputs in any order.
+void openInMemory(Descriptor& file, std::string_view bytes) {
+  file.reset(memfd_create("input", MFD_CLOEXEC));
+  for (size_t done = 0; done < bytes.size();) {
+    const ssize_t count =
+        file.isOpen() ? pwrite(file.get(), bytes.data() + done, bytes.size() - done, static_cast<off_t>(done)) : -1;
+    if (count < 0) fail(ErrorKind::kIo, "cannot hold a program's input: {}", std::strerror(errno));
+    done += count;
+  }
+}
+
 // A program that stops reading must not end this process by SIGPIPE, whose handler is not a library's to set.
 ssize_t writeWithoutSignal(int descriptor, std::string_view bytes) {
   sigset_t pipeSignal;
@@ -68,15 +80,16 @@ ssize_t writeWithoutSignal(int descriptor, std::string_view bytes) {
 }
 
 // Returns an errno value. The program gets a process group of its own, so that a kill reaches its children too.
-int spawn(const std::vector<std::string>& arguments, const std::array<Descriptor, 3>& streams, pid_t& process) {
+int spawn(const std::vector<std::string>& arguments, const std::array<Descriptor, 4>& streams, pid_t& process) {
   std::vector<char*> words;
   for (const std::string& argument : arguments) words.push_back(const_cast<char*>(argument.c_str()));
   words.push_back(nullptr);
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  for (int i = 0; i < 3; ++i) posix_spawn_file_actions_adddup2(&actions, streams[i].get(), i);
-  posix_spawn_file_actions_addclosefrom_np(&actions, 3);
+  const int count = streams.back().isOpen() ? 4 : 3;
+  for (int i = 0; i < count; ++i) posix_spawn_file_actions_adddup2(&actions, streams[i].get(), i);
+  posix_spawn_file_actions_addclosefrom_np(&actions, count);
 
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
@@ -116,10 +129,11 @@ class Subprocess::State {
  public:
   State(const std::vector<std::string>& arguments, SubprocessOptions options)
       : name_(arguments.at(0)), options_(std::move(options)) {
-    std::array<Descriptor, 3> theirs;
+    std::array<Descriptor, 4> theirs;
     openPipe(theirs[0], input_);
     openPipe(output_, theirs[1]);
     openPipe(errors_, theirs[2]);
+    if (!options_.secondInput.empty()) openInMemory(theirs[3], options_.secondInput);
     fcntl(input_.get(), F_SETFL, O_NONBLOCK);
     const int error = spawn(arguments, theirs, process_);
     if (error == ENOENT) fail(ErrorKind::kNotFound, "the program {} is not on PATH. Install it.", name_);

@@ -16,12 +16,14 @@ struct SubprocessOptions {
   size_t maxOutputBytes = size_t{64} << 20;
   // Asked every few milliseconds. Once it says yes, the program is killed and the call throws.
   std::function<bool()> cancelled;
+  // Unless it is empty, the program can read a copy of it from descriptor 3.
+  std::string_view secondInput;
 };
 
 // Whether PATH has a program of this name.
 bool hasProgram(std::string_view name);
 
-// Another program, started with no shell. It inherits nothing but three pipes, and is killed with this object.
+// Another program, started with no shell. It inherits nothing but its streams, and is killed with this object.
 //
 // Errors are kNotFound where it is not installed, kCapacity beyond a limit, and kIo where it fails. The last quotes
 // the end of its standard error.

@@ -132,7 +132,9 @@ constexpr auto kServe = serveCommand;
 void definePull(CommandSyntax& command, Options& options) { addModel(command, options.config, true); }
 
 void defineInfo(CommandSyntax& command, Options& options) {
-  Flags(command, "Options").toggle("--json", options.json, "Print JSON");
+  Flags flags(command, "Options");
+  flags.toggle("--json", options.json, "Print JSON");
+  flags.text("--params", "JSON", options.pipeline.params, "For a multi-stage model, the request to size it for");
   addLoading(command, options.config, true);
   addCache(command, options);
   addCompanions(command, options.config);

@@ -3,14 +3,17 @@
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <utility>
 #include <vector>
 
+#include "base/files.h"
 #include "base/numbers.h"
 #include "base/utf8.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/loading.h"
+#include "cli/pipeline_info.h"
 #include "cli/transcribe.h"
 #include "engine/speech/transcriber.h"
 #include "models/vision/vision_encoder.h"
@@ -89,10 +92,11 @@ Json visionToJson(const OpenedEncoders& encoders) {
   return {{"family", facts.family}, {"parameters", facts.parameters}, {"image_max_tokens", facts.maxTokens}};
 }
 
-void describeForPeople(const OpenedModel& model, const Backend& backend, const MemoryPlan& plan) {
+void describeForPeople(const OpenedModel& model, const Backend& backend, const MemoryPlan& plan,
+                       const std::optional<PipelineInfo>& stages) {
   const ModelFacts& facts = model.facts;
   const StepLimits& limits = plan.limits;
-  printTable({
+  std::vector<std::pair<const char*, std::string>> rows = {
       {"Path", model.path.string()},
       {"Family", fmt::format("{}, {} parameters, {}", facts.family, formatParameters(facts.parameters),
                              counted(facts.layers, "layer"))},
@@ -113,9 +117,10 @@ void describeForPeople(const OpenedModel& model, const Backend& backend, const M
                                  ? fmt::format("; {} of each is for the encoders", formatBytes(plan.encoders.total()))
                                  : "")},
       {"Memory limit", fmt::format("{}, which it {}", formatBytes(plan.limit), plan.fits() ? "fits" : "does not fit")},
-      {"Back end", backend.description()},
-      {"Supported", "yes"},
-  });
+  };
+  if (stages) rows.emplace_back("As a pipeline", stages->describeMemory());
+  rows.insert(rows.end(), {{"Back end", backend.description()}, {"Supported", "yes"}});
+  printTable(rows);
 }
 
 Json describeForScripts(const OpenedModel& model, const Backend& backend, const MemoryPlan& plan) {
@@ -171,13 +176,22 @@ auto sayingWhyNot(const Options& options, const Step& step) {
 }  // namespace
 
 void infoCommand(const Options& options) {
-  if (const auto path = sayingWhyNot(options, [&] { return locateModel(options.config.model); }); isWhisper(path)) {
-    return sayingWhyNot(options, [&] { describeWhisper(path, options); });
-  }
+  const std::filesystem::path path = sayingWhyNot(options, [&] { return locateModel(options.config.model); });
+  if (isWhisper(path)) return sayingWhyNot(options, [&] { describeWhisper(path, options); });
+  const std::optional<PipelineInfo> stages = sayingWhyNot(options, [&] { return PipelineInfo::of(path, options); });
+  // A multi-stage model with a config.json of its own is a language model as well.
+  if (stages && !isPresent(path / "config.json")) return stages->describeAlone(path, options);
+
   const OpenedModel model = sayingWhyNot(options, [&] { return openWithProgress(options.config); });
   const auto backend = makeBackend(options.config);
   const MemoryPlan plan = planMemory(model, *backend, options.config);
-  options.json ? printJson(describeForScripts(model, *backend, plan)) : describeForPeople(model, *backend, plan);
+  if (options.json) {
+    Json facts = describeForScripts(model, *backend, plan);
+    if (stages) facts["pipeline"] = stages->memoryToJson();
+    printJson(facts);
+  } else {
+    describeForPeople(model, *backend, plan, stages);
+  }
   requireFit(plan);
 }
 

@@ -77,21 +77,21 @@ std::string graphToDot(const Graph& graph, const std::string& label) {
 }
 
 void checkCommand(const Options& options) {
-  const pipeline::PipelineConfig config = pipeline::readPipelineFile(options.input);
+  const pipeline::PipelineConfig config = readPipeline(options.input);
   const Graph graph = pipeline::buildGraph(config, pipeline::builtinRunners());
   print(options.pipeline.dot ? graphToDot(graph, config.label) : describeGraph(graph, config.label));
 }
 
 void defineCheck(CommandSyntax& command, Options& options) {
   Flags flags(command, "Options");
-  flags.text("FILE", "", options.input, "The pipeline's file").required = true;
+  flags.text("FILE", "", options.input, "The pipeline's file, or a multi-stage model's folder").required = true;
   flags.toggle("--dot", options.pipeline.dot, "Print the graph for Graphviz");
 }
 
 void definePipelineRun(CommandSyntax& command, Options& options) {
   PipelineOptions& own = options.pipeline;
   Flags flags(command, "Options");
-  flags.text("FILE", "", options.input, "The pipeline's file; without one, -m is the only stage");
+  flags.text("FILE", "", options.input, "The pipeline's file; without one, -m gives the stages");
   flags.text("--text", "TEXT", own.text, "What to say or ask; - for standard input");
   flags.text("--audio", "FILE", own.audio, "A recording; - for standard input");
   flags.texts("--image", "FILE", own.images, "An image; may be repeated, for frames of one size");
@@ -100,7 +100,8 @@ void definePipelineRun(CommandSyntax& command, Options& options) {
   Flags outputs(command, "Outputs (text goes to standard output)");
   outputs.text("--out-audio", "FILE", own.outAudio,
                "A 16-bit WAV; - streams it to standard output, in place of the text");
-  outputs.text("--out-video", "PATH", own.outVideo, "An .mp4 file, made by ffmpeg, or a folder for the frames");
+  outputs.text("--out-video", "PATH", own.outVideo,
+               "An .mp4 file, made by ffmpeg, or a folder for the frames and the sound");
   outputs.text("--report", "FILE", own.report, "The route, timings and diagnostics, as JSON");
   outputs.text("--trace", "FILE", own.trace, "A timeline that Perfetto opens");
   addLoading(command, options.config);
@@ -134,6 +135,12 @@ bool namesPipeline(const std::string& name) {
   std::error_code ignored;
   if (fs::is_directory(name, ignored)) return fs::exists(fs::path(name) / pipeline::kPipelineFileName, ignored);
   return name.ends_with(".json");
+}
+
+pipeline::PipelineConfig readPipeline(const fs::path& path, const std::string& params) {
+  std::optional<pipeline::PipelineConfig> known;
+  if (!namesPipeline(path)) known = pipeline::knownPipeline(path, params);
+  return known ? *known : pipeline::readPipelineFile(path);
 }
 
 void pullPipeline(const fs::path& file) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cli/flags.h"
+#include "reprise/pipeline.h"
 
 namespace reprise::cli {
 
@@ -30,6 +31,8 @@ void pipelineRunCommand(const Options& options);
 
 // A JSON file, or a folder with a multistage_config.json.
 bool namesPipeline(const std::string& name);
+// That, or the folder of a known multi-stage model.
+pipeline::PipelineConfig readPipeline(const std::filesystem::path& path, const std::string& params = "{}");
 // Downloads every artifact, and prints where each is.
 void pullPipeline(const std::filesystem::path& file);
 

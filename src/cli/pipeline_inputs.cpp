@@ -24,6 +24,17 @@ Json parseParams(const std::string& text) {
 
 }  // namespace
 
+std::string requestParams(const Options& options) {
+  Json params = parseParams(options.pipeline.params);
+  const Json flags = parseJson(describeSettings(options.settings), "the flags");
+  for (const auto& [key, value] : flags.items()) {
+    if (!value.empty()) params[key] = value;
+  }
+  if (options.settings.cacheSalt) params["cache_salt"] = *options.settings.cacheSalt;
+  if (options.system) params["system"] = *options.system;
+  return JsonField(params).dump();
+}
+
 PipelineInputs::PipelineInputs(const Options& options, const pipeline::Graph& graph) : graph_(graph) {
   const PipelineOptions& own = options.pipeline;
   if (!own.text && own.audio.empty() && own.images.empty())
@@ -83,16 +94,9 @@ void PipelineInputs::addImages(const std::vector<std::string>& paths) {
 }
 
 void PipelineInputs::addParams(const Options& options) {
-  Json params = parseParams(options.pipeline.params);
-  const Json flags = parseJson(describeSettings(options.settings), "the flags");
-  for (const auto& [key, value] : flags.items()) {
-    if (!value.empty()) params[key] = value;
-  }
-  if (options.settings.cacheSalt) params["cache_salt"] = *options.settings.cacheSalt;
-  if (options.system) params["system"] = *options.system;
-  if (params.empty()) return;
+  params_ = requestParams(options);
+  if (params_ == "{}") return;
   require("request:params", "the settings");
-  params_ = JsonField(params).dump();
   payload_.bind("request:params", pipeline::jsonValue(params_));
 }
 

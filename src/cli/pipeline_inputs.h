@@ -11,6 +11,9 @@
 
 namespace reprise::cli {
 
+// --params, --system and the sampling flags, as one JSON object.
+std::string requestParams(const Options& options);
+
 // The flags of `pipeline run`, as the fields of a request. It refuses a flag that no stage would read.
 class PipelineInputs {
  public:

@@ -4,6 +4,7 @@
 #include <array>
 #include <chrono>
 #include <condition_variable>
+#include <deque>
 #include <mutex>
 #include <nlohmann/json.hpp>
 #include <optional>
@@ -34,12 +35,14 @@ using pipeline::PortKind;
 PipelineConfig chooseConfig(const Options& options) {
   const std::string& model = options.config.model;
   if (options.input.empty() == model.empty()) throw UsageError("give a pipeline's FILE or -m MODEL, and not both.");
-  if (model.empty()) return pipeline::readPipelineFile(options.input);
+  const std::string params = requestParams(options);
+  if (model.empty()) return readPipeline(options.input, params);
   if (namesPipeline(model)) return pipeline::readPipelineFile(model);
   // The hub's collection holds hundreds of voices, of which the runner fetches one.
   if (model.ends_with(".onnx") || model.starts_with("rhasspy/piper-voices"))
     return pipeline::singleStage("piper", model);
   const fs::path path = locateModel(model);
+  if (const std::optional<PipelineConfig> known = pipeline::knownPipeline(path, params)) return *known;
   return pipeline::singleStage(isWhisper(path) ? "whisper" : "llm", path.string());
 }
 
@@ -70,6 +73,18 @@ void refuseOtherSoundFormats(const std::filesystem::path& file) {
   throw UsageError("--out-audio writes WAV only. Give a name that ends in .wav, and convert the file afterwards.");
 }
 
+// The first frame may be hours away, so what would stop it is found now.
+void checkFrameFolder(const fs::path& given) {
+  const fs::path folder = given.has_filename() ? given : given.parent_path();
+  std::error_code ignored;
+  if (given == "-" || (isPresent(folder) && !fs::is_directory(folder, ignored)))
+    throw UsageError("--out-video must name an .mp4 file or a folder.");
+  constexpr std::array<std::string_view, 5> kOthers = {".avi", ".gif", ".mkv", ".mov", ".webm"};
+  if (std::ranges::count(kOthers, lowerCase(folder.extension().string())) > 0)
+    throw UsageError("--out-video writes MP4 only. Give a name that ends in .mp4, and convert the file afterwards.");
+  checkOutputFile(isPresent(folder) ? folder / "audio.wav" : folder, {});
+}
+
 // The sinks of the request, and the files that they end in. Every path is checked before a model loads.
 class OutputFiles {
  public:
@@ -88,13 +103,17 @@ class OutputFiles {
     if (!streamsAudio_) audioFile_ = checked("--out-audio", own.outAudio);
     reportFile_ = checked("--report", own.report);
     traceFile_ = checked("--trace", own.trace);
-    if (!own.outVideo.empty() && !video_.emplace(own.outVideo).isFolder())
+    if (own.outVideo.empty()) return;
+    if (video_.emplace(own.outVideo).isFolder()) {
+      checkFrameFolder(own.outVideo);
+    } else {
       video_.emplace(checked("--out-video", own.outVideo));
+    }
   }
 
   void attach(pipeline::Request& request) {
     if (!streamsAudio_) request.textSink = &text_;
-    if (streamsAudio_ || !audioFile_.empty()) request.audioSink = &audio_;
+    if (streamsAudio_ || !audioFile_.empty() || video_) request.audioSink = &audio_;
     if (video_) request.videoSink = &frames_;
     request.trace = !traceFile_.empty();
   }
@@ -105,10 +124,13 @@ class OutputFiles {
       lineOpen_ = !chunk.text().ends_with('\n');
     }
     if (const pipeline::Chunk chunk = audio_.read(0ms); !chunk.bytes.empty()) {
-      if (streamsAudio_ && sampleRate_ == 0) pcm_ = wavHeader(chunk.layout.rate);
+      channels_ = static_cast<int>(chunk.layout.rowBytes() / sizeof(float));
+      if (streamsAudio_ && sampleRate_ == 0) print(wavHeader(chunk.layout.rate, std::nullopt, channels_));
       sampleRate_ = chunk.layout.rate;
+      const size_t before = pcm_.size();
       appendPcm16(chunk.samples(), pcm_);
-      if (streamsAudio_) print(std::exchange(pcm_, {}));
+      if (streamsAudio_) print(std::string_view(pcm_).substr(before));
+      if (streamsAudio_ && !video_) pcm_.clear();
     }
     if (video_) video_->write(frames_.read(0ms).value());
   }
@@ -119,13 +141,15 @@ class OutputFiles {
     writeJson(reportFile_, result.report());
     if (!traceFile_.empty()) writeJson(traceFile_, result.trace());
     if (result.error) return;
-    if (video_) video_->commit();
-    if (audioFile_.empty()) return;
     constexpr int kRateOfSilence = 16'000;
+    const std::string header =
+        wavHeader(sampleRate_ > 0 ? sampleRate_ : kRateOfSilence, pcm_.size() / sizeof(int16_t), channels_);
+    if (video_) video_->commit(pcm_.empty() ? "" : header + pcm_);
+    if (audioFile_.empty()) return;
     if (pcm_.empty() && !interrupted())
       printNote(fmt::format("note: nothing was spoken, so {} is empty.", audioFile_.string()));
     AtomicFile file(audioFile_);
-    file.write(wavHeader(sampleRate_ > 0 ? sampleRate_ : kRateOfSilence, pcm_.size() / sizeof(int16_t)));
+    file.write(header);
     file.write(pcm_);
     file.commit();
   }
@@ -165,7 +189,46 @@ class OutputFiles {
   pipeline::StreamChannel frames_{kSinkBytes};
   bool lineOpen_ = false;
   int sampleRate_ = 0;
+  int channels_ = 1;
   std::string pcm_;
+};
+
+// A bar for each terminal port that is called "progress". Its rows are the count done and the total, as int32.
+class ProgressBars {
+ public:
+  // Of a config that has only the request's route, since a sink would otherwise lengthen that.
+  ProgressBars(const PipelineConfig& config, pipeline::Request& request) {
+    for (const pipeline::StageConfig& stage : config.stages) {
+      for (const pipeline::PortConfig& port : stage.emits) {
+        if (!port.terminal || port.id != "progress" || port.kind != PortKind::kCodec) continue;
+        request.portSinks[stage.id + ":progress"] = &stages_.emplace_back(stage.id).channel;
+      }
+    }
+  }
+
+  void draw() {
+    for (Stage& stage : stages_) {
+      const pipeline::Chunk chunk = stage.channel.read(0ms);
+      if (const auto counts = chunk.value().as<int32_t>(); counts.size() >= stage.counts.size()) {
+        std::ranges::copy(counts.last(stage.counts.size()), stage.counts.begin());
+        if (!stage.bar) stage.bar.emplace(stage.id, ProgressBar::Unit::kCount);
+      }
+      const auto [done, total] = stage.counts;
+      if (chunk.last() || done < 0 || done >= total) stage.bar.reset();
+      if (stage.bar) stage.bar->update(done, total);
+    }
+  }
+
+ private:
+  struct Stage {
+    explicit Stage(std::string name) : id(std::move(name)) {}
+
+    std::string id;
+    pipeline::StreamChannel channel;
+    std::array<int32_t, 2> counts{};
+    std::optional<ProgressBar> bar;
+  };
+  std::deque<Stage> stages_;
 };
 
 class News {
@@ -217,17 +280,20 @@ void pipelineRunCommand(const Options& options) {
   News news;
   pipeline::Request request{.payload = inputs.payload(), .wake = [&news] { news.tell(); }};
   outputs.attach(request);
+  const PipelineConfig route = onlyRoute(config, graph, request);
+  ProgressBars progress(route, request);
 
   // Loading may be writing repacked weights, and must get the chance to finish the file.
   const DeferInterrupts defer;
   pipeline::SharedResources shared{.runtime = options.config};
-  const std::unique_ptr<pipeline::Pipeline> stages = load(onlyRoute(config, graph, request), shared);
+  const std::unique_ptr<pipeline::Pipeline> stages = load(route, shared);
   stages->start();
   const pipeline::RequestId id = stages->submit(std::move(request));
   for (bool finished = false; !finished;) {
     news.await();
     if (interrupted()) stages->cancel(id);
     finished = stages->finished(id);
+    progress.draw();
     outputs.drain();
   }
   const pipeline::Result result = stages->take(id);

@@ -64,8 +64,8 @@ std::optional<Selection> trySelect(const HubName& name, const HubSnapshot& snaps
 }
 
 bool holdsTokenizer(const std::set<std::string>& files) {
-  return files.contains("tokenizer.json") || files.contains("tokenizer.model") ||
-         (files.contains("vocab.json") && files.contains("merges.txt"));
+  return files.contains("tokenizer.json") || files.contains("tokenizer/tokenizer.json") ||
+         files.contains("tokenizer.model") || (files.contains("vocab.json") && files.contains("merges.txt"));
 }
 
 // Without a listing, an absent file may be one that the repository lacks, or one that was never fetched.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <utility>
 
 #include "base/ascii.h"
 #include "base/error.h"
@@ -22,6 +23,11 @@ constexpr std::array kSettingsFiles = {"config.json",         "generation_config
 constexpr std::array kProcessorFiles = {"preprocessor_config.json", "processor_config.json", "chat_template.json"};
 constexpr std::array kAdapterFiles = {"adapter_config.json", "adapter_model.safetensors"};
 constexpr std::array kOlderTokenizerFiles = {"vocab.json", "merges.txt", "added_tokens.json", "tokenizer.model"};
+// What MiniMax-H3 needs for text to video. Its repository also holds a second denoiser, and all again in another
+// layout.
+constexpr const char* kPartsIndex = "modular_model_index.json";
+constexpr std::array kVideoParts = {"audio_scheduler/", "scheduler/",   "tokenizer/", "audio_vae/",
+                                    "text_encoder/",    "transformer/", "vae/"};
 
 // Four bits suit an edge device. Fewer cost too much quality to be chosen unasked.
 constexpr std::array kPreferredQuants = {"q4_k_m", "q4_k_xl", "q4_k_s", "q4_0", "iq4_xs", "iq4_nl", "mxfp4", "q4_1",
@@ -148,6 +154,21 @@ Selection selectFolder(const char* weights, const std::set<std::string>& files) 
   return selection;
 }
 
+// Nothing unless the repository has every part.
+std::optional<Selection> selectVideoParts(const std::set<std::string>& files) {
+  if (!files.contains(kPartsIndex)) return std::nullopt;
+  Selection selection{.files = {kPartsIndex}};
+  for (const char* part : kVideoParts) {
+    const size_t before = selection.files.size();
+    std::ranges::copy_if(files, std::back_inserter(selection.files), [&](const std::string& file) {
+      return file.starts_with(part) &&
+             (file.ends_with(".json") || file.ends_with(".txt") || file.ends_with(".safetensors"));
+    });
+    if (selection.files.size() == before) return std::nullopt;
+  }
+  return selection;
+}
+
 [[noreturn]] void refuseRepo(const HubName& name, const std::set<std::string>& files) {
   for (const std::string& file : files) {
     if (hasPickleName(file) && file != "training_args.bin") {
@@ -193,6 +214,7 @@ bool isOnlyForImages(std::string_view file) {
 }
 
 Selection selectFiles(const HubName& name, const std::set<std::string>& files) {
+  if (std::optional<Selection> parts = selectVideoParts(files); parts && name.quant.empty()) return *std::move(parts);
   if (name.quant.empty() && files.contains("config.json")) {
     for (const char* weights : {"model.safetensors", kShardIndex}) {
       if (files.contains(weights)) return selectFolder(weights, files);

@@ -12,7 +12,7 @@ void appendNumber(uint32_t value, int width, std::string& bytes) {
 
 }  // namespace
 
-std::string wavHeader(int sampleRate, std::optional<uint64_t> sampleCount) {
+std::string wavHeader(int sampleRate, std::optional<uint64_t> sampleCount, int channels) {
   constexpr uint32_t kUnknown = 0xffffffff;
   constexpr uint32_t kRestOfHeader = 36;
   const bool known = sampleCount && *sampleCount < (kUnknown - kRestOfHeader) / 2;
@@ -22,11 +22,11 @@ std::string wavHeader(int sampleRate, std::optional<uint64_t> sampleCount) {
   bytes += "WAVEfmt ";
   appendNumber(16, 4, bytes);  // the size of this chunk
   appendNumber(1, 2, bytes);   // integers
-  appendNumber(1, 2, bytes);   // channels
+  appendNumber(channels, 2, bytes);
   appendNumber(sampleRate, 4, bytes);
-  appendNumber(sampleRate * 2, 4, bytes);  // bytes a second
-  appendNumber(2, 2, bytes);               // bytes a sample
-  appendNumber(16, 2, bytes);              // bits a sample
+  appendNumber(sampleRate * channels * 2, 4, bytes);  // bytes a second
+  appendNumber(channels * 2, 2, bytes);               // bytes a moment
+  appendNumber(16, 2, bytes);                         // bits a sample
   bytes += "data";
   appendNumber(dataBytes, 4, bytes);
   return bytes;

@@ -7,7 +7,6 @@
 #include "base/utf8.h"
 #include "formats/hub_names.h"
 #include "formats/json.h"
-#include "pipeline/graph.h"
 
 namespace reprise::pipeline {
 namespace {
@@ -57,6 +56,26 @@ fs::path resolveArtifact(const StageConfig& stage, const fs::path& folder, const
   }
   if (runner.fetch) return runner.fetch(name, parseJson(stage.config, "config"), watcher);
   return resolveModel(name, downloadCallback(watcher));
+}
+
+std::vector<fs::path> resolveArtifacts(const Graph& graph, const fs::path& folder, const Runners& runners,
+                                       const DownloadWatcher& watcher) {
+  std::vector<fs::path> artifacts;
+  for (const Node& node : graph) {
+    inStage(node.id, [&] { artifacts.push_back(resolveArtifact(node, folder, runners.at(node.runner), watcher)); });
+  }
+  return artifacts;
+}
+
+StageInitContext initContext(const StageConfig& stage, const Json& config, const fs::path& artifact,
+                             SharedResources& shared) {
+  const auto stream = shared.streams.find(stage.streamLane);
+  return {.config = config,
+          .artifactDir = artifact,
+          .shared = &shared,
+          .stream = stream != shared.streams.end() ? stream->second : nullptr,
+          .maxBatch = stage.maxBatch,
+          .maxSeq = stage.maxSeq};
 }
 
 DownloadCallback downloadCallback(const DownloadWatcher& watcher) {

@@ -10,6 +10,7 @@
 #include "pipeline/artifacts.h"
 #include "pipeline/executor.h"
 #include "pipeline/graph.h"
+#include "pipeline/memory.h"
 
 namespace reprise::pipeline {
 namespace {
@@ -17,14 +18,9 @@ namespace {
 std::unique_ptr<IStage> loadStage(const Node& node, const Runner& runner, const std::filesystem::path& artifact,
                                   SharedResources& shared, uint64_t memoryShareBytes) {
   const Json config = parseJson(node.config, "config");
-  const auto stream = shared.streams.find(node.streamLane);
-  std::unique_ptr<IStage> stage = runner.create({.config = config,
-                                                 .artifactDir = artifact,
-                                                 .shared = &shared,
-                                                 .stream = stream != shared.streams.end() ? stream->second : nullptr,
-                                                 .maxBatch = node.maxBatch,
-                                                 .maxSeq = node.maxSeq,
-                                                 .memoryShareBytes = memoryShareBytes});
+  StageInitContext init = initContext(node, config, artifact, shared);
+  init.memoryShareBytes = memoryShareBytes;
+  std::unique_ptr<IStage> stage = runner.create(init);
   if (!stage) fail(ErrorKind::kInternal, "its runner made no stage.");
   stage->preallocate();
   return stage;
@@ -38,12 +34,12 @@ uint64_t unclaimedBytes(const SharedResources& shared) {
 std::vector<std::unique_ptr<IStage>> loadStages(const Graph& graph, const std::filesystem::path& folder,
                                                 SharedResources& shared, const Runners& runners) {
   // What is missing is found before anything takes long to load.
-  std::vector<std::filesystem::path> artifacts;
+  const std::vector<std::filesystem::path> artifacts = resolveArtifacts(graph, folder, runners, shared.onDownload);
+  if (std::ranges::any_of(graph, [&](const Node& node) { return runners.at(node.runner).measure != nullptr; })) {
+    measureStages(graph, artifacts, shared, runners).requireFit();
+  }
   for (const Node& node : graph) {
-    inStage(node.id, [&] {
-      artifacts.push_back(resolveArtifact(node, folder, runners.at(node.runner), shared.onDownload));
-      shared.claimMemory(Wiring::storageBytes(graph, node) * node.maxBatch);
-    });
+    inStage(node.id, [&] { shared.claimMemory(Wiring::storageBytes(graph, node) * node.maxBatch); });
   }
   const auto fills = [&](const Node& node) { return runners.at(node.runner).fillsMemory; };
   auto fillers = static_cast<int>(std::ranges::count_if(graph, fills));

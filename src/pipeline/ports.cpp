@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/utf8.h"
 #include "formats/json.h"
+#include "pipeline/wiring.h"
 #include "reprise/pipeline.h"
 
 namespace reprise::pipeline {
@@ -113,12 +114,17 @@ void PortBindings::consume(std::string_view name, int64_t rows) {
 
 void PortBindings::send(std::string_view name, const PortValue& rows) {
   const Entry* entry = entryOf(entries_, name);
-  if (entry != nullptr && entry->sink != nullptr) entry->sink->send(rows);
+  if (entry != nullptr && entry->outlet != nullptr) entry->outlet->send(rows);
 }
 
 size_t PortBindings::room(std::string_view name) const {
   const Entry* entry = entryOf(entries_, name);
-  return entry != nullptr && entry->sink != nullptr ? entry->sink->room() : std::numeric_limits<int32_t>::max();
+  return entry != nullptr && entry->outlet != nullptr ? entry->outlet->room() : std::numeric_limits<int32_t>::max();
+}
+
+bool PortBindings::wanted(std::string_view name) const {
+  const Entry* entry = entryOf(entries_, name);
+  return entry != nullptr && entry->outlet != nullptr && entry->outlet->hasReaders();
 }
 
 Json jsonInput(const PortBindings& in, std::string_view name) {

@@ -14,18 +14,29 @@ namespace {
 
 constexpr int kDefaultFrameRate = 24;
 
+// Starts ffmpeg, to write an MP4 to its standard output.
+std::unique_ptr<Subprocess> startFfmpeg(std::vector<std::string> arguments, std::string_view secondInput = {}) {
+  arguments.insert(arguments.begin(), {"ffmpeg", "-v", "error"});
+  // A pipe cannot be rewound to write the index. With the index delayed, it can say where each track starts.
+  arguments.insert(arguments.end(), {"-movflags", "frag_keyframe+delay_moov", "-f", "mp4", "pipe:1"});
+  return std::make_unique<Subprocess>(arguments, SubprocessOptions{.timeLimit = std::chrono::hours(1),
+                                                                   .maxOutputBytes = size_t{1} << 30,
+                                                                   .secondInput = secondInput});
+}
+
 std::unique_ptr<Subprocess> startEncoder(const PortValue& frames) {
   const std::string size = fmt::format("{}x{}", frames.shape[2], frames.shape[1]);
   const std::string rate = std::to_string(frames.rate > 0 ? frames.rate : kDefaultFrameRate);
-  std::vector<std::string> arguments = {"ffmpeg", "-v", "error"};
-  const auto add = [&](std::initializer_list<std::string> more) { arguments.insert(arguments.end(), more); };
-  add({"-f", "rawvideo", "-pixel_format", "rgb24", "-video_size", size, "-framerate", rate, "-i", "pipe:0"});
   // Players want 4:2:0, which wants even sides.
-  add({"-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-pix_fmt", "yuv420p"});
-  // A pipe cannot be rewound to write the index.
-  add({"-movflags", "frag_keyframe+empty_moov", "-f", "mp4", "pipe:1"});
-  return std::make_unique<Subprocess>(
-      arguments, SubprocessOptions{.timeLimit = std::chrono::hours(1), .maxOutputBytes = size_t{1} << 30});
+  return startFfmpeg({"-f", "rawvideo", "-pixel_format", "rgb24", "-video_size", size, "-framerate", rate, "-i",
+                      "pipe:0", "-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-pix_fmt", "yuv420p"});
+}
+
+std::string withSound(std::string_view mp4, std::string_view wav) {
+  const std::unique_ptr<Subprocess> muxer =
+      startFfmpeg({"-f", "mp4", "-i", "pipe:0", "-f", "wav", "-i", "pipe:3", "-c:v", "copy", "-c:a", "aac"}, wav);
+  muxer->write(mp4);
+  return muxer->finish();
 }
 
 }  // namespace
@@ -33,7 +44,7 @@ std::unique_ptr<Subprocess> startEncoder(const PortValue& frames) {
 VideoFile::VideoFile(std::filesystem::path path) : path_(std::move(path)) {
   if (!isFolder() && !hasProgram("ffmpeg")) {
     fail(ErrorKind::kNotFound,
-         "an MP4 needs the ffmpeg program. Install it, or name a folder to get the frames as files.");
+         "an MP4 needs the ffmpeg program. Install it, or name a folder to get the frames and a WAV as files.");
   }
 }
 
@@ -59,10 +70,15 @@ void VideoFile::write(const PortValue& frames) {
   }
 }
 
-void VideoFile::commit() {
-  if (!encoder_) return;
-  AtomicFile file(path_);
-  file.write(std::exchange(encoder_, nullptr)->finish());
+void VideoFile::commit(std::string_view wav) {
+  if (frames_ == 0 || (isFolder() ? wav.empty() : !encoder_)) return;
+  AtomicFile file(isFolder() ? path_ / "audio.wav" : path_);
+  if (isFolder()) {
+    file.write(wav);
+  } else {
+    const std::string silent = std::exchange(encoder_, nullptr)->finish();
+    file.write(wav.empty() ? silent : withSound(silent, wav));
+  }
   file.commit();
 }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <string_view>
 
 #include "base/subprocess.h"
 #include "reprise/pipeline.h"
@@ -10,7 +11,7 @@
 namespace reprise::pipeline {
 
 // Stores what a video sink gives. A name that ends in .mp4 is encoded by the ffmpeg program. Any other is a folder,
-// which gets frame-000001.ppm and so on.
+// which gets frame-000001.ppm and so on, and audio.wav.
 class VideoFile {
  public:
   // Throws now where an MP4 is asked for and ffmpeg is missing.
@@ -20,8 +21,8 @@ class VideoFile {
   int64_t frames() const { return frames_; }
 
   void write(const PortValue& frames);
-  // An MP4 appears only now, and only if it has a frame.
-  void commit();
+  // An MP4 appears only now, and only if it has a frame. `wav` is a whole WAV file, or empty for no sound.
+  void commit(std::string_view wav = {});
 
  private:
   std::filesystem::path path_;

@@ -184,7 +184,7 @@ Wiring::Wiring(const Graph& graph, const Node& node) : node_(node) {
   outlets_.reserve(node.emits.size() + kSinkKinds.size());
   for (const PortConfig& port : node.emits) {
     Outlet& outlet = outlets_.emplace_back(port.binding, port.kind, port.transport == Transport::kChunkStream);
-    out.entries_.push_back({.name = port.binding, .sink = &outlet});
+    out.entries_.push_back({.name = port.binding, .outlet = &outlet});
   }
   for (const SinkKind& sink : kSinkKinds) {
     if (node.hasTerminal(sink.kind)) outlets_.emplace_back(sink.name, sink.kind, true);

@@ -64,6 +64,7 @@ class Outlet final : public Sink {
   PortKind kind() const { return kind_; }
   bool used() const { return staged_.started() || bound_; }
   bool ended() const { return ended_; }
+  bool hasReaders() const { return !readers_.empty(); }
   // Whether some reader, or some sink, has yet to take rows.
   bool backedUp() const;
   bool waitsForSink() const;

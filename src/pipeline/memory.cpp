@@ -1,0 +1,67 @@
+#include "pipeline/memory.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/numbers.h"
+#include "base/system.h"
+#include "device/device.h"
+#include "formats/json.h"
+#include "pipeline/artifacts.h"
+#include "pipeline/wiring.h"
+
+namespace reprise::pipeline {
+namespace {
+
+// As for one model: a fifth of the free memory stays with the machine, and a tenth of a GPU's with its driver.
+uint64_t memoryLimit(const RuntimeConfig& config, uint64_t resident) {
+  const std::optional<uint64_t> device = makeBackend(config)->deviceMemory();
+  if (!device) return config.memoryBytes > 0 ? config.memoryBytes : resident + availableMemory() / 5 * 4;
+  const uint64_t most = resident + *device / 10 * 9;
+  return config.memoryBytes > 0 ? std::min(config.memoryBytes, most) : most;
+}
+
+}  // namespace
+
+std::string MemoryReport::describeStages() const {
+  std::vector<std::string> parts;
+  parts.reserve(stages.size());
+  for (const auto& [id, bytes] : stages) parts.push_back(fmt::format("{} for \"{}\"", formatBytes(bytes), id));
+  return joined(parts);
+}
+
+void MemoryReport::requireFit() const {
+  if (fits()) return;
+  fail(ErrorKind::kCapacity,
+       "the pipeline needs {} of memory, but the limit is {}: {}. Raise --memory, or use --weights q4, a shorter "
+       "--context or a smaller request.",
+       formatBytes(total), formatBytes(limit), describeStages());
+}
+
+MemoryReport measureStages(const Graph& graph, const std::vector<std::filesystem::path>& artifacts,
+                           SharedResources& shared, const Runners& runners) {
+  MemoryReport report;
+  for (size_t index = 0; index < graph.size(); ++index) {
+    const Node& node = graph[index];
+    uint64_t bytes = Wiring::storageBytes(graph, node) * node.maxBatch;
+    if (const auto& measure = runners.at(node.runner).measure) {
+      inStage(node.id,
+              [&] { bytes += measure(initContext(node, parseJson(node.config, "config"), artifacts[index], shared)); });
+    }
+    report.stages.push_back({node.id, bytes});
+    report.total += bytes;
+  }
+  trimHeap();
+  const uint64_t resident = residentBytes();
+  report.total += (shared.claimedBytes > 0 ? shared.claimedBytes : resident) + shared.runtime.reservedBytes;
+  report.limit = memoryLimit(shared.runtime, resident);
+  return report;
+}
+
+MemoryReport measurePipeline(const PipelineConfig& config, SharedResources& shared, const Runners& runners) {
+  const Graph graph = buildGraph(config, runners);
+  return measureStages(graph, resolveArtifacts(graph, config.folder, runners, shared.onDownload), shared, runners);
+}
+
+}  // namespace reprise::pipeline
