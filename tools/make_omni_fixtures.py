@@ -5,6 +5,7 @@
 
 `tiny` is a complete model. For each case, expected.json holds the turns, the prompt's tokens, the greedy answer and its
 codes. expected.safetensors holds the encoders' features, the hidden states that the talker reads, and the waveforms.
+`published` has the settings of Qwen3-Omni-30B-A3B-Instruct, and lists the tensors that the reference makes for them.
 """
 
 import json
@@ -17,6 +18,7 @@ from make_model_fixtures import FIXTURES as MODEL_FIXTURES
 from make_model_fixtures import TOKENIZER_SIZE, Config, random_tensor, write_json, write_tokenizer
 from make_speech_fixtures import warble
 from make_vision_fixtures import PIXELS, QWEN_VISION, picture, write_lines
+from published_layout import write_listing
 from safetensors.torch import save_file
 from tokenizers import Tokenizer
 from transformers import AutoProcessor, Qwen3OmniMoeConfig, Qwen3OmniMoeForConditionalGeneration
@@ -181,6 +183,47 @@ TEMPLATE = (
 )
 
 
+PUBLISHED_ROPE = {
+    "head_dim": 128,
+    "max_position_embeddings": 65536,
+    "norm_topk_prob": True,
+    "rope_theta": 1000000,
+    "rope_scaling": {"rope_type": "default", "interleaved": True, "mrope_section": [24, 20, 20]},
+}
+# What differs from the defaults of transformers.
+PUBLISHED: Config = {
+    "model_type": "qwen3_omni_moe",
+    "architectures": ["Qwen3OmniMoeForConditionalGeneration"],
+    "thinker_config": {
+        "audio_config": {"output_dim": 2048},
+        "vision_config": {"out_hidden_size": 2048},
+        "text_config": {
+            **PUBLISHED_ROPE,
+            "vocab_size": 152064,
+            "intermediate_size": 768,
+            "num_hidden_layers": 48,
+            "num_attention_heads": 32,
+        },
+    },
+    "talker_config": {
+        "accept_hidden_layer": 24,
+        "num_code_groups": 16,
+        "spatial_merge_size": 2,
+        "codec_pad_id": 2148,
+        "codec_bos_id": 2149,
+        "codec_eos_token_id": 2150,
+        "codec_nothink_id": 2155,
+        "codec_think_bos_id": 2156,
+        "codec_think_eos_id": 2157,
+        "speaker_id": {"chelsie": 2301, "ethan": 2302, "aiden": 2303},
+        "text_config": {**PUBLISHED_ROPE, "num_experts_per_tok": 6, "shared_expert_intermediate_size": 768},
+        "code_predictor_config": {"num_code_groups": 16, "rope_theta": 1000000},
+    },
+    "code2wav_config": {"rope_theta": 10000},
+}
+PUBLISHED_PROCESSOR = {"patch_size": 16, "merge_size": 2, "min_pixels": 3136, "max_pixels": 12845056}
+
+
 def published_shapes(config: Config) -> dict[str, tuple[int, ...]]:
     """What the reference creates, under the published files' names: a tensor for each matrix of each expert."""
     with torch.device("meta"):
@@ -239,6 +282,15 @@ def write_model(folder: Path) -> None:
     write_json(folder / "chat_template.json", {"chat_template": TEMPLATE})
     write_json(folder / "preprocessor_config.json", PROCESSOR)
     write_json(folder / "config.json", CONFIG)
+
+
+def write_published(folder: Path) -> None:
+    shapes = published_shapes(PUBLISHED)
+    tensors = {name: torch.empty(shape, dtype=torch.bfloat16, device="meta") for name, shape in shapes.items()}
+    write_listing(folder / "model.safetensors", tensors)
+    write_json(folder / "config.json", PUBLISHED)
+    write_json(folder / "preprocessor_config.json", PUBLISHED_PROCESSOR)
+    write_tokenizer(folder, chat=True)  # any will do
 
 
 def inputs_of(processor: Any, turns: Turns) -> Any:
@@ -318,6 +370,12 @@ def write_expected(folder: Path) -> None:
             "text": processor.decode(answer, skip_special_tokens=True),
             "codes": codes[0].T.tolist(),
         }
+        if name == "mixed":
+            grids, lengths = inputs["image_grid_thw"], inputs["feature_attention_mask"].sum(1)
+            places, _ = model.thinker.get_rope_index(
+                prompt[None], grids, None, inputs["attention_mask"], False, lengths
+            )
+            cases[name]["positions"] = places[:, 0].int().tolist()
     assert {case["answer"][-1] == END_OF_TURN for case in cases.values()} == {False, True}
     assert {len(case["codes"]) == MAX_FRAMES for case in cases.values()} == {False, True}
     save_file(tensors, FIXTURES / "expected.safetensors")
@@ -331,6 +389,7 @@ def main() -> None:
     folder.mkdir(parents=True)
     write_model(folder)
     write_expected(folder)
+    write_published(FIXTURES / "published")
 
 
 if __name__ == "__main__":

@@ -6,8 +6,9 @@
 #include "api/image_reader.h"
 #include "base/error.h"
 #include "base/log.h"
-#include "engine/image_features.h"
+#include "engine/attachment_features.h"
 #include "formats/checkpoint.h"
+#include "models/omni/audio_encoder.h"
 
 namespace reprise {
 namespace {
@@ -54,14 +55,49 @@ OpenedEncoders openNamedVision(const Checkpoint& model, Precision precision, con
        files.path.string());
 }
 
+void openHearing(const Checkpoint& model, Precision precision, OpenedEncoders& encoders) {
+  try {
+    if (!hasAudioEncoder(model)) return;
+    encoders.hearing = std::make_shared<const AudioEncoder>(model, precision);
+    encoders.hearingContent.emplace(model);
+  } catch (const Error& error) {
+    logWarning("the model runs without its audio encoder: {}", error.what());
+  }
+}
+
+template <class Encoder>
+void addMemory(const Encoder& encoder, const Backend& backend, EncoderMemory& memory) {
+  const MemoryNeed need = backend.measure(encoder.program(), encoder.limits());
+  memory.weights += need.weights;
+  memory.work += need.work;
+  for (const int width : encoder.program().inputWidths)
+    memory.process += sizeof(float) * width * encoder.limits().maxRows;
+}
+
+template <class Encoder>
+std::optional<BoundEncoder<Encoder>> bindEncoder(const std::shared_ptr<const Encoder>& encoder,
+                                                 const std::optional<ModelContent>& content, const Backend& backend,
+                                                 const RuntimeConfig& config, const LoadProgress& progress) {
+  if (!encoder) return std::nullopt;
+  const Program& program = encoder->program();
+  const BlockHash key = rootHash(fmt::format("version {}; {}", kFeaturesVersion, encoder->facts().settings),
+                                 weightsKey(program, *content, config, progress));
+  return BoundEncoder<Encoder>{encoder, backend.bind(program, encoder->limits(), progress),
+                               StepInputs(program, encoder->limits()), key};
+}
+
 }  // namespace
 
-int OpenedEncoders::imageDepth() const { return vision ? vision->facts().depth : 0; }
+int OpenedEncoders::imageDepth() const {
+  if (vision) return vision->facts().depth;
+  return hearing ? 1 : 0;
+}
 
 OpenedEncoders openEncoders(const Checkpoint& model, Precision precision, const RuntimeConfig& config,
                             const DownloadCallback& progress) {
   OpenedEncoders encoders = config.multimodalDir.empty() ? openOwnVision(model, precision, config)
                                                          : openNamedVision(model, precision, config, progress);
+  if (config.multimodalDir != kNoEncoders) openHearing(model, precision, encoders);
   if (config.transcriber.empty()) return encoders;
   try {
     encoders.audio = std::make_shared<AudioReader>(
@@ -74,26 +110,21 @@ OpenedEncoders openEncoders(const Checkpoint& model, Precision precision, const 
 
 EncoderMemory measureEncoders(const OpenedEncoders& encoders, const Backend& backend) {
   EncoderMemory memory{.work = encoders.audio ? encoders.audio->memoryBytes() : 0};
+  memory.process = AttachmentFeatures::keptBytes(encoders.vision.get(), encoders.hearing.get());
+  if (encoders.hearing) addMemory(*encoders.hearing, backend, memory);
   if (!encoders.vision) return memory;
-  const VisionEncoder& vision = *encoders.vision;
-  const MemoryNeed need = backend.measure(vision.program(), vision.limits());
-  memory.weights += need.weights;
-  memory.work += need.work;
-  memory.process = ImageFeatures::keptBytes(vision) + ImageReader::kHeldBytes + encoders.images->decodingBytes();
-  for (const int width : vision.program().inputWidths)
-    memory.process += sizeof(float) * width * vision.limits().maxRows;
+  addMemory(*encoders.vision, backend, memory);
+  memory.process += ImageReader::kHeldBytes + encoders.images->decodingBytes();
   return memory;
 }
 
-std::unique_ptr<ImageFeatures> loadEncoders(const OpenedEncoders& encoders, const Backend& backend,
-                                            const RuntimeConfig& config, const LoadProgress& progress) {
+std::unique_ptr<AttachmentFeatures> loadEncoders(const OpenedEncoders& encoders, const Backend& backend,
+                                                 const RuntimeConfig& config, const LoadProgress& progress) {
   if (encoders.audio) encoders.audio->load(progress);
-  if (!encoders.vision) return nullptr;
-  const VisionEncoder& vision = *encoders.vision;
-  const BlockHash key = rootHash(fmt::format("version {}; {}", kFeaturesVersion, vision.facts().settings),
-                                 weightsKey(vision.program(), *encoders.visionContent, config, progress));
-  return std::make_unique<ImageFeatures>(encoders.vision, backend.bind(vision.program(), vision.limits(), progress),
-                                         key);
+  if (!encoders.vision && !encoders.hearing) return nullptr;
+  auto vision = bindEncoder(encoders.vision, encoders.visionContent, backend, config, progress);
+  auto hearing = bindEncoder(encoders.hearing, encoders.hearingContent, backend, config, progress);
+  return std::make_unique<AttachmentFeatures>(std::move(vision), std::move(hearing));
 }
 
 }  // namespace reprise

@@ -14,8 +14,9 @@
 
 namespace reprise {
 
+class AttachmentFeatures;
+class AudioEncoder;
 class AudioReader;
-class ImageFeatures;
 class ImageReader;
 class VisionEncoder;
 
@@ -32,6 +33,11 @@ struct OpenedEncoders {
   std::optional<Error> whyNoVision;    // the answer to an image where there is no encoder
   std::shared_ptr<AudioReader> audio;  // null without a transcriber
 
+  // A model with its own audio encoder hears a clip itself, and not its transcript.
+  std::shared_ptr<const AudioEncoder> hearing;
+  std::optional<ModelContent> hearingContent;
+
+  bool takesAudio() const { return audio || hearing; }
   // See buildModel.
   int imageDepth() const;
 };
@@ -42,8 +48,8 @@ OpenedEncoders openEncoders(const Checkpoint& model, Precision precision, const 
 
 EncoderMemory measureEncoders(const OpenedEncoders& encoders, const Backend& backend);
 
-// Loads the weights of all, and returns the engine's part. That is null without an image encoder.
-std::unique_ptr<ImageFeatures> loadEncoders(const OpenedEncoders& encoders, const Backend& backend,
-                                            const RuntimeConfig& config, const LoadProgress& progress);
+// Loads the weights of all, and returns the engine's part. That is null where the model has no encoder of its own.
+std::unique_ptr<AttachmentFeatures> loadEncoders(const OpenedEncoders& encoders, const Backend& backend,
+                                                 const RuntimeConfig& config, const LoadProgress& progress);
 
 }  // namespace reprise

@@ -66,9 +66,9 @@ Generator::Generator(OpenedModel model, const Backend& backend, const RuntimeCon
   stateDescription_ = describeState(model_, backend, config, plan.limits, progress);
   std::unique_ptr<Executable> executable = bindModel(model_, backend, plan, progress);
   std::unique_ptr<Drafter> drafter = loadDrafter(model_, backend, config, plan, disk.get(), progress);
-  std::unique_ptr<ImageFeatures> images = loadEncoders(model_.encoders, backend, config, progress);
+  std::unique_ptr<AttachmentFeatures> features = loadEncoders(model_.encoders, backend, config, progress);
   engine_ = std::make_unique<Engine>(std::move(executable), model_.program, plan, reuse_, std::move(disk),
-                                     std::move(drafter), std::move(images));
+                                     std::move(drafter), std::move(features));
 }
 
 Generator::~Generator() = default;
@@ -110,13 +110,20 @@ std::vector<std::unique_ptr<Reply>> Generator::add(Arrivals& arrivals, const Req
                                                    const GenerationSettings& batch, const Serving& serving) const {
   const Stopwatch stopwatch;
   GenerationSettings settings = withFallback(request, batch);
-  if (settings.thinkingBudget || !serving.thinkAsTemplateSays) settings = withThinkingDecided(std::move(settings));
+  // A model that speaks does not think, and turning that off would only have its template write an empty thought.
+  const bool asTemplateSays = serving.thinkAsTemplateSays || model_.spokenState;
+  if (settings.thinkingBudget || !asTemplateSays) settings = withThinkingDecided(std::move(settings));
   Job common = startJob(settings, model_.facts.sampling);
   const Prompt prompt = makePrompt(model_, request, settings, {plan_.limits.context, serving.answerStart});
   common.prompt = prompt.tokens;
-  common.images = prompt.images;
+  common.attachments = prompt.attachments;
   chooseState(settings, common);
   common.scorePrompt = serving.scorePrompt;
+  if (serving.keepsHidden) common.keepsHidden = model_.spokenState;
+  if (serving.keepsHidden && !common.keepsHidden) {
+    fail(ErrorKind::kUnsupported,
+         "this model has no talker, so it keeps no hidden states for one. Ask for text alone.");
+  }
   common.wake = serving.wake;
   checkJob(common, model_.facts.vocabularySize, plan_.limits.context);
 
@@ -131,8 +138,8 @@ std::vector<std::unique_ptr<Reply>> Generator::add(Arrivals& arrivals, const Req
     }
   }
 
-  const auto question =
-      std::make_shared<const Question>(Question{prompt.tokens, prompt.formatted, settings.stopStrings});
+  const auto question = std::make_shared<const Question>(
+      Question{prompt.tokens, prompt.formatted, settings.stopStrings, prompt.attachments.placesAlone()});
   std::vector<std::unique_ptr<Reply>> replies;
   for (int choice = 0; choice < serving.choices; ++choice) {
     Job job = common;
@@ -157,11 +164,12 @@ void Generator::chooseState(const GenerationSettings& settings, Job& job) const 
 std::shared_ptr<Channel> Generator::addSaving(Arrivals& arrivals, const SystemPrompt& prompt, const Job& owner) const {
   const auto addJob = [&](size_t length) {
     const std::span<const int32_t> tokens = std::span(prompt.tokens).first(length);
-    return engine_->add(arrivals, {.prompt = {tokens.begin(), tokens.end()},
-                                   .cache = {.root = owner.cache.root, .warmUp = true},
-                                   .saveAs = prompt.text,
-                                   .adapter = owner.adapter,
-                                   .images = owner.images.startingBefore(static_cast<int>(prompt.tokens.size()))});
+    return engine_->add(arrivals,
+                        {.prompt = {tokens.begin(), tokens.end()},
+                         .cache = {.root = owner.cache.root, .warmUp = true},
+                         .saveAs = prompt.text,
+                         .adapter = owner.adapter,
+                         .attachments = owner.attachments.startingBefore(static_cast<int>(prompt.tokens.size()))});
   };
   if (needsSnapshots(model_.program) && prompt.firmTokens > 0 && prompt.firmTokens < prompt.tokens.size()) {
     addJob(prompt.firmTokens);

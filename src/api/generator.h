@@ -27,6 +27,7 @@ struct Serving {
   bool thinkAsTemplateSays = false;  // where the request says nothing of thinking
   std::function<void()> wake;        // see Channel
   std::string answerStart;           // see PromptOptions
+  bool keepsHidden = false;          // see AnswerFeed
 };
 
 // Requests in, handles out: LLMInferenceRuntime without its loading. Any thread may call it.

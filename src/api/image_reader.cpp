@@ -39,8 +39,8 @@ BlockHash digestOf(const Image& image) {
 
 uint64_t ImageReader::decodingBytes() const { return std::max(kLeastDecodingBytes, memoryLimit_ / 16); }
 
-std::shared_ptr<const PromptImage> ImageReader::read(const Message::MessageContent& part, const std::string& label,
-                                                     const std::optional<BlockHash>& scope, int64_t& pixels) {
+std::shared_ptr<const Attachment> ImageReader::read(const Message::MessageContent& part, const std::string& label,
+                                                    const std::optional<BlockHash>& scope, int64_t& pixels) {
   const MediaFile file(part, label, kMaxFileBytes);
   if (part.frame) checkFrame(*part.frame, label);
   const Source source{part.frame, file.bytes(), file.name()};
@@ -58,8 +58,9 @@ std::shared_ptr<const PromptImage> ImageReader::read(const Message::MessageConte
     loader = affords(bytes) || bytes <= source.size() ? holdScaled(std::move(pieces), bytes) : holdSource(source);
   }
   pixels += int64_t{known->width} * known->height;
-  return std::make_shared<const PromptImage>(
-      PromptImage{known->digest, encoder_->layout(known->width, known->height), std::move(loader)});
+  const ImageLayout layout = encoder_->layout(known->width, known->height);
+  return std::make_shared<const Attachment>(
+      Attachment{known->digest, layout, layout.tokens / layout.steps, std::move(loader)});
 }
 
 ImagePieces ImageReader::scale(const Source& source, Known* known) {

@@ -10,7 +10,7 @@
 #include <string_view>
 
 #include "api/memo.h"
-#include "engine/prompt_images.h"
+#include "engine/attachments.h"
 #include "reprise/request.h"
 
 namespace reprise {
@@ -31,8 +31,8 @@ class ImageReader : public std::enable_shared_from_this<ImageReader> {
 
   // What it learns serves only calls with the same `scope`, and without one it learns nothing. It adds the
   // image's pixels to `pixels`.
-  std::shared_ptr<const PromptImage> read(const Message::MessageContent& part, const std::string& label,
-                                          const std::optional<BlockHash>& scope, int64_t& pixels);
+  std::shared_ptr<const Attachment> read(const Message::MessageContent& part, const std::string& label,
+                                         const std::optional<BlockHash>& scope, int64_t& pixels);
 
  private:
   struct Known {
@@ -50,7 +50,7 @@ class ImageReader : public std::enable_shared_from_this<ImageReader> {
     size_t size() const { return frame ? frame->rgb.size() : bytes.size(); }
   };
 
-  using Loader = decltype(PromptImage::pieces);
+  using Loader = decltype(Attachment::pieces);
 
   // Fills `known`, unless that is null.
   ImagePieces scale(const Source& source, Known* known);

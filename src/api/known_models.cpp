@@ -2,6 +2,7 @@
 #include <system_error>
 #include <vector>
 
+#include "api/omni_pipeline.h"
 #include "formats/json.h"
 #include "reprise/pipeline.h"
 
@@ -10,7 +11,7 @@ namespace reprise::pipeline {
 std::optional<PipelineConfig> knownPipeline(const std::filesystem::path& folder, const std::string& params) {
   // Each gives nothing for a folder that is not its model's.
   using Describe = std::optional<PipelineConfig> (*)(const std::filesystem::path& folder, const Json& params);
-  const std::vector<Describe> models = {};
+  const std::vector<Describe> models = {omniPipeline};
   if (std::error_code ignored; !std::filesystem::is_directory(folder, ignored)) return std::nullopt;
   const Json fields = parseJson(params, "params");
   for (const Describe describe : models) {

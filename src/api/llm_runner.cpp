@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "api/answer_feed.h"
 #include "api/generator.h"
 #include "api/reply.h"
 #include "api/report_json.h"
@@ -78,15 +79,29 @@ std::vector<Message::MessageContent> readFrames(const PortValue* value) {
   return parts;
 }
 
-// The images and the text join the user's turn, if the conversation ends with one. Images go before its words.
-void addTurn(std::vector<Message>& messages, const std::vector<Message::MessageContent>& images,
+// The images, and then the clip.
+std::vector<Message::MessageContent> readMediaInputs(const PortBindings& in) {
+  std::vector<Message::MessageContent> parts = readFrames(in.find("image"));
+  const PortValue* audio = in.find("audio");
+  if (audio == nullptr || audio->rows() == 0) return parts;
+  if (audio->shape.size() != 1 || audio->elementBytes != sizeof(float)) {
+    fail(ErrorKind::kInvalidInput, "the input \"audio\" must be one channel of float samples, as audioValue makes it.");
+  }
+  const std::span<const float> samples = audio->as<float>();
+  parts.push_back(
+      {.type = "audio", .pcm = std::make_shared<const Audio>(Audio{audio->rate, {samples.begin(), samples.end()}})});
+  return parts;
+}
+
+// The media and the text join the user's turn, if the conversation ends with one. Media go before its words.
+void addTurn(std::vector<Message>& messages, const std::vector<Message::MessageContent>& media,
              const std::string& text) {
   const size_t start = text.find_first_not_of(" \t\r\n");
-  if (images.empty() && start == std::string::npos) return;
+  if (media.empty() && start == std::string::npos) return;
   if (messages.empty() || messages.back().role != "user") messages.push_back({.role = "user"});
   std::vector<Message::MessageContent>& parts = messages.back().contents;
   if (start != std::string::npos) parts.push_back({"text", (parts.empty() ? "" : "\n\n") + text.substr(start)});
-  parts.insert(parts.begin(), images.begin(), images.end());
+  parts.insert(parts.begin(), media.begin(), media.end());
 }
 
 // Stages that load later get an even share of the memory that is left, as far as this model can spare it.
@@ -102,12 +117,29 @@ MemoryPlan planShare(const OpenedModel& model, const Backend& backend, RuntimeCo
   return least;
 }
 
-std::unique_ptr<Generator> loadGenerator(const StageInitContext& init) {
-  SharedResources& shared = *init.shared;
-  RuntimeConfig config = shared.runtime;
+RuntimeConfig runtimeOf(const StageInitContext& init) {
+  RuntimeConfig config = init.shared->runtime;
   config.model = init.artifactDir.string();
   if (config.context == 0) config.context = init.maxSeq;
   if (config.maxBatch == 0) config.maxBatch = init.maxBatch;
+  return config;
+}
+
+// That of the smallest plan, beyond what the process holds already.
+uint64_t leastBytes(const StageInitContext& init) {
+  RuntimeConfig config = runtimeOf(init);
+  const std::unique_ptr<Backend> backend = makeBackend(config);
+  const OpenedModel model = openModel(config, downloadCallback(init.shared->onDownload));
+  config.reservedBytes = 0;
+  config.memoryBytes = 1;
+  return planMemory(model, *backend, config, Outputs::kLastToken, {0, availableMemory()}, model.draft,
+                    measureEncoders(model.encoders, *backend))
+      .total();
+}
+
+std::unique_ptr<Generator> loadGenerator(const StageInitContext& init) {
+  SharedResources& shared = *init.shared;
+  RuntimeConfig config = runtimeOf(init);
   // The plan counts what is resident. The other stages have claimed more than they have touched so far.
   trimHeap();
   config.reservedBytes += shared.claimedBytes - std::min(shared.claimedBytes, residentBytes());
@@ -133,16 +165,18 @@ class LlmStage final : public IStage {
 
   bool admit(const StageExecContext& ctx, std::string& reason) override {
     slots_[ctx.slot.batchSlot] = {};
-    const PortValue* image = ctx.in.find("image");
-    if (image == nullptr || generator_->model().encoders.vision) return true;
-    reason = generator_->model().encoders.whyNoVision->what();
-    return false;
+    const OpenedEncoders& encoders = generator_->model().encoders;
+    if (ctx.in.find("image") != nullptr && !encoders.vision) reason = encoders.whyNoVision->what();
+    if (ctx.in.find("audio") != nullptr && !encoders.takesAudio()) {
+      reason = "its model cannot hear. Put a whisper stage before it, or use a model that takes audio.";
+    }
+    return reason.empty();
   }
 
   void prepare(StageExecContext& ctx) override {
     const PortValue* text = ctx.in.find("text");
     Generator::Request request{.messages = readMessages(ctx.in.find("messages"))};
-    addTurn(request.messages, readFrames(ctx.in.find("image")), text != nullptr ? std::string(text->text()) : "");
+    addTurn(request.messages, readMediaInputs(ctx.in), text != nullptr ? std::string(text->text()) : "");
     Slot& slot = slots_[ctx.slot.batchSlot];
     // A model that is asked nothing makes something up.
     slot.silent = text != nullptr && (request.messages.empty() || request.messages.back().role != "user");
@@ -156,6 +190,7 @@ class LlmStage final : public IStage {
     const bool more = slot.reply->nextText(kStepBytes, chunk_);
     ctx.out.send("text", textValue(chunk_.text));
     if (chunk_.finishReason == EngineReason::kError) throw Error(*slot.reply->result().error);
+    if (slot.feed) publish(*slot.feed, ctx.out);
     if (chunk_.finishReason != EngineReason::kNotFinished) return StageStatus::kDone;
     ctx.awaiting = true;
     return more ? StageStatus::kMore : StageStatus::kBlocked;
@@ -201,13 +236,21 @@ class LlmStage final : public IStage {
  private:
   struct Slot {
     bool silent = false;
-    std::unique_ptr<Reply> reply;  // null where there was nothing to answer
+    std::unique_ptr<Reply> reply;      // null where there was nothing to answer
+    std::unique_ptr<AnswerFeed> feed;  // null where the text is all that is read
     std::optional<Error> error;
   };
 
+  static void publish(AnswerFeed& feed, PortBindings& out) {
+    feed.update();
+    if (out.wanted("prompt")) out.bind("prompt", feed.prompt());
+    if (out.wanted("hidden")) out.bind("hidden", feed.hidden());
+    if (out.wanted("tokens")) out.bind("tokens", feed.tokens());
+  }
+
   void ask(StageExecContext& ctx, Slot& slot, Generator::Request request) {
     if (request.messages.empty()) {
-      fail(ErrorKind::kInvalidInput, "there is nothing to answer. Give it messages, a text or an image.");
+      fail(ErrorKind::kInvalidInput, "there is nothing to answer. Give it messages, a text, an image or audio.");
     }
     const LlmDefaults own = readDefaults(JsonField(jsonInput(ctx.in, "params"), "params"), false);
     const std::optional<std::string>& system = own.system ? own.system : defaults_.system;
@@ -216,8 +259,10 @@ class LlmStage final : public IStage {
     }
     // Whatever the settings say, since the text may go on to be spoken.
     request.separateReasoning = true;
-    slot.reply = std::move(
-        generator_->serve(request, withFallback(own.settings, defaults_.settings), {.wake = ctx.wake}).front());
+    const bool feeds = ctx.out.wanted("prompt") || ctx.out.wanted("hidden") || ctx.out.wanted("tokens");
+    const Serving serving{.wake = ctx.wake, .keepsHidden = ctx.out.wanted("hidden")};
+    slot.reply = std::move(generator_->serve(request, withFallback(own.settings, defaults_.settings), serving).front());
+    if (feeds) slot.feed = std::make_unique<AnswerFeed>(*slot.reply);
     ctx.slot.abandon.onRequest([reply = slot.reply.get()] { reply->cancel(); });
   }
 
@@ -234,11 +279,16 @@ Runner llmRunner() {
           .inputs = {{"messages", PortKind::kRequest},
                      {.name = "text", .kind = PortKind::kText, .whole = true},
                      {.name = "image", .kind = PortKind::kImage, .whole = true},
+                     {.name = "audio", .kind = PortKind::kAudio, .whole = true},
                      {"params", PortKind::kRequest}},
-          .outputs = {{"text", PortKind::kText}},
+          .outputs = {{"text", PortKind::kText},
+                      {"prompt", PortKind::kCodec},
+                      {"hidden", PortKind::kHidden},
+                      {"tokens", PortKind::kCodec}},
           .needsArtifact = true,
           .checkConfig = readConfig,
-          .fillsMemory = true};
+          .fillsMemory = true,
+          .measure = leastBytes};
 }
 
 SharedLlm sharedLlmOf(const Pipeline& pipeline) {

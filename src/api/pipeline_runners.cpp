@@ -1,5 +1,6 @@
 #include "api/llm_runner.h"
 #include "pipeline/runners/piper/piper.h"
+#include "pipeline/runners/talker/talker.h"
 #include "pipeline/runners/whisper.h"
 #include "reprise/pipeline.h"
 
@@ -8,6 +9,7 @@ namespace reprise::pipeline {
 Runners builtinRunners() {
   Runners runners;
   runners["llm"] = llmRunner();
+  runners["talker"] = talkerRunner();
   runners["whisper"] = whisperRunner();
 #ifdef REPRISE_HAS_ONNX
   runners["piper"] = piperRunner();

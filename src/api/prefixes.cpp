@@ -27,12 +27,12 @@ size_t commonLength(std::span<const int32_t> a, std::span<const int32_t> b) {
 
 // These chats are ours, so a template's objection to one is no fault of the request.
 Prompt tryPrompt(const OpenedModel& model, std::vector<Message> messages, const GenerationSettings& settings,
-                 const std::vector<Tool>& tools = {}, ImageList images = {}) {
+                 const std::vector<Tool>& tools = {}, AttachmentList attachments = {}) {
   try {
     LLMGenerationRequest::Request request;
     request.messages = std::move(messages);
     request.tools = tools;
-    return formatPrompt(model, request, settings, images);
+    return formatPrompt(model, request, settings, attachments);
   } catch (const Error&) {
     return {};
   }
@@ -42,11 +42,11 @@ const std::vector<Message>& messagesOf(const LLMGenerationRequest::Request& requ
   return prompt.media.messages.empty() ? request.messages : prompt.media.messages;
 }
 
-// Another question about the same images parts from this prompt after one of the last.
-void markImageEnds(const PromptImages& images, std::vector<int>& points) {
+// Another question about the same attachments parts from this prompt after one of the last.
+void markAttachmentEnds(const Attachments& attachments, std::vector<int>& points) {
   size_t marked = 0;
-  for (auto run = images.runs().rbegin(); run != images.runs().rend() && marked < kMostImagePoints; ++run) {
-    if (!run->endsImage()) continue;
+  for (auto run = attachments.runs().rbegin(); run != attachments.runs().rend() && marked < kMostImagePoints; ++run) {
+    if (!run->endsAttachment()) continue;
     points.push_back(run->end());
     ++marked;
   }
@@ -70,10 +70,10 @@ size_t countFirmTokens(const Tokenizer& tokenizer, std::span<const int32_t> toke
 void markSharedPrefixes(const OpenedModel& model, const LLMGenerationRequest::Request& request,
                         const GenerationSettings& settings, const Prompt& prompt, CacheRequestOptions& options) {
   const std::vector<Message>& messages = messagesOf(request, prompt);
-  markImageEnds(prompt.images, options.otherPoints);
+  markAttachmentEnds(prompt.attachments, options.otherPoints);
   const auto sharedWith = [&](std::vector<Message> other, const GenerationSettings& with) {
     return static_cast<int>(commonLength(
-        prompt.tokens, tryPrompt(model, std::move(other), with, request.tools, prompt.media.images).tokens));
+        prompt.tokens, tryPrompt(model, std::move(other), with, request.tools, prompt.media.attachments).tokens));
   };
   const auto startOf = [&](auto message) {
     std::vector<Message> other(messages.begin(), message);
@@ -120,14 +120,14 @@ std::optional<SystemPrompt> systemPromptOf(const OpenedModel& model, const LLMGe
   SystemPrompt system{prompt.formatted.formattedSystemPrompt};
   if (system.text.empty()) {
     // Without a template, the prompt starts with the message as it stands.
-    Prompt alone = tryPrompt(model, {messages.front()}, settings, request.tools, prompt.media.images);
+    Prompt alone = tryPrompt(model, {messages.front()}, settings, request.tools, prompt.media.attachments);
     system = {std::move(alone.formatted.formattedCompleteRequest), std::move(alone.tokens)};
   } else {
     std::vector<ByteRange> plain;
     for (const auto [begin, end] : prompt.plain) {
       if (begin < system.text.size()) plain.push_back({begin, std::min(end, system.text.size())});
     }
-    system.tokens = encodeChat(model.tokenizer, withImages(model, {system.text, plain}, prompt.media.images));
+    system.tokens = encodeChat(model.tokenizer, withAttachments(model, {system.text, plain}, prompt.media.attachments));
   }
   system.tokens.resize(commonLength(system.tokens, prompt.tokens));
   if (system.tokens.empty()) return std::nullopt;

@@ -20,21 +20,24 @@ namespace {
 
 using Request = LLMGenerationRequest::Request;
 
-// A template is given a transcript as text. Without one it keeps its type, since there text may hold control tokens.
-Json partOf(const Message::MessageContent& part, bool templated) {
-  if (part.type == "image") return {{"type", "image"}};
+// How an audio part is written. A template is given a transcript as text. Without one it keeps its type, since there
+// text may hold control tokens.
+enum class AudioAs { kText, kTranscript, kClip };
+
+Json partOf(const Message::MessageContent& part, AudioAs audio) {
+  if (part.type == "image" || (part.type == "audio" && audio == AudioAs::kClip)) return {{"type", part.type}};
   if (part.type != "text" && part.type != "audio") {
     fail(ErrorKind::kUnsupported, R"(a message has a part of type "{}". Use "text", "image" or "audio".)",
          printable(part.type));
   }
-  return {{"type", templated ? "text" : part.type}, {"text", sanitizeUtf8(part.content)}};
+  return {{"type", audio == AudioAs::kText ? "text" : part.type}, {"text", sanitizeUtf8(part.content)}};
 }
 
 // Most templates expect a string, so a lone text makes no list.
-Json contentOf(const Message& message, bool templated) {
+Json contentOf(const Message& message, AudioAs audio) {
   if (message.contents.empty()) return "";
   Json parts = Json::array();
-  for (const auto& part : message.contents) parts.push_back(partOf(part, templated));
+  for (const auto& part : message.contents) parts.push_back(partOf(part, audio));
   return parts.size() == 1 && isOnlyText(parts) ? std::move(parts[0]["text"]) : std::move(parts);
 }
 
@@ -51,9 +54,9 @@ Json argumentsOf(const ToolCall& call) {
   return arguments.is_object() ? arguments : Json{{"arguments", arguments}};
 }
 
-Json messageOf(const Message& message, bool templated) {
+Json messageOf(const Message& message, AudioAs audio) {
   if (message.role.empty()) fail(ErrorKind::kInvalidInput, "a message has no role. Give it one, such as \"user\".");
-  Json fields = {{"role", sanitizeUtf8(message.role)}, {"content", contentOf(message, templated)}};
+  Json fields = {{"role", sanitizeUtf8(message.role)}, {"content", contentOf(message, audio)}};
   if (message.role == "tool") fields["tool_call_id"] = sanitizeUtf8(message.toolCallId);
   if (message.role != "assistant") return fields;
   if (!message.reasoning.empty()) fields["reasoning_content"] = sanitizeUtf8(message.reasoning);
@@ -69,29 +72,27 @@ struct Chat {
   Json tools = Json::array();
 };
 
-Chat chatOf(const Request& request, const ChatHabits& habits, const Tokenizer& tokenizer, bool templated) {
+Chat chatOf(const OpenedModel& model, const Request& request, const ChatHabits& habits, AudioAs transcript) {
+  const AudioAs audio = model.encoders.hearing ? AudioAs::kClip : transcript;
   Chat chat;
-  for (const Message& message : request.messages) chat.messages.push_back(messageOf(message, templated));
+  for (const Message& message : request.messages) chat.messages.push_back(messageOf(message, audio));
   for (const Tool& tool : request.tools) {
     const Json function = {
         {"name", tool.name}, {"description", sanitizeUtf8(tool.description)}, {"parameters", parametersOf(tool)}};
     chat.tools.push_back({{"type", "function"}, {"function", function}});
   }
-  fitChat(habits, callFormatOf(habits, tokenizer), chat.messages, chat.tools);
+  fitChat(habits, callFormatOf(habits, model.tokenizer), chat.messages, chat.tools);
   return chat;
 }
 
-std::string_view imageTokenOf(const OpenedModel& model) {
-  return model.encoders.vision ? model.encoders.vision->facts().imageToken : "";
-}
-
-void requireAllImages(const OpenedModel& model, const RenderedChat& chat, size_t images) {
-  const size_t written = images > 0 ? findImageTokens(model, chat).size() : 0;
-  if (written == images) return;
+void requireAll(const OpenedModel& model, const Request& request, const RenderedChat& chat, std::string_view type) {
+  const size_t parts = placeholderOf(model, type).empty() ? 0 : countParts(request.messages, type);
+  const size_t written = parts > 0 ? findPlaceholders(model, chat, type).size() : 0;
+  if (written == parts) return;
   fail(ErrorKind::kInvalidInput,
-       "the model's chat template writes only {} of the images, of which the prompt has {}. Put them in the user's "
+       "the model's chat template writes only {} of the {}, of which the prompt has {}. Put them in the user's "
        "messages.",
-       written, images);
+       written, type == "image" ? "images" : "clips", parts);
 }
 
 void append(RenderedChat& chat, std::string_view text, bool plain) {
@@ -100,20 +101,20 @@ void append(RenderedChat& chat, std::string_view text, bool plain) {
 }
 
 Prompt chatPrompt(const OpenedModel& model, const Request& request, const GenerationSettings& settings,
-                  ImageList images, std::string_view answerStart) {
-  const auto [list, tools] = chatOf(request, habitsOf(model), model.tokenizer, /*templated=*/true);
+                  AttachmentList attachments, std::string_view answerStart) {
+  const auto [list, tools] = chatOf(model, request, habitsOf(model), AudioAs::kText);
   const Json variables =
       settings.chatTemplateKwargs ? parseJson(*settings.chatTemplateKwargs, "chat_template_kwargs") : Json();
   ChatOptions options{&tools, settings.addGenerationPrompt.value_or(true), settings.enableThinking, &variables,
-                      imageTokenOf(model)};
+                      placeholderOf(model, model.encoders.vision ? "image" : "audio")};
   // The setting is off unless it is asked for, so it must not undo a variable that asks.
   if (variables.contains("enable_thinking") && options.enableThinking != true) {
     options.enableThinking = variables["enable_thinking"] == true;
   }
   RenderedChat chat = model.chatTemplate->render(list, options);
-  requireAllImages(model, chat, images.size());
+  for (const std::string_view type : {"image", "audio"}) requireAll(model, request, chat, type);
   append(chat, answerStart, /*plain=*/true);
-  return {encodeChat(model.tokenizer, withImages(model, chat, images)),
+  return {encodeChat(model.tokenizer, withAttachments(model, chat, attachments)),
           {model.chatTemplate->formatSystemPrompt(list, options), std::move(chat.text)},
           options.addGenerationPrompt && answerStart.empty(),
           chat.plain,
@@ -121,9 +122,9 @@ Prompt chatPrompt(const OpenedModel& model, const Request& request, const Genera
 }
 
 // The messages' contents, end to end. With `plain`, no control token in their texts counts.
-Prompt joinedPrompt(const OpenedModel& model, const Request& request, ImageList images, std::string_view answerStart,
-                    bool plain) {
-  const Chat chat = chatOf(request, {}, model.tokenizer, /*templated=*/false);
+Prompt joinedPrompt(const OpenedModel& model, const Request& request, AttachmentList attachments,
+                    std::string_view answerStart, bool plain) {
+  const Chat chat = chatOf(model, request, {}, AudioAs::kTranscript);
   RenderedChat joined;
   for (const Json& message : chat.messages) {
     const Json& content = message["content"];
@@ -132,35 +133,38 @@ Prompt joinedPrompt(const OpenedModel& model, const Request& request, ImageList 
       continue;
     }
     for (const Json& part : content) {
-      const bool image = part["type"] == "image";
-      append(joined, part.value("text", std::string(imageTokenOf(model))),
-             !image && (plain || part["type"] == "audio"));
+      const auto type = part["type"].get<std::string>();
+      append(joined, part.value("text", std::string(placeholderOf(model, type))),
+             part.contains("text") && (plain || type == "audio"));
     }
   }
   append(joined, answerStart, /*plain=*/true);
-  const RenderedChat whole = withImages(model, joined, images);
+  const RenderedChat whole = withAttachments(model, joined, attachments);
   return {model.tokenizer.encode(whole.text, whole.plain, Bos::kIfWanted), {"", std::move(joined.text)}};
 }
 
-PromptImages placeImages(const OpenedModel& model, const Prompt& prompt) {
-  if (prompt.media.images.empty()) return {};
-  const std::optional<int32_t> token = model.tokenizer.find(imageTokenOf(model));
-  if (!token) {
-    fail(ErrorKind::kInvalidInput,
-         "the model's tokenizer lacks the token {}. Use the model that its encoder was made for.", imageTokenOf(model));
-  }
-  return {prompt.tokens, *token, prompt.media.images};
+int32_t placeholderId(const OpenedModel& model, std::string_view type) {
+  const std::string_view text = placeholderOf(model, type);
+  if (text.empty()) return -1;
+  if (const std::optional<int32_t> token = model.tokenizer.find(text)) return *token;
+  fail(ErrorKind::kInvalidInput,
+       "the model's tokenizer lacks the token {}. Use the model that its encoder was made for.", text);
+}
+
+Attachments placeAttachments(const OpenedModel& model, const Prompt& prompt) {
+  if (prompt.media.attachments.empty()) return {};
+  return {prompt.tokens, {placeholderId(model, "image"), placeholderId(model, "audio")}, prompt.media.attachments};
 }
 
 }  // namespace
 
 Prompt formatPrompt(const OpenedModel& model, const Request& request, const GenerationSettings& settings,
-                    ImageList images, std::string_view answerStart) {
-  images = images.first(countParts(request.messages, "image"));
+                    AttachmentList attachments, std::string_view answerStart) {
+  attachments = attachments.first(countAttachments(model, request.messages));
   const bool wantsTemplate = settings.applyChatTemplate.value_or(true);
-  if (wantsTemplate && model.chatTemplate) return chatPrompt(model, request, settings, images, answerStart);
+  if (wantsTemplate && model.chatTemplate) return chatPrompt(model, request, settings, attachments, answerStart);
   // Only a caller who turns the template off has written the control tokens on purpose.
-  return joinedPrompt(model, request, images, answerStart, wantsTemplate);
+  return joinedPrompt(model, request, attachments, answerStart, wantsTemplate);
 }
 
 Prompt makePrompt(const OpenedModel& model, const Request& request, const GenerationSettings& settings,
@@ -187,9 +191,9 @@ Prompt makePrompt(const OpenedModel& model, const Request& request, const Genera
   Request read;
   read.messages = media.messages;
   read.tools = request.tools;
-  Prompt prompt = formatPrompt(model, read, settings, media.images, options.answerStart);
+  Prompt prompt = formatPrompt(model, read, settings, media.attachments, options.answerStart);
   prompt.media = std::move(media);
-  prompt.images = placeImages(model, prompt);
+  prompt.attachments = placeAttachments(model, prompt);
   return prompt;
 }
 

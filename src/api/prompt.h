@@ -19,7 +19,7 @@ struct Prompt {
   std::vector<ByteRange> plain;  // of a chat: the bytes of its text that came from the request
   bool mayThink = true;          // false where the template was told that thinking is off
   PromptMedia media;             // empty for a request with nothing but text
-  PromptImages images;
+  Attachments attachments;
 };
 
 struct PromptOptions {
@@ -35,7 +35,7 @@ Prompt makePrompt(const OpenedModel& model, const LLMGenerationRequest::Request&
 
 // The same for messages as PromptMedia has them, or for a start of those.
 Prompt formatPrompt(const OpenedModel& model, const LLMGenerationRequest::Request& request,
-                    const GenerationSettings& settings, ImageList images, std::string_view answerStart = {});
+                    const GenerationSettings& settings, AttachmentList attachments, std::string_view answerStart = {});
 
 // Those of its template, if it has one.
 const ChatHabits& habitsOf(const OpenedModel& model);

@@ -6,11 +6,13 @@
 #include <utility>
 
 #include "api/audio_reader.h"
+#include "api/clip_reader.h"
 #include "api/image_reader.h"
 #include "api/media_file.h"
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/stopwatch.h"
+#include "models/omni/audio_encoder.h"
 #include "text/delimiter.h"
 
 namespace reprise {
@@ -28,7 +30,7 @@ void checkParts(const OpenedEncoders& encoders, std::span<const Message> message
   if (images > kMaxPromptImages) {
     fail(ErrorKind::kCapacity, "the prompt has {} images, but may have {}. Send fewer.", images, kMaxPromptImages);
   }
-  if (countParts(messages, "audio") > 0 && !encoders.audio) {
+  if (countParts(messages, "audio") > 0 && !encoders.takesAudio()) {
     fail(ErrorKind::kUnsupported,
          "a message has a part of type \"audio\", but no model is loaded to transcribe it. Give --transcriber {}.",
          kDefaultTranscriber);
@@ -68,12 +70,12 @@ class PartReader {
     }
     const Stopwatch stopwatch;
     const std::string label = fmt::format("image {}", ++metrics.totalImages);
-    media_.images.push_back(model_.encoders.images->read(part, label, scope_, pixels_));
+    media_.attachments.push_back(model_.encoders.images->read(part, label, scope_, pixels_));
     if (pixels_ > kMaxPromptPixels) {
       fail(ErrorKind::kCapacity, "with {}, the prompt's images have over {} pixels. Send fewer, or scale them down.",
            label, withCommas(kMaxPromptPixels));
     }
-    metrics.totalImageTokens += media_.images.back()->layout.tokens;
+    metrics.totalImageTokens += media_.attachments.back()->layout.tokens;
     metrics.imageSeconds += stopwatch.seconds();
     return {part.type};
   }
@@ -82,12 +84,20 @@ class PartReader {
     MultimodalMetrics& metrics = media_.metrics;
     if (metrics.totalAudioTokens >= context_) {
       fail(ErrorKind::kCapacity,
-           "the transcripts before the prompt's audio {} take {} tokens, but the context holds {}. Send fewer or raise "
+           "the {} before the prompt's audio {} take {} tokens, but the context holds {}. Send fewer or raise "
            "--context.",
-           metrics.totalAudios + 1, withCommas(metrics.totalAudioTokens), withCommas(context_));
+           model_.encoders.hearing ? "clips" : "transcripts", metrics.totalAudios + 1,
+           withCommas(metrics.totalAudioTokens), withCommas(context_));
     }
-    std::string text =
-        model_.encoders.audio->read(part, fmt::format("audio {}", ++metrics.totalAudios), scope_, metrics);
+    const std::string label = fmt::format("audio {}", ++metrics.totalAudios);
+    if (model_.encoders.hearing) {
+      const Stopwatch stopwatch;
+      media_.attachments.push_back(readClip(*model_.encoders.hearing, part, label, context_));
+      metrics.totalAudioTokens += media_.attachments.back()->layout.tokens;
+      metrics.audioSeconds += stopwatch.seconds();
+      return {part.type};
+    }
+    std::string text = model_.encoders.audio->read(part, label, scope_, metrics);
     const ByteRange whole{0, text.size()};
     metrics.totalAudioTokens += std::ssize(model_.tokenizer.encode(text, {&whole, 1}));
     return {part.type, std::move(text)};
@@ -108,6 +118,10 @@ size_t countParts(std::span<const Message> messages, std::string_view type) {
   return count;
 }
 
+size_t countAttachments(const OpenedModel& model, std::span<const Message> messages) {
+  return countParts(messages, "image") + (model.encoders.hearing ? countParts(messages, "audio") : 0);
+}
+
 PromptMedia readMedia(const OpenedModel& model, std::span<const Message> messages, const GenerationSettings& settings,
                       int context) {
   checkParts(model.encoders, messages);
@@ -124,9 +138,15 @@ PromptMedia readMedia(const OpenedModel& model, std::span<const Message> message
   return media;
 }
 
-std::vector<ByteRange> findImageTokens(const OpenedModel& model, const RenderedChat& chat) {
-  const std::string_view token = model.encoders.vision->facts().imageToken;
+std::string_view placeholderOf(const OpenedModel& model, std::string_view type) {
+  if (type == "image" && model.encoders.vision) return model.encoders.vision->facts().imageToken;
+  return type == "audio" && model.encoders.hearing ? AudioEncoder::kToken : "";
+}
+
+std::vector<ByteRange> findPlaceholders(const OpenedModel& model, const RenderedChat& chat, std::string_view type) {
+  const std::string_view token = placeholderOf(model, type);
   std::vector<ByteRange> places;
+  if (token.empty()) return places;
   for (size_t at = chat.text.find(token); at != std::string::npos; at = chat.text.find(token, at + token.size())) {
     const auto typed = std::ranges::upper_bound(chat.plain, at, {}, &ByteRange::end);
     if (typed == chat.plain.end() || typed->begin >= at + token.size()) places.push_back({at, at + token.size()});
@@ -134,8 +154,8 @@ std::vector<ByteRange> findImageTokens(const OpenedModel& model, const RenderedC
   return places;
 }
 
-RenderedChat withImages(const OpenedModel& model, const RenderedChat& chat, ImageList images) {
-  if (images.empty()) return chat;
+RenderedChat withAttachments(const OpenedModel& model, const RenderedChat& chat, AttachmentList attachments) {
+  if (attachments.empty()) return chat;
   RenderedChat expanded;
   size_t done = 0;
   auto plain = chat.plain.begin();
@@ -146,10 +166,12 @@ RenderedChat withImages(const OpenedModel& model, const RenderedChat& chat, Imag
     }
     expanded.text.append(chat.text, done, end - done);
   };
-  const std::vector<ByteRange> places = findImageTokens(model, chat);
-  for (size_t i = 0; i < std::min(places.size(), images.size()); ++i) {
+  std::vector<ByteRange> places = findPlaceholders(model, chat, "image");
+  for (const ByteRange place : findPlaceholders(model, chat, "audio")) places.push_back(place);
+  std::ranges::sort(places, {}, &ByteRange::begin);
+  for (size_t i = 0; i < std::min(places.size(), attachments.size()); ++i) {
     copyUpTo(places[i].begin);
-    expanded.text += images[i]->layout.text;
+    expanded.text += attachments[i]->layout.text;
     done = places[i].end;
   }
   copyUpTo(chat.text.size());

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/attachments.h"
 #include "engine/channel.h"
 #include "reprise/runtime.h"
 #include "text/answer_parser.h"
@@ -21,6 +22,7 @@ struct Question {
   std::vector<int32_t> tokens;
   FormattedRequest formatted;
   std::vector<std::string> stopStrings;
+  Attachments attachments;  // their places alone
 };
 
 // The reader's end of one answer. Strings and vectors are built here, on the reader's thread. Any thread may call it,
@@ -47,6 +49,9 @@ class Reply {
   int reusedTokens() const { return channel_->reused(); }
 
   const Question& question() const { return *question_; }
+  // These two are for a second reader: see AnswerFeed.
+  std::shared_ptr<const Channel> channel() const { return channel_; }
+  const AnswerParser& freshParser() const { return freshParser_; }
 
   // With `numLogprobs` above 0: that of the answer's token at this place, which `next` or `result` has given.
   float logprob(size_t token) const { return channel_->score(token).logprob; }

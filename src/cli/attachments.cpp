@@ -33,7 +33,7 @@ std::vector<Message::MessageContent> mediaPartsOf(const Options& options) {
 
 void requireEncoder(const OpenedModel& model, std::string_view type) {
   if (type == "image" && !model.encoders.vision) throw Error(*model.encoders.whyNoVision);
-  if (type == "audio" && !model.encoders.audio) {
+  if (type == "audio" && !model.encoders.takesAudio()) {
     fail(ErrorKind::kUnsupported, "this model cannot hear. Add --transcriber {} to turn the audio into text for it.",
          kDefaultTranscriber);
   }

@@ -16,6 +16,7 @@
 #include "cli/pipeline_info.h"
 #include "cli/transcribe.h"
 #include "engine/speech/transcriber.h"
+#include "models/omni/audio_encoder.h"
 #include "models/vision/vision_encoder.h"
 
 namespace reprise::cli {
@@ -92,6 +93,11 @@ Json visionToJson(const OpenedEncoders& encoders) {
   return {{"family", facts.family}, {"parameters", facts.parameters}, {"image_max_tokens", facts.maxTokens}};
 }
 
+Json hearingToJson(const OpenedEncoders& encoders) {
+  if (!encoders.hearing) return nullptr;
+  return {{"family", encoders.hearing->facts().family}, {"parameters", encoders.hearing->facts().parameters}};
+}
+
 void describeForPeople(const OpenedModel& model, const Backend& backend, const MemoryPlan& plan,
                        const std::optional<PipelineInfo>& stages) {
   const ModelFacts& facts = model.facts;
@@ -118,6 +124,11 @@ void describeForPeople(const OpenedModel& model, const Backend& backend, const M
                                  : "")},
       {"Memory limit", fmt::format("{}, which it {}", formatBytes(plan.limit), plan.fits() ? "fits" : "does not fit")},
   };
+  if (const auto& hearing = model.encoders.hearing) {
+    rows.emplace(
+        std::ranges::find(rows, std::string_view("Drafts"), [](const auto& row) { return row.first; }), "Audio encoder",
+        fmt::format("{}, {} parameters", hearing->facts().family, formatParameters(hearing->facts().parameters)));
+  }
   if (stages) rows.emplace_back("As a pipeline", stages->describeMemory());
   rows.insert(rows.end(), {{"Back end", backend.description()}, {"Supported", "yes"}});
   printTable(rows);
@@ -143,6 +154,7 @@ Json describeForScripts(const OpenedModel& model, const Backend& backend, const 
           {"page_size", plan.limits.pageSize},
           {"pools", poolsToJson(model.program, plan)},
           {"image_encoder", visionToJson(model.encoders)},
+          {"audio_encoder", hearingToJson(model.encoders)},
           {"draft", model.draft.description},
           {"draft_tokens", plan.guesses.most},
           {"adapters", model.adapterNames()},

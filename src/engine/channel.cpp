@@ -5,16 +5,28 @@
 
 namespace reprise {
 
-Channel::Channel(Mark capacity, size_t logprobsPerToken, size_t promptScores, std::function<void()> wake)
+Channel::Channel(Mark capacity, size_t logprobsPerToken, size_t promptScores, std::function<void()> wake,
+                 HiddenSize hidden)
     : tokens_(capacity.tokens),
       text_(capacity.textBytes),
+      textEnds_(capacity.tokens),
+      hidden_(static_cast<size_t>(hidden.rows) * hidden.width),
+      hiddenWidth_(hidden.width),
       scores_(logprobsPerToken > 0 ? capacity.tokens : 0, logprobsPerToken),
       promptScores_(promptScores, logprobsPerToken),
       wake_(std::move(wake)) {}
 
+void Channel::setHidden(int row, std::span<const float> values) {
+  if (hidden_.size() != row * values.size()) return;
+  hidden_.append(values);
+  const std::lock_guard lock(mutex_);
+  status_.hiddenRows = row + 1;
+}
+
 void Channel::append(int32_t token, std::string_view text) {
   tokens_.push(token);
   text_.append(text);
+  textEnds_.push(text_.size());
   {
     const std::lock_guard lock(mutex_);
     status_.written = {tokens_.size(), text_.size()};
@@ -27,7 +39,7 @@ void Channel::finish(const Ending& ending, std::string_view lastText) {
   text_.append(lastText);
   {
     const std::lock_guard lock(mutex_);
-    status_ = {{tokens_.size(), text_.size()}, ending};
+    status_ = {{tokens_.size(), text_.size()}, ending, status_.hiddenRows};
     if (wake_) wake_();
   }
   grew_.notify_all();
@@ -64,6 +76,11 @@ Channel::Status Channel::waitForEnd() const {
 std::string_view Channel::text(Mark from, Mark to) const {
   const std::span<const char> bytes = text_.slice(from.textBytes, to.textBytes);
   return {bytes.data(), bytes.size()};
+}
+
+std::string_view Channel::textOf(size_t token) const {
+  const std::span<const size_t> ends = textEnds_.slice(0, token + 1);
+  return text({.textBytes = token > 0 ? ends[token - 1] : 0}, {.textBytes = ends[token]});
 }
 
 }  // namespace reprise

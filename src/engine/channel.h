@@ -14,9 +14,15 @@
 #include "cache/cache_request.h"
 #include "engine/reserved_array.h"
 #include "engine/score_log.h"
+#include "program/backend.h"
 #include "reprise/response.h"
 
 namespace reprise {
+
+struct HiddenSize {
+  int rows = 0;
+  int width = 0;
+};
 
 // Carries one request's answer from the engine to its readers. It has room for the whole answer, so the engine never
 // waits for a reader, and the lock guards only the counts.
@@ -38,17 +44,20 @@ class Channel {
   struct Status {
     Mark written;
     Ending ending;
+    int hiddenRows = 0;
 
     bool finished() const { return ending.reason != FinishReason::kNotFinished; }
   };
 
   // `wake` is called on the engine's thread after each token and at the end, and must not call the channel.
-  explicit Channel(Mark capacity, size_t logprobsPerToken = 0, size_t promptScores = 0,
-                   std::function<void()> wake = {});
+  explicit Channel(Mark capacity, size_t logprobsPerToken = 0, size_t promptScores = 0, std::function<void()> wake = {},
+                   HiddenSize hidden = {});
 
   // For the engine's thread. A token's score comes before the token, and the prompt's before all.
   void addPromptScore(const TokenScore& score) { promptScores_.push(score); }
   void addScore(const TokenScore& score) { scores_.push(score); }
+  // The hidden rows, too, come before all tokens. A pre-emption may bring one again.
+  void setHidden(int row, std::span<const float> values);
   void append(int32_t token, std::string_view text);
   void finish(const Ending& ending, std::string_view lastText);
   void setReused(int tokens) { reused_ = tokens; }
@@ -70,6 +79,10 @@ class Channel {
   // What a Status has counted never changes, and is read with no lock.
   std::span<const int32_t> tokens(Mark from, Mark to) const { return tokens_.slice(from.tokens, to.tokens); }
   std::string_view text(Mark from, Mark to) const;
+  // What came with one token.
+  std::string_view textOf(size_t token) const;
+  ValueRows hidden() const { return {hidden_.slice(0, 0).data(), hiddenWidth_, hiddenWidth_}; }
+  size_t tokenCapacity() const { return tokens_.capacity(); }
   TokenScore score(size_t token) const { return scores_[token]; }
   // The prompt's first token has none.
   TokenScore promptScore(size_t token) const { return promptScores_[token - 1]; }
@@ -78,6 +91,9 @@ class Channel {
  private:
   ReservedArray<int32_t> tokens_;
   ReservedArray<char> text_;
+  ReservedArray<size_t> textEnds_;  // after each token
+  ReservedArray<float> hidden_;
+  int hiddenWidth_;
   ScoreLog scores_;
   ScoreLog promptScores_;
   std::atomic<bool> cancelled_ = false;

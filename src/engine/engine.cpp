@@ -22,11 +22,11 @@ CacheLayout layoutOf(const Program& program, const MemoryPlan& plan, const std::
   return layout;
 }
 
-std::vector<MediaMark> marksOf(const Job& job, const ImageFeatures& features) {
+std::vector<MediaMark> marksOf(const Job& job, const AttachmentFeatures& features) {
   std::vector<MediaMark> marks;
-  for (const ImageRun& run : job.images.runs()) {
+  for (const AttachmentRun& run : job.attachments.runs()) {
     if (run.piece == 0 && run.first < std::ssize(job.prompt))
-      marks.push_back({run.first, features.digestOf(*run.image)});
+      marks.push_back({run.first, features.digestOf(*run.attachment)});
   }
   return marks;
 }
@@ -44,7 +44,7 @@ void addTo(MultimodalMetrics& total, const MultimodalMetrics& more) {
 
 Engine::Engine(std::unique_ptr<Executable> executable, const Program& program, const MemoryPlan& plan,
                const BlockReuseConfig& reuse, std::unique_ptr<DiskStore> disk, std::unique_ptr<Drafter> drafter,
-               std::unique_ptr<ImageFeatures> images)
+               std::unique_ptr<AttachmentFeatures> features)
     : limits_(plan.limits),
       vocabularySize_(program.vocabularySize()),
       layout_(layoutOf(program, plan, headOf(drafter.get()))),
@@ -52,13 +52,14 @@ Engine::Engine(std::unique_ptr<Executable> executable, const Program& program, c
       executable_(std::move(executable)),
       disk_(std::move(disk)),
       drafter_(std::move(drafter)),
-      images_(std::move(images)),
+      features_(std::move(features)),
       storage_(*executable_, headOf(drafter_.get()).value_or(Drafter::Head()).executable, layout_.draftPool()),
       cache_(layout_, reuse, storage_, disk_.get()),
       saved_(cache_, layout_),
       scheduler_(cache_, limits_, plan.prefillChunk),
       inputs_(program, limits_),
       sampler_(vocabularySize_) {
+  for (const Exposed& exposed : program.exposed) exposedWidths_.push_back(program[exposed.value].width);
   if (reuse.enableReuse) warmer_.emplace(cache_, layout_, storage_);
   if (drafter_) speculator_.emplace(*drafter_, plan);
   thread_ = std::thread([this] { run(); });
@@ -75,8 +76,8 @@ Engine::~Engine() {
 
 std::shared_ptr<Channel> Engine::add(Arrivals& arrivals, Job job) const {
   checkJob(job, vocabularySize_, limits_.context);
-  if (!job.images.runs().empty()) {
-    job.cache.media = marksOf(job, *images_);
+  if (!job.attachments.runs().empty()) {
+    job.cache.media = marksOf(job, *features_);
     // Features are shared under a root, and a job that bypasses the cache must share none.
     if (!reuses_ || job.cache.lookup == LookupPolicy::kBypass)
       job.cache.root = derivedHash(job.cache.root, ++privateRoots_);
@@ -86,7 +87,8 @@ std::shared_ptr<Channel> Engine::add(Arrivals& arrivals, Job job) const {
   // This depends on the request alone, since a device and the host may draw different tokens with one random number.
   job.sampling.onDevice =
       picker_ != nullptr && !job.constraint && job.sampling.logitBias.empty() && !job.sampling.penalizes();
-  Sequence& sequence = arrivals.sequences_.emplace_back(std::move(job), limits_, vocabularySize_);
+  const int hiddenWidth = job.keepsHidden ? exposedWidths_.at(static_cast<size_t>(*job.keepsHidden)) : 0;
+  Sequence& sequence = arrivals.sequences_.emplace_back(std::move(job), limits_, vocabularySize_, hiddenWidth);
   if (speculates) sequence.draft().state = drafter_->makeState(sequence.request());
   return sequence.channel();
 }
@@ -215,13 +217,13 @@ void Engine::retire() {
   });
 }
 
-// The features of the batch's image tokens, if it has any. A failure ends their sequence alone, and gives nothing.
+// The features of the batch's attachment, if it has any. A failure ends their sequence alone, and gives nothing.
 std::optional<ValueRows> Engine::encode(std::span<const Grant> batch) {
   for (const auto [sequence, count] : batch) {
-    const ImageRun* run = sequence->imageWithin(count);
+    const AttachmentRun* run = sequence->attachmentWithin(count);
     if (run == nullptr) continue;
     try {
-      return images_->of(*run, sequence->request().options().root, counted_.multimodal);
+      return features_->of(*run, sequence->request().options().root, counted_.multimodal);
     } catch (const std::exception&) {
       sequence->abort(currentError());
       return std::nullopt;
@@ -263,10 +265,12 @@ void Engine::orderPicks(std::span<const Grant> batch) {
 
 void Engine::deliver(std::span<const Grant> batch, const Logits& logits) {
   int output = 0;
+  const StepInputs::Sequence* rows = inputs_.sequences().data();
   for (const auto [sequence, count] : batch) {
     const int firstOutput = std::exchange(output, output + sequence->outputsFor(count));
     const int before = sequence->generated();
     try {
+      sequence->keepHidden(count, *executable_, rows++->firstRow);
       sequence->deliver(count, logits, firstOutput, sampler_);
     } catch (const Error& error) {
       sequence->abort(error);

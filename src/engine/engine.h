@@ -14,10 +14,10 @@
 
 #include "cache/context_cache_manager.h"
 #include "cache/disk_store.h"
+#include "engine/attachment_features.h"
 #include "engine/channel.h"
 #include "engine/engine_metrics.h"
 #include "engine/executable_storage.h"
-#include "engine/image_features.h"
 #include "engine/job.h"
 #include "engine/memory_plan.h"
 #include "engine/pool_warmer.h"
@@ -42,10 +42,10 @@ class Engine {
  public:
   // The executable is `program`, bound for the plan's limits. The pools must hold a whole context, and a step must have
   // a row and an output for each sequence. `disk` may be null, and `drafter` too, unless the plan has a head.
-  // Jobs with images need `images`.
+  // Jobs with attachments need `features`.
   Engine(std::unique_ptr<Executable> executable, const Program& program, const MemoryPlan& plan,
          const BlockReuseConfig& reuse = {}, std::unique_ptr<DiskStore> disk = {},
-         std::unique_ptr<Drafter> drafter = {}, std::unique_ptr<ImageFeatures> images = {});
+         std::unique_ptr<Drafter> drafter = {}, std::unique_ptr<AttachmentFeatures> features = {});
   // Cancels the jobs that have not ended, and finishes the writes to disk.
   ~Engine();
   Engine(const Engine&) = delete;
@@ -79,6 +79,7 @@ class Engine {
 
   const StepLimits limits_;
   const int vocabularySize_;
+  std::vector<int> exposedWidths_;
   const CacheLayout layout_;
   const bool reuses_;
   mutable std::atomic<uint64_t> privateRoots_ = 0;
@@ -86,8 +87,8 @@ class Engine {
   // The engine's thread alone uses these.
   std::unique_ptr<Executable> executable_;
   std::unique_ptr<DiskStore> disk_;
-  std::unique_ptr<Drafter> drafter_;       // but for makeState
-  std::unique_ptr<ImageFeatures> images_;  // but for digestOf
+  std::unique_ptr<Drafter> drafter_;              // but for makeState
+  std::unique_ptr<AttachmentFeatures> features_;  // but for digestOf
   ExecutableStorage storage_;
   ContextCacheManager cache_;
   std::optional<PoolWarmer> warmer_;

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "cache/cache_request.h"
-#include "engine/prompt_images.h"
+#include "engine/attachments.h"
 #include "engine/sampler.h"
 #include "engine/text_stream.h"
 #include "engine/thinking_budget.h"
@@ -37,7 +37,9 @@ struct Job {
   bool scorePrompt = false;                     // needs the logits of the whole prompt, so it reuses nothing
   bool speculates = true;
   std::function<void()> wake;  // see Channel
-  PromptImages images;
+  Attachments attachments;
+  // The channel is to keep this value's row for each token of an attachment, so reuse stops at the first.
+  std::optional<ExposedId> keepsHidden;
   MultimodalMetrics media;  // what making the prompt adds to the engine's
 };
 

@@ -70,11 +70,6 @@ void checkSizes(const RuntimeConfig& config, const ModelFacts& facts) {
   }
 }
 
-KvType kvTypeOf(KvPrecision precision) {
-  if (precision == KvPrecision::kF32) return KvType::kF32;
-  return precision == KvPrecision::kQ8 ? KvType::kQ8 : KvType::kF16;
-}
-
 // A fifth of what is free stays with the machine.
 uint64_t defaultLimit(const MemoryState& memory) { return memory.resident + memory.available / 5 * 4; }
 
@@ -385,6 +380,11 @@ MemoryPlan planMemory(const Model& model, const Backend& backend, const RuntimeC
                       const MemoryState& memory, const DraftSpec& draft, const EncoderMemory& encoders) {
   checkSizes(config, model.facts);
   return Planner{model, backend, config, outputs, memory, draft, encoders}.plan();
+}
+
+KvType kvTypeOf(KvPrecision precision) {
+  if (precision == KvPrecision::kF32) return KvType::kF32;
+  return precision == KvPrecision::kQ8 ? KvType::kQ8 : KvType::kF16;
 }
 
 CacheLayout cacheLayoutOf(const Program& program, const StatePlan& plan) {

@@ -80,6 +80,8 @@ struct MemoryPlan : StatePlan {
 MemoryPlan planMemory(const Model& model, const Backend& backend, const RuntimeConfig& config, Outputs outputs,
                       const MemoryState& memory, const DraftSpec& draft = {}, const EncoderMemory& encoders = {});
 
+KvType kvTypeOf(KvPrecision precision);
+
 CacheLayout cacheLayoutOf(const Program& program, const StatePlan& plan);
 // But for the digest.
 CacheLayout::Draft draftLayoutOf(const Program& head, const StatePlan& plan);

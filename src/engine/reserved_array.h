@@ -27,6 +27,7 @@ class ReservedArray {
   void truncate(size_t size) { size_ = size; }
 
   size_t size() const { return size_; }
+  size_t capacity() const { return buffer_.size() / sizeof(T); }
   std::span<T> items() { return {buffer_.as<T>(), size_}; }
   std::span<const T> items() const { return slice(0, size_); }
   // Does not read the size, so one thread may look at old items while another appends.

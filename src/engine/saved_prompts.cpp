@@ -10,10 +10,10 @@
 namespace reprise {
 namespace {
 
-// The text of a prompt does not tell its images apart.
+// The text of a prompt does not tell its attachments apart.
 BlockHash rootOf(const Sequence& sequence) {
   BlockHash root = sequence.request().options().root;
-  for (const ImageRun& run : sequence.images().runs()) root = derivedHash(root, run.image->digest);
+  for (const AttachmentRun& run : sequence.attachments().runs()) root = derivedHash(root, run.attachment->digest);
   return root;
 }
 

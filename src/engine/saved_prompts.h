@@ -28,7 +28,7 @@ class SavedPrompts {
 
  private:
   struct Entry {
-    BlockHash root;  // with its images
+    BlockHash root;  // with its attachments
     std::string text;
     std::vector<SavedPrompt> pins;  // the longest first
   };

@@ -17,9 +17,9 @@ void groupByAdapter(std::span<Grant> grants) {
   }
 }
 
-// The tokens that a sequence can compute if the step brings the features of `pieces` pieces of its images.
+// The tokens that a sequence can compute if the step brings the features of `pieces` pieces of its attachments.
 int tokensWithin(const Sequence& sequence, size_t pieces) {
-  const std::span<const ImageRun> runs = sequence.pendingImages();
+  const std::span<const AttachmentRun> runs = sequence.pendingAttachments();
   return pieces < runs.size() ? std::max(0, runs[pieces].first - sequence.computed()) : sequence.pending();
 }
 
@@ -62,7 +62,7 @@ void Scheduler::admit(std::list<Sequence>& queue) {
     if (sequence.saveAs()) open = false;
     int count = std::min(
         {sequence.pending(), rowsLeft, sequence.decoding() ? 1 : chunkLeft, tokensWithin(sequence, piecesLeft)});
-    if (!sequence.pendingImages().empty()) piecesLeft = 0;
+    if (!sequence.pendingAttachments().empty()) piecesLeft = 0;
     if (sequence.scoring() && count >= outputsLeft) {
       count = outputsLeft;
       // No later prompt may finish before this one.

@@ -22,8 +22,9 @@ struct Grant {
 // The oldest of all runs in every step and is never pre-empted, so every sequence ends however small the pools are.
 // Prompts also finish in order, so the decodes stand first and no prefill can crowd them out.
 //
-// Images are the exception. A step has the tokens of at most one piece, of the oldest prompt that has any left, so that
-// others take a step between the encoder's. The rest of its chunk goes to the prompts behind, which may finish sooner.
+// Attachments are the exception. A step has the tokens of at most one piece, of the oldest prompt that has any left, so
+// that others take a step between the encoder's. The rest of its chunk goes to the prompts behind, which may finish
+// sooner.
 class Scheduler {
  public:
   Scheduler(ContextCacheManager& cache, const StepLimits& limits, int prefillChunk);

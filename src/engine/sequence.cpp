@@ -17,13 +17,14 @@ int maxLengthOf(const Job& job, int context) {
 
 CacheRequestOptions cacheOptionsOf(const Job& job) {
   CacheRequestOptions options = job.cache;
+  if (job.keepsHidden && !job.attachments.runs().empty()) options.reuseLimit = job.attachments.runs().front().first;
   if (job.scorePrompt) options.reuseLimit = 0;
   return options;
 }
 
 }  // namespace
 
-Sequence::Sequence(Job job, const StepLimits& limits, int vocabularySize)
+Sequence::Sequence(Job job, const StepLimits& limits, int vocabularySize, int hiddenWidth)
     : job_(std::move(job)),
       request_(cacheOptionsOf(job_), job_.prompt, maxLengthOf(job_, limits.context), limits.pageSize),
       pageTables_(limits.pages.size()) {
@@ -31,7 +32,8 @@ Sequence::Sequence(Job job, const StepLimits& limits, int vocabularySize)
   const size_t room = request_.maxLength() - request_.promptLength();
   channel_ = std::make_shared<Channel>(Channel::Mark{room, job_.text ? room * job_.text->maxBytesPerToken() : 0},
                                        std::min(job_.sampling.numLogprobs, vocabularySize),
-                                       job_.scorePrompt ? request_.promptLength() : 0, std::move(job_.wake));
+                                       job_.scorePrompt ? request_.promptLength() : 0, std::move(job_.wake),
+                                       HiddenSize{job_.attachments.tokenCount(), hiddenWidth});
   run_.reserve(1 + kMaxDraftTokens);
   run_.resize(1);
   queuedAt_ = age_.seconds();
@@ -62,8 +64,8 @@ int Sequence::outputsFor(int count) const {
   return count == pending() && !saveAs() ? static_cast<int>(run_.size()) : 0;
 }
 
-const ImageRun* Sequence::imageWithin(int count) const {
-  const std::span<const ImageRun> runs = pendingImages();
+const AttachmentRun* Sequence::attachmentWithin(int count) const {
+  const std::span<const AttachmentRun> runs = pendingAttachments();
   return !runs.empty() && runs.front().first < computed() + count ? &runs.front() : nullptr;
 }
 
@@ -73,20 +75,32 @@ void Sequence::addTo(StepInputs& inputs, int count, const ValueRows& features) {
   }
   const int first = lease_->computed();
   const std::span<const int32_t> tokens = guesses().empty() ? request_.tokens().subspan(first, count) : run_;
-  inputs.add(tokens, first, {pageTables_, SlotId{lease_->slot()}, job_.adapter, job_.images.shiftAt(first)},
+  inputs.add(tokens, first, {pageTables_, SlotId{lease_->slot()}, job_.adapter, job_.attachments.shiftAt(first)},
              outputsFor(count));
   for (const SnapshotOrder& order : lease_->snapshots()) inputs.snapshot(order.length, SlotId{order.slot});
-  addImage(inputs, count, features);
+  addAttachment(inputs, count, features);
 }
 
-void Sequence::addImage(StepInputs& inputs, int count, const ValueRows& features) const {
-  const ImageRun* run = imageWithin(count);
+void Sequence::addAttachment(StepInputs& inputs, int count, const ValueRows& features) const {
+  const AttachmentRun* run = attachmentWithin(count);
   if (run == nullptr) return;
   const int firstRow = inputs.sequences().back().firstRow;
   for (int position = std::max(computed(), run->first); position < computed() + count; ++position) {
     const int row = firstRow + position - computed();
-    inputs.setRotaryPosition(row, job_.images.rotaryPosition(position));
+    inputs.setRotaryPosition(row, job_.attachments.rotaryPosition(position));
     if (position < run->end()) inputs.setFeatures(row, features[position - run->first]);
+  }
+}
+
+void Sequence::keepHidden(int count, const Executable& executable, int firstRow) {
+  const AttachmentRun* run = attachmentWithin(count);
+  if (!job_.keepsHidden || run == nullptr) return;
+  int before = 0;
+  for (const AttachmentRun& earlier : std::span(job_.attachments.runs().data(), run)) before += earlier.count;
+  const ValueRows rows = executable.exposed(*job_.keepsHidden);
+  for (int position = std::max(computed(), run->first); position < std::min(computed() + count, run->end());
+       ++position) {
+    channel_->setHidden(before + position - run->first, rows[firstRow + position - computed()]);
   }
 }
 

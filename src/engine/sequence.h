@@ -23,7 +23,7 @@ namespace reprise {
 class Sequence {
  public:
   // The job must have passed checkJob.
-  Sequence(Job job, const StepLimits& limits, int vocabularySize);
+  Sequence(Job job, const StepLimits& limits, int vocabularySize, int hiddenWidth = 0);
   Sequence(const Sequence&) = delete;
   Sequence& operator=(const Sequence&) = delete;
 
@@ -34,7 +34,7 @@ class Sequence {
   Draft& draft() { return draft_; }
   const SpeculationReport& speculation() const { return speculation_; }
   AdapterId adapter() const { return job_.adapter; }
-  const PromptImages& images() const { return job_.images; }
+  const Attachments& attachments() const { return job_.attachments; }
   const MultimodalMetrics& media() const { return job_.media; }
 
   bool started() const { return startedAt_.has_value(); }
@@ -53,10 +53,10 @@ class Sequence {
   bool decoding() const { return generated() > 0 && pending() == 1; }
   // Whether it needs the logits of every token that it computes.
   bool scoring() const { return job_.scorePrompt && generated() == 0; }
-  // The runs of image tokens that it has yet to compute.
-  std::span<const ImageRun> pendingImages() const { return job_.images.runsFrom(computed()); }
+  // The runs of attachments' tokens that it has yet to compute.
+  std::span<const AttachmentRun> pendingAttachments() const { return job_.attachments.runsFrom(computed()); }
   // The one among the next `count` tokens, or null. The scheduler grants no more.
-  const ImageRun* imageWithin(int count) const;
+  const AttachmentRun* attachmentWithin(int count) const;
 
   // Finds room for the next `count` tokens. False where another sequence must first give some up.
   [[nodiscard]] bool prepare(int count) { return lease_->prepare(count); }
@@ -65,11 +65,13 @@ class Sequence {
   std::span<const int32_t> guesses() const { return std::span(run_).subspan(1); }
   // The rows of logits that those tokens and guesses need.
   int outputsFor(int count) const;
-  // `features` are those of imageWithin(count), and must last until the step has run.
+  // `features` are those of attachmentWithin(count), and must last until the step has run.
   void addTo(StepInputs& inputs, int count, const ValueRows& features);
   // After that step, whose logits for it start at `firstOutput`. Once every token is computed, it picks the next and
   // sends it, and goes on for as long as it picks what was guessed.
   void deliver(int count, const Logits& logits, int firstOutput, Sampler& sampler);
+  // After that step too, in which its tokens start at `firstRow`.
+  void keepHidden(int count, const Executable& executable, int firstRow);
   // Before such a step: has the device pick from its rows, if the job lets it.
   void orderPicks(TokenPicker& picker, int count, int firstOutput);
   // Those whose state is to stay.
@@ -88,7 +90,7 @@ class Sequence {
   void close();
 
  private:
-  void addImage(StepInputs& inputs, int count, const ValueRows& features) const;
+  void addAttachment(StepInputs& inputs, int count, const ValueRows& features) const;
   void scorePrompt(int position, std::span<const float> logits, Sampler& sampler);
   void verify(const Logits& logits, int firstOutput, Sampler& sampler);
   bool scoresOnDevice() const;

@@ -44,9 +44,17 @@ void refuseOtherHeads(const Settings& settings) {
   }
 }
 
+std::optional<int> readSpokenLayer(const Settings& outer, int layers) {
+  if (!hasTalker(outer)) return std::nullopt;
+  const Settings talker = outer.section("talker_config");
+  constexpr std::string_view kKey = "accept_hidden_layer";
+  return checkedSize(talker.describe(kKey), talker.integer(kKey).value_or(18), layers - 1) - 1;
+}
+
 Config readJsonConfig(const Checkpoint& checkpoint) {
-  const Settings outer(checkpoint.config.get(), (checkpoint.folder / "config.json").string());
-  const Settings settings = outer.has("text_config") ? outer.section("text_config") : outer;
+  const Settings outer = outerSettings(checkpoint);
+  const Settings thinker = thinkerSettings(checkpoint);
+  const Settings settings = thinker.has("text_config") ? thinker.section("text_config") : thinker;
   const Settings& typed = settings.has("model_type") ? settings : outer;
   const Family& family = familyOfModelType(typed.text("model_type").value_or("missing"), typed.describe("model_type"));
   if (settings.flag("is_causal") == false) refuseSetting(settings.describe("is_causal"), "false", "causal attention");
@@ -54,10 +62,25 @@ Config readJsonConfig(const Checkpoint& checkpoint) {
   Config config = family.configure(settings);
   config.family = &family;
   config.tiedEmbeddings |= outer.flag("tie_word_embeddings").value_or(false);
+  config.spokenLayer = readSpokenLayer(outer, static_cast<int>(config.layers.size()));
   return config;
 }
 
 }  // namespace
+
+Settings outerSettings(const Checkpoint& files) {
+  return {files.config.get(), (files.folder / "config.json").string()};
+}
+
+Settings thinkerSettings(const Checkpoint& files) {
+  const Settings outer = outerSettings(files);
+  return outer.has("thinker_config") ? outer.section("thinker_config") : outer;
+}
+
+bool hasTalker(const Settings& outer) {
+  return outer.text("model_type") == "qwen3_omni_moe" && outer.has("talker_config") &&
+         outer.flag("enable_audio_output") != false;
+}
 
 void checkProportions(const Config& config, const Checkpoint& checkpoint) {
   const auto require = [&](bool fits, const std::string& cause) {

@@ -48,13 +48,19 @@ struct Config {
   std::optional<RopeSettings> rope;  // none where the family has no rope, or keeps its own
   std::vector<LayerConfig> layers;
   ExpertsConfig experts;
-  std::any own;  // a struct with the settings that only this family has
+  std::optional<int> spokenLayer;  // a talker reads the output of this one
+  std::any own;                    // a struct with the settings that only this family has
 
   template <class T>
   const T& ownAs() const {
     return std::any_cast<const T&>(own);
   }
 };
+
+// The config.json of safetensors, and the part of it that describes the language model and its encoders.
+Settings outerSettings(const Checkpoint& files);
+Settings thinkerSettings(const Checkpoint& files);
+bool hasTalker(const Settings& outer);
 
 // Finds the checkpoint's family, and reads its settings.
 Config readConfig(const Checkpoint& checkpoint);

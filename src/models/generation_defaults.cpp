@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "formats/checkpoint.h"
-#include "models/settings.h"
+#include "models/config.h"
 
 namespace reprise {
 namespace {
@@ -56,7 +56,7 @@ std::set<int64_t> statedEndTokens(const Checkpoint& checkpoint) {
     }
     return ids;
   }
-  const Settings config(checkpoint.config.get(), (checkpoint.folder / "config.json").string());
+  const Settings config = outerSettings(checkpoint);
   for (const Settings& settings : {config, config.section("text_config"), generationSettings(checkpoint)}) {
     for (const int64_t id : settings.integers("eos_token_id")) ids.insert(id);
   }

@@ -35,7 +35,9 @@ Model modelOf(Assembly assembly, const Checkpoint& checkpoint) {
                    .endTokens = readEndTokens(checkpoint, config.vocabulary),
                    .sampling = readSamplingDefaults(checkpoint)};
   for (const StoredType& stored : facts.storedTypes) facts.parameters += stored.parameters;
-  return {std::move(facts), std::move(assembly.program)};
+  Model model{std::move(facts), std::move(assembly.program)};
+  if (config.spokenLayer) model.spokenState = static_cast<ExposedId>(model.program.exposed.size() - 1);
+  return model;
 }
 
 Model buildModel(const Checkpoint& checkpoint, Precision precision, int imageDepth) {

@@ -42,7 +42,8 @@ struct ModelFacts {
 
 struct Model {
   ModelFacts facts;
-  Program program;  // keeps the files mapped, so the Checkpoint may go
+  Program program;                       // keeps the files mapped, so the Checkpoint may go
+  std::optional<ExposedId> spokenState;  // what its talker reads, where it has one
 };
 
 // Checks the config and every tensor's shape, and writes the family's Program. It reads norms and biases but no whole

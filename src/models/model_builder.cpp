@@ -27,6 +27,7 @@ Value ModelBuilder::layers(Value x, const Weights& stack, const Layer& layer) {
   for (int index = 0; index < count; ++index) {
     if (taps_.onLayer) taps_.onLayer(builder_, index, x);
     x = layer(*this, config_.layers[index], stack[index], x);
+    if (index == config_.spokenLayer) spoken_ = x;
     if (index + 1 < taps_.imageDepth) x = builder_.addFeatures(x);
   }
   if (taps_.onLayer) taps_.onLayer(builder_, count, x);
@@ -42,6 +43,11 @@ Value ModelBuilder::logits(Value x, const Weights& head) {
 Value ModelBuilder::decoder(const Weights& model, const Layer& layer) {
   const Value x = layers(embedTokens(model["embed_tokens"]), model["layers"], layer);
   return logits(rmsNorm(x, model["norm"]), model["lm_head"]);
+}
+
+Program ModelBuilder::finish(Value logits) {
+  if (spoken_) builder_.expose(*spoken_, Rows::kTokens);
+  return builder_.finish(logits);
 }
 
 Value ModelBuilder::rmsNorm(Value x, const Weights& norm) { return headNorm(x, norm, x.width); }

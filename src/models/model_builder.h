@@ -69,7 +69,8 @@ class ModelBuilder {
   Value gatedMlp(Value x, const Weights& mlp, std::optional<int> hidden = {});
   Value experts(Value x, const Weights& mlp);
 
-  Program finish(Value logits) { return builder_.finish(logits); }
+  // With Config::spokenLayer, the last value that the Program exposes is that layer's output.
+  Program finish(Value logits);
 
  private:
   int widthOf(int heads) const { return heads * config_.headDim; }
@@ -78,6 +79,7 @@ class ModelBuilder {
   Builder builder_;
   Rope rope_;
   Taps taps_;
+  std::optional<Value> spoken_;
   Matrix embeddings_;
   Matrix outputProjection_;
 };

@@ -49,7 +49,7 @@ constexpr auto kModules = std::to_array<TensorName>({
 // What safetensors put before a path: the class that was saved decides, and a multimodal one nests the language model.
 constexpr auto kPrefixes =
     std::to_array<std::string_view>({"model.", "transformer.", "", "model.language_model.", "language_model.model.",
-                                     "language_model.", "model.text_model."});
+                                     "language_model.", "model.text_model.", "thinker.model.", "thinker."});
 
 bool holds(const Checkpoint& checkpoint, std::string_view name) {
   return checkpoint.tensors.contains(name) || checkpoint.unreadable.contains(name);
@@ -64,6 +64,14 @@ bool looksLikeCopy(const Tensor& left, const Tensor& right) {
 }
 
 }  // namespace
+
+int64_t countParameters(std::span<const UsedTensor> tensors) {
+  int64_t count = 0;
+  for (const UsedTensor& tensor : tensors) {
+    for (const Matrix& part : tensor.parts) count += part.rows() * part.cols();
+  }
+  return count;
+}
 
 Weights Weights::operator[](std::string_view child) const {
   Weights inner = *this;

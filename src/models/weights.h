@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -31,6 +32,8 @@ struct UsedTensor {
   WeightRole role = WeightRole::kExact;
   float offset = 0;  // on each element of a norm's gain
 };
+
+int64_t countParameters(std::span<const UsedTensor> tensors);
 
 // A module of a checkpoint under its Hugging Face name, such as model["layers"][3]["self_attn.q_proj"], whichever way
 // the file names and lays it out. Every read checks the tensor's shape, and is noted in the list of used tensors.

@@ -25,6 +25,11 @@ void AnswerParser::finish(StreamChunk& chunk) {
   if (calls_) calls_->finish(chunk);
 }
 
+bool AnswerParser::thinking() const {
+  using Phase = ThoughtSplitter::Phase;
+  return splitter_ && (splitter_->phase() == Phase::kThinking || splitter_->phase() == Phase::kGap);
+}
+
 void AnswerParser::handOn(StreamChunk& chunk) {
   appendUnmarked(thoughts_, separate_ ? chunk.reasoning : chunk.text);
   if (calls_) {

@@ -23,6 +23,9 @@ class AnswerParser {
   void push(std::string_view text, StreamChunk& chunk);
   void finish(StreamChunk& chunk);
 
+  // Whether the latest byte belonged to a thought, its closing tag or the line breaks after that.
+  bool thinking() const;
+
  private:
   void handOn(StreamChunk& chunk);
 

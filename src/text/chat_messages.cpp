@@ -62,13 +62,13 @@ const std::string& textOfPart(const Json& part, size_t index) {
   return *text;
 }
 
-// The token counts as the template's own text.
+// The token counts as the template's own text. A clip leaves nothing, for only a template can say where it goes.
 Text joinParts(const Json& parts, std::string_view imageToken, size_t index) {
   Text text;
   for (const Json& part : parts) {
     if (part.contains("type") && part["type"] == "image") {
       text.append(imageToken);
-    } else {
+    } else if (!part.contains("type") || part["type"] != "audio") {
       text.append(sanitizeUtf8(textOfPart(part, index)), Origin::kRequest);
     }
   }

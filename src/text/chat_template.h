@@ -21,7 +21,8 @@ struct ChatOptions {
   bool addGenerationPrompt = true;
   std::optional<bool> enableThinking;  // left to the template when unset
   const Json* variables = nullptr;     // an object of further variables for the template
-  // With it, messages may have parts of type "image". A template that takes no parts is given this in their place.
+  // With it, messages may have parts of type "image" and "audio". A template that takes no parts is given this in the
+  // place of an image.
   std::string_view imageToken;
 };
 

@@ -39,7 +39,7 @@ class ImageCache : public ::testing::TestWithParam<Kind> {
   // Where the tokens of a request's last image start and end.
   std::pair<int, int> lastImageOf(const Request& request) const {
     const Prompt prompt = makePrompt(openModel(config), request, request);
-    const auto runs = prompt.images.runs();
+    const auto runs = prompt.attachments.runs();
     return {runs[runs.size() - runs.back().image->layout.steps].first, runs.back().end()};
   }
 

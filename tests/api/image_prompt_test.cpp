@@ -107,7 +107,7 @@ TEST(ImagePrompts, KeepTheImageOfAToolsResult) {
   request.messages.push_back({.role = "tool", .contents = {text("Left: "), picture()}, .toolCallId = "a"});
   request.messages.push_back({.role = "tool", .contents = {picture(1)}, .toolCallId = "b"});
   const Prompt prompt = promptOf(model, request);
-  EXPECT_EQ(prompt.images.runs().size(), 2);
+  EXPECT_EQ(prompt.attachments.runs().size(), 2);
   EXPECT_THAT(prompt.formatted.formattedCompleteRequest,
               HasSubstr(fmt::format("returned:\nLeft: {0}\n\nUse this result to answer.\n\nThe tool returned:\n{0}",
                                     kQwenImage)));
@@ -192,7 +192,7 @@ TEST(ImageEncoders, ThatAreDamagedCostOnlyImagesUnlessTheyWereNamed) {
 TEST(ImageReader, LetsGoOfLargeFramesOnceItsBudgetIsSpent) {
   const OpenedModel model = openModel(seeing("qwen3_vl"));
   const Part part = frame({2048, 2048, std::vector<uint8_t>(3 << 22)});
-  std::vector<std::shared_ptr<const PromptImage>> held;
+  std::vector<std::shared_ptr<const Attachment>> held;
   int64_t pixels = 0;
   const auto read = [&] { held.push_back(model.encoders.images->read(part, "image", BlockHash(), pixels)); };
   read();

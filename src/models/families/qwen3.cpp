@@ -13,12 +13,12 @@ Config configureQwen3(const Settings& settings) {
   return config;
 }
 
+}  // namespace
+
 Value qwen3Layer(ModelBuilder& b, const LayerConfig& config, const Weights& layer, Value x) {
   x = x + qwen3Attention(b, config, layer["self_attn"], b.rmsNorm(x, layer["input_layernorm"]));
   return x + b.gatedMlp(b.rmsNorm(x, layer["post_attention_layernorm"]), layer["mlp"]);
 }
-
-}  // namespace
 
 Value writeQwen3(ModelBuilder& b, const Weights& model) { return b.decoder(model, qwen3Layer); }
 

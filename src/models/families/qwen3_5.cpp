@@ -97,20 +97,13 @@ Value gatedAttention(ModelBuilder& b, const LayerConfig& config, const Weights& 
   return b.attentionOutput(b.ops().pointwise(gate, {Activation::kSigmoid}, y), attention["o_proj"]);
 }
 
-Value expertsWithShared(ModelBuilder& b, const Weights& mlp, Value x) {
-  const auto& own = b.config().ownAs<Qwen35Config>();
-  const auto shape = own.sharedGateIsVector ? std::vector<int64_t>{x.width} : std::vector<int64_t>{1, x.width};
-  const Matrix gateRow = mlp["shared_expert_gate"].matrix(".weight", shape, WeightRole::kExact);
-  const Value gate = b.ops().linear(x, {gateRow, {}, WeightRole::kExact}, Activation::kSigmoid);
-  const Value shared = b.gatedMlp(x, mlp["shared_expert"], own.sharedHidden) * gate;
-  return shared + b.experts(x, mlp);
-}
-
 Value block(ModelBuilder& b, const LayerConfig& config, const Weights& layer, bool recurrent, Value x) {
   Value h = b.rmsNorm(x, layer["input_layernorm"]);
   x = x + (recurrent ? gatedDeltaNet(b, layer["linear_attn"], h) : gatedAttention(b, config, layer["self_attn"], h));
   h = b.rmsNorm(x, layer["post_attention_layernorm"]);
-  return x + (config.sparse ? expertsWithShared(b, layer["mlp"], h) : b.gatedMlp(h, layer["mlp"]));
+  if (!config.sparse) return x + b.gatedMlp(h, layer["mlp"]);
+  const auto& own = b.config().ownAs<Qwen35Config>();
+  return x + expertsWithShared(b, layer["mlp"], h, own.sharedHidden, own.sharedGateIsVector);
 }
 
 Value qwen35Layer(ModelBuilder& b, const LayerConfig& config, const Weights& layer, Value x) {

@@ -27,12 +27,20 @@ void readQwenExperts(const Settings& settings, const ExpertsConfig& defaults, Co
   config.experts = {.count = settings.size(countKey, kMaxCount).value_or(defaults.count),
                     .chosen = settings.size("num_experts_per_tok", kMaxCount).value_or(defaults.chosen),
                     .hidden = settings.size("moe_intermediate_size", kMaxChannels).value_or(defaults.hidden),
-                    .renormalize = settings.flag("norm_topk_prob").value_or(false)};
+                    .renormalize = settings.flag("norm_topk_prob").value_or(defaults.renormalize)};
   const int step = settings.size("decoder_sparse_step", kMaxCount).value_or(1);
   for (int index = step - 1; index < std::ssize(config.layers); index += step) config.layers[index].sparse = true;
   for (const int64_t index : settings.integers("mlp_only_layers")) {
     if (index >= 0 && index < std::ssize(config.layers)) config.layers[index].sparse = false;
   }
+}
+
+Value expertsWithShared(ModelBuilder& b, const Weights& mlp, Value x, int sharedHidden, bool gateIsVector) {
+  const auto shape = gateIsVector ? std::vector<int64_t>{x.width} : std::vector<int64_t>{1, x.width};
+  const Matrix gateRow = mlp["shared_expert_gate"].matrix(".weight", shape, WeightRole::kExact);
+  const Value gate = b.ops().linear(x, {gateRow, {}, WeightRole::kExact}, Activation::kSigmoid);
+  const Value shared = b.gatedMlp(x, mlp["shared_expert"], sharedHidden) * gate;
+  return shared + b.experts(x, mlp);
 }
 
 Value writeQwen3Moe(ModelBuilder& b, const Weights& model) { return b.decoder(model, qwen3MoeLayer); }

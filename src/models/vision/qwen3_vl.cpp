@@ -1,5 +1,6 @@
-// The encoder of Qwen3-VL and Qwen3.5 takes a whole image near its own size, with rope along both of its axes. In
-// Qwen3-VL some inner layers give features too, which the language model adds to its first layers ("deepstack").
+// The encoder of Qwen3-VL, Qwen3-Omni and Qwen3.5 takes a whole image near its own size, with rope along both of its
+// axes. In the first two, some inner layers give features too, which the language model adds to its first layers
+// ("deepstack").
 
 #include <fmt/format.h>
 
@@ -36,18 +37,29 @@ constexpr auto kTensorNames = std::to_array<TensorName>({
 });
 const Family kTensors = {.name = "Qwen3-VL", .tensorNames = kTensorNames};
 
+struct MergerNames {
+  std::string_view deepstack;
+  std::string_view norm;
+  std::string_view up;
+  std::string_view down;
+};
+constexpr MergerNames kVlMergers = {"deepstack_merger_list", "norm", "linear_fc1", "linear_fc2"};
+constexpr MergerNames kOmniMergers = {"merger_list", "ln_q", "mlp.0", "mlp.2"};
+
 struct QwenConfig {
   TowerConfig tower;
   double theta = 10000;
   std::vector<int64_t> deepstack;  // the layers that give features
   int64_t minPixels = 0;
   int64_t maxPixels = 0;
+  MergerNames mergers = kVlMergers;
 };
 
+bool isOmni(const Checkpoint& files) { return outerSettings(files).text("model_type") == "qwen3_omni_moe"; }
+
 std::vector<int64_t> readDeepstack(const Checkpoint& files) {
-  const Settings outer = outerSettings(files);
-  if (!outer.text("model_type").value_or("").starts_with("qwen3_vl")) return {};
-  const Settings vision = outer.section("vision_config");
+  if (!isOmni(files) && !outerSettings(files).text("model_type").value_or("").starts_with("qwen3_vl")) return {};
+  const Settings vision = thinkerSettings(files).section("vision_config");
   constexpr std::string_view kKey = "deepstack_visual_indexes";
   return vision.has(kKey) ? vision.integers(kKey) : std::vector<int64_t>{8, 16, 24};
 }
@@ -55,7 +67,7 @@ std::vector<int64_t> readDeepstack(const Checkpoint& files) {
 QwenConfig readFolder(const Checkpoint& files) {
   constexpr PixelSettings kClipPixels = {
       ResizeFilter::kBicubic, {0.48145466F, 0.4578275F, 0.40821073F}, {0.26862954F, 0.26130258F, 0.27577711F}};
-  const Settings vision = outerSettings(files).section("vision_config");
+  const Settings vision = thinkerSettings(files).section("vision_config");
   const ProcessorSettings processor(files);
   const auto readPixels = [&](std::string_view olderKey, std::string_view key, int fallback) {
     const Settings& keys = processor.keys();
@@ -78,7 +90,8 @@ QwenConfig readFolder(const Checkpoint& files) {
           .theta = vision.section("rope_parameters").positive("rope_theta").value_or(QwenConfig().theta),
           .deepstack = readDeepstack(files),
           .minPixels = readPixels("min_pixels", "shortest_edge", 56 * 56),
-          .maxPixels = readPixels("max_pixels", "longest_edge", 28 * 28 * 1280)};
+          .maxPixels = readPixels("max_pixels", "longest_edge", 28 * 28 * 1280),
+          .mergers = isOmni(files) ? kOmniMergers : kVlMergers};
 }
 
 QwenConfig readProjector(const Checkpoint& files) {
@@ -126,8 +139,8 @@ Value writeEncoder(const QwenConfig& config, ModelBuilder& b, const Weights& mod
   const Rope rope = axialRope(config.theta, b.config().headDim);
   const auto merged = [&](Value x) { return b.ops().mergeRows(x, config.tower.patchesPerToken()); };
   const auto project = [&](Value x, const Weights& merger) {
-    x = b.ops().linear(x, merger["linear_fc1"].linear(x.width, x.width, true), Activation::kGelu);
-    return b.linear(x, merger["linear_fc2"], config.tower.outputWidth, true);
+    x = b.ops().linear(x, merger[config.mergers.up].linear(x.width, x.width, true), Activation::kGelu);
+    return b.linear(x, merger[config.mergers.down], config.tower.outputWidth, true);
   };
   std::vector<Value> deep;
   const auto block = [&](ModelBuilder&, const LayerConfig&, const Weights& layer, Value x) {
@@ -136,14 +149,14 @@ Value writeEncoder(const QwenConfig& config, ModelBuilder& b, const Weights& mod
     x = x + b.mlp(b.layerNorm(x, layer["norm2"]), layer["mlp.linear_fc1"], layer["mlp.linear_fc2"]);
     if (const auto at = std::ranges::find(config.deepstack, layer.layer()); at != config.deepstack.end()) {
       const int number = model.inGguf() ? layer.layer() : static_cast<int>(at - config.deepstack.begin());
-      const Weights merger = visual["deepstack_merger_list"][number];
-      deep.push_back(project(b.layerNorm(merged(x), merger["norm"]), merger));
+      const Weights merger = visual[config.mergers.deepstack][number];
+      deep.push_back(project(b.layerNorm(merged(x), merger[config.mergers.norm]), merger));
     }
     return x;
   };
   Value x = embedPatches(config.tower, b, visual["patch_embed.proj"], pixels) + positions;
   x = b.layers(x, visual["blocks"], block);
-  x = project(merged(b.layerNorm(x, visual["merger.norm"])), visual["merger"]);
+  x = project(merged(b.layerNorm(x, visual["merger"][config.mergers.norm])), visual["merger"]);
   for (const Value features : deep) x = b.ops().concat(x, features);
   return x;
 }

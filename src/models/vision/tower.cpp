@@ -53,10 +53,10 @@ void Tower::build(const EncoderOrder& order, const Design& design) {
   facts_ = {.family = design.tensors.name,
             .imageToken = design.imageToken,
             .settings = fmt::format("{} {} {}", design.tensors.name, describe(config_), design.settings),
+            .parameters = countParameters(used),
             .depth = features.width / config_.outputWidth,
             .width = config_.outputWidth,
             .maxTokens = design.maxTokens};
-  for (const UsedTensor& tensor : used) facts_.parameters += tensor.parts.front().rows() * tensor.parts.front().cols();
 }
 
 Image Tower::resized(const Image& image, int width, int height) const {

@@ -54,7 +54,7 @@ ResizeFilter readFilter(const Settings& keys, ResizeFilter fallback) {
 Config towerTransformer(const Checkpoint& files, const TransformerSizes& sizes) {
   if (sizes.width % sizes.heads != 0) {
     fail(ErrorKind::kInvalidInput,
-         "the image encoder in {} has {} channels, which {} heads cannot share. Correct it, or download it again.",
+         "an encoder in {} has {} channels, which {} heads cannot share. Correct it, or download it again.",
          files.path.string(), sizes.width, sizes.heads);
   }
   const int headDim = sizes.width / sizes.heads;
@@ -71,10 +71,6 @@ Config towerTransformer(const Checkpoint& files, const TransformerSizes& sizes) 
                 .layers = plainLayers(sizes.layers, headDim)};
   checkProportions(config, files);
   return config;
-}
-
-Settings outerSettings(const Checkpoint& files) {
-  return {files.config.get(), (files.folder / "config.json").string()};
 }
 
 ProcessorSettings::ProcessorSettings(const Checkpoint& files) {

@@ -20,9 +20,6 @@ struct TransformerSizes {
 };
 Config towerTransformer(const Checkpoint& files, const TransformerSizes& sizes);
 
-// The config.json of safetensors, with its vision_config.
-Settings outerSettings(const Checkpoint& files);
-
 // The image processor's settings beside safetensors: those in processor_config.json, or preprocessor_config.json.
 class ProcessorSettings {
  public:

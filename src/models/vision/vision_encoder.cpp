@@ -22,13 +22,13 @@ constexpr auto kVisionFamilies = std::to_array<VisionFamily>({
     {"qwen3_vl_moe", loadQwen3Vl},
     {"qwen3_5", loadQwen3Vl},
     {"qwen3_5_moe", loadQwen3Vl},
+    {"qwen3_omni_moe", loadQwen3Vl},
     {"qwen3vl_merger", loadQwen3Vl},
 });
 
 std::string encoderType(const Checkpoint& files) {
   if (!files.gguf) {
-    const Settings outer = outerSettings(files);
-    return outer.has("vision_config") ? outer.text("model_type").value_or("") : "";
+    return thinkerSettings(files).has("vision_config") ? outerSettings(files).text("model_type").value_or("") : "";
   }
   // A file that also holds an audio encoder has the second key.
   const std::optional<std::string_view> type = files.gguf->getString("clip.projector_type");

@@ -1,5 +1,5 @@
 # These run on the stand-in and on a card.
-add_library(reprise_cuda_host_suites OBJECT engine_test.cpp graph_session_test.cpp pick_test.cpp)
+add_library(reprise_cuda_host_suites OBJECT engine_test.cpp graph_session_test.cpp omni_test.cpp pick_test.cpp)
 target_link_libraries(reprise_cuda_host_suites PUBLIC reprise_api reprise_cuda api_shared)
 
 # With these objects, the whole product finds the stand-in's GPUs, even in a build without nvcc.
