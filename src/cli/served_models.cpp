@@ -17,12 +17,15 @@
 #include "engine/speech/transcriber.h"
 #include "formats/json_field.h"
 #include "pipeline/artifacts.h"
+#include "pipeline/memory.h"
+#include "pipeline/runners/talker/talker.h"
 
 namespace reprise::cli {
 namespace {
 
 // On a CPU, more at once only make each of them slower.
 constexpr int kDefaultBatch = 16;
+constexpr int kSpeakingBatch = 4;
 
 const pipeline::StageConfig* firstStage(const pipeline::PipelineConfig& file, std::string_view runner) {
   const auto found = std::ranges::find(file.stages, runner, &pipeline::StageConfig::runner);
@@ -52,6 +55,7 @@ ServedModels::ServedModels(const RuntimeConfig& config, const server::ServerOpti
   if (voice_) speaker_ = std::make_unique<server::Speaker>(*voice_);
   service_.listener = listener_.get();
   service_.speaker = speaker_.get();
+  service_.narrator = narrator_.get();
 }
 
 server::Service ServedModels::service(const GenerationSettings& defaults) const {
@@ -68,6 +72,9 @@ void ServedModels::reserveRecording() {
 void ServedModels::loadModel() {
   const RuntimeConfig& config = shared_.runtime;
   const std::filesystem::path path = locateModel(config.model);
+  if (auto stages = pipeline::knownPipeline(path); stages && firstStage(*stages, "talker") != nullptr) {
+    return loadSpeaking(std::move(*stages));
+  }
   if (isWhisper(path) || !config.transcriber.empty()) reserveRecording();
   if (isWhisper(path)) {
     whisper_ = loadWhisper(path, config);
@@ -77,10 +84,20 @@ void ServedModels::loadModel() {
   service_.writer = generator_.get();
 }
 
+void ServedModels::loadSpeaking(pipeline::PipelineConfig stages) {
+  const int batch = shared_.runtime.maxBatch > 0 ? shared_.runtime.maxBatch : kDefaultBatch;
+  for (pipeline::StageConfig& stage : stages.stages) stage.maxBatch = std::min(batch, kSpeakingBatch);
+  shared_.runtime.maxBatch = batch;
+  pipeline::measurePipeline(stages, shared_, pipeline::builtinRunners()).requireFit();
+  loadStages(stages);
+}
+
 void ServedModels::loadStages(const pipeline::PipelineConfig& file) {
   const auto* llm = firstStage(file, "llm");
   const auto* whisper = firstStage(file, "whisper");
   const auto* piper = firstStage(file, "piper");
+  const auto* vocoder = firstStage(file, "code2wav");
+  const auto* talker = llm != nullptr && vocoder != nullptr ? firstStage(file, "talker") : nullptr;
   const auto* leading = llm != nullptr ? llm : whisper != nullptr ? whisper : piper;
   if (leading == nullptr) {
     fail(ErrorKind::kUnsupported, "{} has no llm, whisper or piper stage to serve. Use `reprise pipeline run`.",
@@ -88,6 +105,7 @@ void ServedModels::loadStages(const pipeline::PipelineConfig& file) {
   }
   for (const pipeline::StageConfig& stage : file.stages) {
     if (&stage == llm || &stage == whisper || &stage == piper) continue;
+    if (talker != nullptr && (&stage == talker || &stage == vocoder)) continue;
     printNote(fmt::format("note: no route serves the stage \"{}\", so it is not loaded.", printable(stage.id)));
   }
   if (service_.modelName.empty())
@@ -113,6 +131,7 @@ void ServedModels::loadStages(const pipeline::PipelineConfig& file) {
     voice_ = loadAlone(*piper, file.folder);
     voice_->start();
   }
+  if (talker != nullptr) loadNarrator(*talker, *vocoder, file.folder);
   // It comes last, since it takes the memory that is left.
   if (llm != nullptr) {
     llm_ = loadAlone(*llm, file.folder);
@@ -122,6 +141,17 @@ void ServedModels::loadStages(const pipeline::PipelineConfig& file) {
     service_.systemPrompt = engine.defaults.system.value_or("");
   }
   shared_.onDownload = nullptr;
+}
+
+// The chat route stands in for the thinker's stage.
+void ServedModels::loadNarrator(pipeline::StageConfig talker, const pipeline::StageConfig& vocoder,
+                                const std::filesystem::path& folder) {
+  talker.inputs = pipeline::singleStage(talker.runner, talker.artifact).stages.front().inputs;
+  pipeline::PipelineConfig speech{.stages = {talker, vocoder}, .folder = folder};
+  for (pipeline::PortConfig& port : speech.stages.back().emits) port.terminal = true;
+  talker_ = std::make_unique<pipeline::Pipeline>(speech, shared_);
+  talker_->start();
+  narrator_ = std::make_unique<server::Narrator>(*talker_, pipeline::speakersOf(talker_->stage(talker.id)));
 }
 
 std::unique_ptr<pipeline::Pipeline> ServedModels::loadAlone(const pipeline::StageConfig& stage,

@@ -16,14 +16,16 @@ class Generator;
 
 namespace reprise::server {
 
+class Narrator;
 struct Listener;
 struct Speaker;
 
-// What the routes serve. Each of the first three is null where the server lacks it.
+// What the routes serve. Each of the first four is null where the server lacks it.
 struct Service {
   Generator* writer = nullptr;
   Listener* listener = nullptr;
   Speaker* speaker = nullptr;
+  Narrator* narrator = nullptr;
 
   std::string modelName;
   GenerationSettings defaults;  // from the command line

@@ -9,11 +9,11 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "media/compress.h"
 #include "media/resample.h"
 #include "media/wav.h"
 #include "reprise/pipeline.h"
 #include "server/audio/audio_service.h"
+#include "server/audio/formats.h"
 #include "server/protocols/inquiry.h"
 #include "server/protocols/json_text.h"
 #include "server/protocols/routes.h"
@@ -21,21 +21,7 @@
 namespace reprise::server {
 namespace {
 
-// OpenAI's figures. A client that asks for pcm knows no other rate.
-constexpr int kSampleRate = 24'000;
-constexpr int64_t kMaxCharacters = 4096;
-
-struct AudioFormat {
-  std::string_view name;
-  std::string_view contentType;
-  std::optional<AudioCodec> codec;  // the others are streamed
-};
-
-constexpr std::array<AudioFormat, 5> kAudioFormats = {{{"mp3", "audio/mpeg", AudioCodec::kMp3},
-                                                       {"opus", "audio/ogg", AudioCodec::kOpus},
-                                                       {"flac", "audio/flac", AudioCodec::kFlac},
-                                                       {"wav", "audio/wav"},
-                                                       {"pcm", "audio/pcm"}}};
+constexpr int64_t kMaxCharacters = 4096;  // as at OpenAI
 
 struct SpeechOrder {
   std::string text;
@@ -54,22 +40,12 @@ std::string readInput(const JsonField& field) {
   return text;
 }
 
-AudioFormat readResponseFormat(const JsonField& field) {
-  const std::string name = field.get<std::string>().value_or("mp3");
-  const auto* found = std::ranges::find(kAudioFormats, name, &AudioFormat::name);
-  if (found == kAudioFormats.end()) field.refuse("mp3, opus, flac, wav or pcm");
-  if (found->codec && !canCompress(*found->codec)) {
-    fail(ErrorKind::kUnsupported, "this server's libsndfile cannot write {}. Set response_format to wav.", name);
-  }
-  return *found;
-}
-
 SpeechOrder readOrder(const Body& body) {
   const std::optional<float> speed = body["speed"].get<float>();
   if (speed && !(*speed >= 0.25f && *speed <= 4)) body["speed"].refuse("from 0.25 to 4");
   if (const JsonField kind = body["stream_format"]; kind.given() && !kind.is("audio")) kind.refuse("\"audio\"");
   return {readInput(body["input"]), object({{"speed", speed ? JsonText(*speed) : JsonText()}}).text(),
-          readResponseFormat(body["response_format"])};
+          readAudioFormat(body["response_format"], "mp3", "pcm")};
 }
 
 using TakeSamples = std::function<void(std::span<const float>)>;
@@ -82,7 +58,7 @@ void readVoice(pipeline::StreamChannel& channel, const Outlet& outlet, const Tak
     const pipeline::Chunk chunk = channel.read(std::chrono::milliseconds(10));
     last = chunk.last();
     for (std::span<const float> samples = chunk.samples(); !samples.empty();) {
-      if (!resampler) resampler.emplace(chunk.layout.rate, kSampleRate);
+      if (!resampler) resampler.emplace(chunk.layout.rate, kSpokenRate);
       const Resampler::Progress progress = resampler->process(samples, converted);
       take(std::span(converted).first(progress.written));
       samples = samples.subspan(progress.read);
@@ -101,7 +77,7 @@ void synthesize(Speaker& speaker, const SpeechOrder& order, const Outlet& outlet
   // The pipeline borrows from this frame until the request is taken.
   try {
     readVoice(channel, outlet, [&](std::span<const float> samples) {
-      speaker.seconds += static_cast<double>(samples.size()) / kSampleRate;
+      speaker.seconds += static_cast<double>(samples.size()) / kSpokenRate;
       take(samples);
     });
   } catch (...) {
@@ -116,23 +92,21 @@ void synthesize(Speaker& speaker, const SpeechOrder& order, const Outlet& outlet
 HttpResponse speak(Speaker& speaker, const SpeechOrder& order, Outlet& outlet) {
   HttpResponse response{.contentType = std::string(order.format.contentType)};
   if (order.format.codec) {
-    Audio whole{kSampleRate};
+    Audio whole{kSpokenRate};
     synthesize(speaker, order, outlet, [&](std::span<const float> samples) {
       whole.samples.insert(whole.samples.end(), samples.begin(), samples.end());
     });
-    // Text such as "..." makes no sound, and players refuse a compressed file with none.
-    if (whole.samples.empty()) whole.samples.resize(kSampleRate / 10);
-    if (!outlet.cancelled()) response.body = compressAudio(whole, *order.format.codec);
+    if (!outlet.cancelled()) response.body = encodeAudio(std::move(whole), order.format);
     return response;
   }
   const bool isWav = order.format.name == "wav";
-  std::string bytes = isWav ? wavHeader(kSampleRate) : "";
+  std::string bytes = isWav ? wavHeader(kSpokenRate) : "";
   synthesize(speaker, order, outlet, [&](std::span<const float> samples) {
     appendPcm16(samples, bytes);
     outlet.send(std::exchange(bytes, {}));
   });
   // This is sent only where nothing was streamed.
-  if (isWav) response.body = wavHeader(kSampleRate, 0);
+  if (isWav) response.body = wavHeader(kSpokenRate, 0);
   return response;
 }
 

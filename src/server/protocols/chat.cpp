@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "api/request_json.h"
+#include "server/protocols/chat_audio.h"
 #include "server/protocols/choice_generation.h"
 #include "server/protocols/media_parts.h"
 #include "server/protocols/routes.h"
@@ -22,6 +23,9 @@ Message readMessage(const Service& service, const JsonField& field) {
     role.refuse("system, developer, user, assistant or tool");
   }
   addContent(service, field["content"], message);
+  if (role.is("assistant") && message.contents.empty() && field["audio"].given()) {
+    message.contents.push_back({"text", transcriptOf(service, field["audio"])});
+  }
   const JsonField reasoning = field[field["reasoning_content"].given() ? "reasoning_content" : "reasoning"];
   if (reasoning.isString()) message.reasoning = reasoning.as<std::string>();
   for (const JsonField& call : field["tool_calls"].items()) message.toolCalls.push_back(readToolCall(call));
@@ -52,42 +56,86 @@ JsonText withThoughtsAndCalls(JsonText message, std::string_view thoughts, const
 class ChatGeneration final : public ChoiceGeneration {
  public:
   ChatGeneration(const Service& service, const Inquiry& inquiry, Replies replies, const Envelope& envelope,
-                 std::optional<size_t> topLogprobs)
+                 std::optional<size_t> topLogprobs, const std::optional<AudioOrder>& audio, const Wake& wake)
       : ChoiceGeneration(service, inquiry, std::move(replies), envelope),
         topLogprobs_(topLogprobs.value_or(0)),
         greeted_(choices().size()) {
     const DecodeOptions options{.continuesText = !inquiry.request.addGenerationPrompt.value_or(true)};
     if (topLogprobs) aligners_.assign(choices().size(), {tokenizer(), options, TokenAligner::Unit::kBytes});
+    for (size_t index = 0; audio && index < choices().size(); ++index) {
+      spoken_.push_back(
+          {std::make_unique<AnswerAudio>(*service.narrator, *audio, *choices()[index].reply, streams(), wake)});
+    }
   }
 
  private:
+  // A spoken choice has its text as the transcript of its audio, and ends only with that.
+  struct Spoken {
+    std::unique_ptr<AnswerAudio> audio;  // null once it has ended
+    JsonText logprobs;
+  };
+
   void take(size_t index, const StreamChunk& chunk) override {
     const std::vector<JsonText> scores = scoresOf(index, chunk);
     const JsonText logprobs = aligners_.empty() ? nullptr : object({{"content", list(scores)}, {"refusal", nullptr}});
-    if (!streams()) return put(index, {{"message", messageOf(*choices()[index].result)}, {"logprobs", logprobs}}, true);
-
-    // The role waits for the first token, since benchmarks time the first chunk.
-    if (!greeted_[index]) put(index, {{"delta", object({{"role", "assistant"}, {"content", ""}})}}, false);
-    greeted_[index] = true;
+    if (!streams()) {
+      if (spoken_.empty()) return putMessage(index, logprobs, {});
+      spoken_[index].logprobs = logprobs;
+      return;
+    }
+    greet(index);
     std::vector<JsonText> calls;
     for (const ToolCallDelta& delta : chunk.toolCalls) {
       if (delta.part.name.empty() && delta.part.arguments.empty()) continue;
       calls.push_back(callOf(delta.part).with("index", delta.index));
     }
     if (!chunk.text.empty() || !chunk.reasoning.empty() || !calls.empty() || !scores.empty()) {
-      const JsonText delta =
-          withThoughtsAndCalls(object({{"content", unlessEmpty(chunk.text)}}), chunk.reasoning, calls);
-      put(index, {{"delta", delta}, {"logprobs", logprobs}}, false);
+      const JsonText said = spoken_.empty() ? object({{"content", unlessEmpty(chunk.text)}})
+                                            : object({{"audio", spoken_[index].audio->transcript(chunk.text)}});
+      put(index, {{"delta", withThoughtsAndCalls(said, chunk.reasoning, calls)}, {"logprobs", logprobs}}, false);
     }
-    if (choices()[index].result) put(index, {{"delta", object()}}, true);
+    if (choices()[index].result && spoken_.empty()) put(index, {{"delta", object()}}, true);
   }
 
-  static JsonText messageOf(const GenerationResult& result) {
+  bool pullRest() override {
+    for (size_t index = 0; index < spoken_.size(); ++index) {
+      auto& [audio, logprobs] = spoken_[index];
+      if (!audio) continue;
+      putAudio(index, audio->pull());
+      if (!audio->over() || !choices()[index].result) continue;
+      const JsonText last = std::exchange(audio, nullptr)->close(choices()[index].result->outputText);
+      if (streams()) {
+        putAudio(index, last);
+        put(index, {{"delta", object()}}, true);
+      } else {
+        putMessage(index, logprobs, last);
+      }
+    }
+    return std::ranges::none_of(spoken_, [](const Spoken& spoken) { return spoken.audio != nullptr; });
+  }
+
+  // The role waits for the first token, since benchmarks time the first chunk.
+  void greet(size_t index) {
+    if (!greeted_[index]) put(index, {{"delta", object({{"role", "assistant"}, {"content", ""}})}}, false);
+    greeted_[index] = true;
+  }
+
+  void putAudio(size_t index, const JsonText& audio) {
+    if (!audio.given()) return;
+    greet(index);
+    put(index, {{"delta", object({{"audio", audio}})}}, false);
+  }
+
+  void putMessage(size_t index, const JsonText& logprobs, const JsonText& audio) {
+    const GenerationResult& result = *choices()[index].result;
     std::vector<JsonText> calls(result.toolCalls.size());
     std::ranges::transform(result.toolCalls, calls.begin(), callOf);
-    const JsonText content = calls.empty() ? result.outputText : nullIfEmpty(result.outputText);
-    return withThoughtsAndCalls(object({{"role", "assistant"}, {"content", content}, {"refusal", nullptr}}),
-                                result.reasoningText, calls);
+    const JsonText text = calls.empty() ? result.outputText : nullIfEmpty(result.outputText);
+    const JsonText message = object({{"role", "assistant"},
+                                     {"content", audio.given() ? JsonText(nullptr) : text},
+                                     {"refusal", nullptr},
+                                     {"audio", audio}});
+    put(index, {{"message", withThoughtsAndCalls(message, result.reasoningText, calls)}, {"logprobs", logprobs}}, true);
   }
 
   std::vector<JsonText> scoresOf(size_t index, const StreamChunk& chunk) {
@@ -106,6 +154,7 @@ class ChatGeneration final : public ChoiceGeneration {
   size_t topLogprobs_;
   std::vector<bool> greeted_;
   std::vector<TokenAligner> aligners_;  // none without logprobs
+  std::vector<Spoken> spoken_;          // none without audio
 };
 
 }  // namespace
@@ -129,7 +178,8 @@ Outcome createChatCompletion(const Service& service, const HttpRequest& http, co
   readChat(service, body, request);
   request.maxGenerateLength =
       readCount(body[body["max_completion_tokens"].given() ? "max_completion_tokens" : "max_tokens"], 1);
-  if (body["audio"].given()) refuseUnsupported(body["audio"], "Send the answer's text to /v1/audio/speech.");
+  const std::optional<AudioOrder> audio = readAudioOrder(service, body, inquiry);
+  inquiry.spoken = audio.has_value();
 
   std::optional<size_t> topLogprobs;
   const int64_t top = readCount(body["top_logprobs"], 0, kMaxTopLogprobs).value_or(0);
@@ -141,9 +191,9 @@ Outcome createChatCompletion(const Service& service, const HttpRequest& http, co
   boundAnswers(service, choices, request);
   const ChoiceGeneration::Envelope envelope{"chatcmpl-", "chat.completion", "chat.completion.chunk", choices,
                                             readStreamsUsage(body)};
-  const auto answer = [&service, wake, choices, envelope, topLogprobs](const Inquiry& heard) {
+  const auto answer = [&service, wake, choices, envelope, topLogprobs, audio](const Inquiry& heard) {
     return std::make_unique<ChatGeneration>(service, heard, serveChat(service, heard, choices, wake), envelope,
-                                            topLogprobs);
+                                            topLogprobs, audio, wake);
   };
   return afterHearing(service, Dialect::kOpenAi, std::move(inquiry), wake, answer);
 }

@@ -44,6 +44,7 @@ bool Generation::pullAll() {
   if (!std::exchange(begun_, true)) begin();
   bool over = true;
   for (size_t index = 0; index < choices_.size(); ++index) over = pull(index) && over;
+  over = pullRest() && over;
   if (over) response_.body = end().text();
   return over;
 }

@@ -39,6 +39,8 @@ class Generation : public Answer {
   virtual void begin() {}
   // Where the answer is not streamed, one chunk holds all of a choice.
   virtual void take(size_t index, const StreamChunk& chunk) = 0;
+  // For what an answer has beside its tokens. It is called after them, and says whether that is over.
+  virtual bool pullRest() { return true; }
   // Sends the last events, and returns the body for a client that does not stream.
   virtual JsonText end() = 0;
   virtual void sendFailure(const Failure& failure) = 0;

@@ -170,9 +170,12 @@ Replies serveChat(const Service& service, const Inquiry& inquiry, int choices, c
   Generator::Request request = inquiry.request;
   request.separateReasoning = true;
   completeChat(service, request.messages);
-  return service.generator().serve(
-      request, service.defaults,
-      {.choices = choices, .thinkAsTemplateSays = true, .wake = wake, .answerStart = inquiry.answerStart});
+  return service.generator().serve(request, service.defaults,
+                                   {.choices = choices,
+                                    .thinkAsTemplateSays = true,
+                                    .wake = wake,
+                                    .answerStart = inquiry.answerStart,
+                                    .keepsHidden = inquiry.spoken});
 }
 
 Prompt chatPromptOf(const Service& service, const Inquiry& inquiry) {

@@ -37,6 +37,7 @@ struct Inquiry {
   std::string model;  // the one that answers
   bool streams = false;
   std::string answerStart;  // written for the model, which goes on from it
+  bool spoken = false;
 };
 
 using Replies = std::vector<std::unique_ptr<Reply>>;

@@ -22,9 +22,10 @@ namespace {
 constexpr int8_t kInvalid = -1;
 constexpr int8_t kIgnored = -2;
 
+constexpr std::string_view kAlphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+
 // Both alphabets. Padding is optional, and lines may be wrapped.
 constexpr std::array<int8_t, 256> kDigits = [] {
-  constexpr std::string_view kAlphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
   std::array<int8_t, 256> digits{};
   digits.fill(kInvalid);
   for (int8_t value = 0; value < 64; ++value) digits[kAlphabet[value]] = value;
@@ -122,6 +123,19 @@ bool hearParts(const Service& service, Generator::Request& request, const Outlet
 
 }  // namespace
 
+std::string encodeBase64(std::string_view bytes) {
+  std::string text;
+  text.reserve(bytes.size() / 3 * 4 + 4);
+  uint32_t bits = 0;
+  int count = 0;
+  for (const char byte : bytes) {
+    bits = bits << 8 | static_cast<uint8_t>(byte);
+    for (count += 8; count >= 6; count -= 6) text += kAlphabet[bits >> (count - 6) & 63];
+  }
+  if (count > 0) text += kAlphabet[bits << (6 - count) & 63];
+  return text.append((4 - text.size() % 4) % 4, '=');
+}
+
 std::optional<Message::MessageContent> readMediaPart(const Service& service, const JsonField& part) {
   const auto type = part["type"].as<std::string>();
   const bool isImage = type == "image_url" || type == "input_image" || type == "image";
@@ -130,9 +144,9 @@ std::optional<Message::MessageContent> readMediaPart(const Service& service, con
   if (isImage && !encoders.vision) {
     fail(ErrorKind::kUnsupported,
          "{} is a part of type \"{}\", but this model takes only text{}. Remove it, or serve a vision model.",
-         part.path(), type, encoders.audio ? " and audio" : "");
+         part.path(), type, encoders.takesAudio() ? " and audio" : "");
   }
-  if (!isImage && !encoders.audio) {
+  if (!isImage && !encoders.takesAudio()) {
     fail(ErrorKind::kUnsupported,
          "{} is a part of type \"{}\", but this model takes only text{}. Start the server with --transcriber {}.",
          part.path(), type, encoders.vision ? " and images" : "", kDefaultTranscriber);
@@ -144,7 +158,8 @@ Outcome afterHearing(const Service& service, Dialect dialect, Inquiry inquiry, c
                      std::function<Outcome(const Inquiry&)> answer) {
   const size_t clips = countParts(inquiry.request.messages, "audio");
   checkClipCount(clips);
-  if (clips == 0 || hearParts(service, inquiry.request, nullptr)) return answer(inquiry);
+  if (clips == 0 || service.generator().model().encoders.hearing) return answer(inquiry);
+  if (hearParts(service, inquiry.request, nullptr)) return answer(inquiry);
   auto work = [&service, dialect, inquiry = std::move(inquiry), answer = std::move(answer)](Outlet& outlet) mutable {
     return orFailure(dialect,
                      [&] { return hearParts(service, inquiry.request, &outlet) ? answer(inquiry) : Outcome(); });

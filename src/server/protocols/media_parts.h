@@ -2,6 +2,8 @@
 
 #include <functional>
 #include <optional>
+#include <string>
+#include <string_view>
 
 #include "formats/json_field.h"
 #include "reprise/request.h"
@@ -9,6 +11,8 @@
 #include "server/service.h"
 
 namespace reprise::server {
+
+std::string encodeBase64(std::string_view bytes);
 
 // An image or audio part of any protocol, with the bytes of its file. It gives nothing for a part of another type, and
 // throws for one that the model cannot take or that does not hold its data. No URL or path ever leaves here.
