@@ -30,11 +30,9 @@ Audio samplesOf(const Message::MessageContent& part, const MediaFile& file, int 
 }
 
 std::shared_ptr<const Attachment> readClip(const AudioEncoder& encoder, const Message::MessageContent& part,
-                                           const std::string& label, int context) {
-  constexpr int kMinute = 60;
+                                           const std::string& label, int maxSeconds) {
   const MediaFile file(part, label, kMaxMediaFileBytes);
-  MediaLimits limits;
-  limits.maxSeconds = std::min(limits.maxSeconds, (context / AudioEncoder::kTokensPerSecond / kMinute + 2) * kMinute);
+  const MediaLimits limits{.maxSeconds = maxSeconds};
   if (part.pcm) checkPcm(*part.pcm, label, limits);
   const Audio audio = samplesOf(part, file, AudioEncoder::kSampleRate, limits);
   if (std::ssize(audio.samples) < AudioEncoder::kLeastSamples) {

@@ -19,9 +19,8 @@ void checkPcm(const Audio& pcm, std::string_view name, const MediaLimits& limits
 Audio samplesOf(const Message::MessageContent& part, const MediaFile& file, int sampleRate,
                 const MediaLimits& limits = {});
 
-// Turns an audio part into what the engine takes, for a model that hears. It refuses one that is far longer than
-// `context` tokens before it has decoded all of it.
+// Turns an audio part into what the engine takes, for a model that hears.
 std::shared_ptr<const Attachment> readClip(const AudioEncoder& encoder, const Message::MessageContent& part,
-                                           const std::string& label, int context);
+                                           const std::string& label, int maxSeconds);
 
 }  // namespace reprise

@@ -9,6 +9,7 @@
 #include "api/opened_model.h"
 #include "api/prefixes.h"
 #include "engine/engine_metrics.h"
+#include "media/decode.h"
 #include "reprise/runtime.h"
 
 namespace reprise {
@@ -28,6 +29,7 @@ struct Serving {
   std::function<void()> wake;        // see Channel
   std::string answerStart;           // see PromptOptions
   bool keepsHidden = false;          // see AnswerFeed
+  int maxClipSeconds = MediaLimits().maxSeconds;
 };
 
 // Requests in, handles out: LLMInferenceRuntime without its loading. Any thread may call it.

@@ -187,7 +187,7 @@ Prompt makePrompt(const OpenedModel& model, const Request& request, const Genera
     return formatPrompt(model, request, settings, {}, options.answerStart);
   }
 
-  PromptMedia media = readMedia(model, request.messages, settings, options.context);
+  PromptMedia media = readMedia(model, request.messages, settings, options.context, options.maxClipSeconds);
   Request read;
   read.messages = media.messages;
   read.tools = request.tools;

@@ -7,6 +7,7 @@
 
 #include "api/opened_model.h"
 #include "api/prompt_media.h"
+#include "media/decode.h"
 #include "reprise/request.h"
 #include "reprise/response.h"
 
@@ -26,6 +27,7 @@ struct PromptOptions {
   int context = std::numeric_limits<int>::max();  // only lets it refuse too many images early
   std::string_view
       answerStart;  // plain text after the messages and the generation prompt, for the answer to go on from
+  int maxClipSeconds = MediaLimits().maxSeconds;
 };
 
 // Formats and tokenizes whichever kind of prompt the request has. `settings` are the request's, with its batch's.

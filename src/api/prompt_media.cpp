@@ -51,8 +51,13 @@ void separateTranscripts(std::vector<Part>& parts) {
 
 class PartReader {
  public:
-  PartReader(const OpenedModel& model, const GenerationSettings& settings, int context, PromptMedia& media)
-      : model_(model), scope_(mediaScopeOf(settings)), context_(context), media_(media) {}
+  PartReader(const OpenedModel& model, const GenerationSettings& settings, int context, int maxClipSeconds,
+             PromptMedia& media)
+      : model_(model),
+        scope_(mediaScopeOf(settings)),
+        context_(context),
+        maxClipSeconds_(maxClipSeconds),
+        media_(media) {}
 
   Part read(const Part& part) {
     if (part.type == "image") return readImage(part);
@@ -92,7 +97,7 @@ class PartReader {
     const std::string label = fmt::format("audio {}", ++metrics.totalAudios);
     if (model_.encoders.hearing) {
       const Stopwatch stopwatch;
-      media_.attachments.push_back(readClip(*model_.encoders.hearing, part, label, context_));
+      media_.attachments.push_back(readClip(*model_.encoders.hearing, part, label, maxClipSeconds_));
       metrics.totalAudioTokens += media_.attachments.back()->layout.tokens;
       metrics.audioSeconds += stopwatch.seconds();
       return {part.type};
@@ -106,6 +111,7 @@ class PartReader {
   const OpenedModel& model_;
   const std::optional<BlockHash> scope_;
   const int context_;
+  const int maxClipSeconds_;
   PromptMedia& media_;
   int64_t pixels_ = 0;
 };
@@ -123,10 +129,13 @@ size_t countAttachments(const OpenedModel& model, std::span<const Message> messa
 }
 
 PromptMedia readMedia(const OpenedModel& model, std::span<const Message> messages, const GenerationSettings& settings,
-                      int context) {
+                      int context, int maxClipSeconds) {
   checkParts(model.encoders, messages);
   PromptMedia media;
-  PartReader reader(model, settings, context, media);
+  // A clip that is far too long for the context is refused before all of it is decoded.
+  constexpr int kMinute = 60;
+  const int roomSeconds = (context / AudioEncoder::kTokensPerSecond / kMinute + 2) * kMinute;
+  PartReader reader(model, settings, context, std::min(maxClipSeconds, roomSeconds), media);
   for (const Message& message : messages) {
     std::vector<Part> parts;
     parts.reserve(message.contents.size());

@@ -30,9 +30,9 @@ size_t countParts(std::span<const Message> messages, std::string_view type);
 // The parts that become attachments.
 size_t countAttachments(const OpenedModel& model, std::span<const Message> messages);
 
-// Stops, and throws, once the images so far fill `context` tokens.
+// Stops, and throws, once the images so far fill `context` tokens. `maxClipSeconds` is for a model that hears.
 PromptMedia readMedia(const OpenedModel& model, std::span<const Message> messages, const GenerationSettings& settings,
-                      int context);
+                      int context, int maxClipSeconds);
 
 // The token that stands for a part of this type, in a template's text. Empty where that is no attachment.
 std::string_view placeholderOf(const OpenedModel& model, std::string_view type);

@@ -45,8 +45,10 @@ TranscribeOptions hearingOf(const pipeline::StageConfig& stage) {
 ServedModels::ServedModels(const RuntimeConfig& config, const server::ServerOptions& options)
     : options_(options),
       shared_{.runtime = config},
-      service_{
-          .modelName = options.modelName, .maxJsonDepth = options.maxJsonDepth, .maxBodyBytes = options.maxBodyBytes} {
+      service_{.modelName = options.modelName,
+               .maxJsonDepth = options.maxJsonDepth,
+               .maxBodyBytes = options.maxBodyBytes,
+               .maxAudioSeconds = options.maxAudioSeconds} {
   options.pipeline.empty() ? loadModel() : loadStages(pipeline::readPipelineFile(options.pipeline));
   if (service_.writer != nullptr) whisper_ = service_.writer->model().encoders.audio;
   if (whisper_) {
@@ -75,12 +77,14 @@ void ServedModels::loadModel() {
   if (auto stages = pipeline::knownPipeline(path); stages && firstStage(*stages, "talker") != nullptr) {
     return loadSpeaking(std::move(*stages));
   }
-  if (isWhisper(path) || !config.transcriber.empty()) reserveRecording();
   if (isWhisper(path)) {
+    reserveRecording();
     whisper_ = loadWhisper(path, config);
     return;
   }
-  generator_ = loadGenerator(openWithProgress(config), config, config.maxBatch > 0 ? config.maxBatch : kDefaultBatch);
+  OpenedModel model = openWithProgress(config);
+  if (model.encoders.takesAudio()) reserveRecording();
+  generator_ = loadGenerator(std::move(model), config, config.maxBatch > 0 ? config.maxBatch : kDefaultBatch);
   service_.writer = generator_.get();
 }
 
@@ -122,7 +126,7 @@ void ServedModels::loadStages(const pipeline::PipelineConfig& file) {
     config.transcriber = pipeline::resolveArtifact(*whisper, file.folder, {}, shared_.onDownload).string();
     hearing_ = hearingOf(*whisper);
   }
-  if (!config.transcriber.empty()) reserveRecording();
+  if (!config.transcriber.empty() || talker != nullptr) reserveRecording();
   if (llm == nullptr && !config.transcriber.empty()) {
     config.model = config.transcriber;
     whisper_ = loadWhisper(locateModel(config.model), config);

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "media/decode.h"
 #include "reprise/request.h"
 #include "reprise/response.h"
 #include "server/exchange.h"
@@ -34,6 +35,7 @@ struct Service {
   // Also bounds what a request may multiply, its logprobs and its choices' stop strings, since memory is set aside by
   // it.
   uint64_t maxBodyBytes = uint64_t{16} << 20;
+  int maxAudioSeconds = MediaLimits().maxSeconds;
   // For the metrics: told of each answer that reaches its end, on the thread that calls `advance`.
   std::function<void(const GenerationResult&)> onResult;
 

@@ -40,7 +40,7 @@ class ImageCache : public ::testing::TestWithParam<Kind> {
   std::pair<int, int> lastImageOf(const Request& request) const {
     const Prompt prompt = makePrompt(openModel(config), request, request);
     const auto runs = prompt.attachments.runs();
-    return {runs[runs.size() - runs.back().image->layout.steps].first, runs.back().end()};
+    return {runs[runs.size() - runs.back().attachment->layout.steps].first, runs.back().end()};
   }
 
   RuntimeConfig config = configOf(GetParam());

@@ -175,7 +175,8 @@ Replies serveChat(const Service& service, const Inquiry& inquiry, int choices, c
                                     .thinkAsTemplateSays = true,
                                     .wake = wake,
                                     .answerStart = inquiry.answerStart,
-                                    .keepsHidden = inquiry.spoken});
+                                    .keepsHidden = inquiry.spoken,
+                                    .maxClipSeconds = service.maxAudioSeconds});
 }
 
 Prompt chatPromptOf(const Service& service, const Inquiry& inquiry) {
@@ -183,7 +184,8 @@ Prompt chatPromptOf(const Service& service, const Inquiry& inquiry) {
   completeChat(service, request.messages);
   GenerationSettings settings = withFallback(request, service.defaults);
   if (settings.thinkingBudget) settings = withThinkingDecided(std::move(settings));
-  return makePrompt(service.generator().model(), request, settings, {.answerStart = inquiry.answerStart});
+  return makePrompt(service.generator().model(), request, settings,
+                    {.answerStart = inquiry.answerStart, .maxClipSeconds = service.maxAudioSeconds});
 }
 
 std::optional<int64_t> readCount(const JsonField& field, int64_t least, int64_t most) {
