@@ -54,6 +54,17 @@ std::vector<fs::path> cgroupFolders() {
   return folders;
 }
 
+// The sysfs folders of the processors that this process may run on.
+std::vector<fs::path> allowedProcessors() {
+  std::vector<fs::path> folders;
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return folders;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &allowed)) folders.emplace_back(fmt::format("/sys/devices/system/cpu/cpu{}", cpu));
+  }
+  return folders;
+}
+
 }  // namespace
 
 std::string environment(const char* name) {
@@ -68,14 +79,10 @@ fs::path userCacheFolder() {
 }
 
 int usableCores() {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 1;
   std::set<std::string> cores;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!CPU_ISSET(cpu, &allowed)) continue;
-    const std::string siblings =
-        lineAfter(fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu));
-    cores.insert(siblings.empty() ? std::to_string(cpu) : siblings);
+  for (const fs::path& processor : allowedProcessors()) {
+    const std::string siblings = lineAfter(processor / "topology/thread_siblings_list");
+    cores.insert(siblings.empty() ? processor.string() : siblings);
   }
   uint64_t count = cores.size();
   const auto applyQuota = [&](const std::string& quotaText, const std::string& periodText) {
@@ -92,16 +99,12 @@ int usableCores() {
 }
 
 bool coresDiffer() {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return false;
+  const std::vector<fs::path> processors = allowedProcessors();
   // Not every kernel rates its cores. The clocks of cores of one kind lie within 15% of each other.
   return std::ranges::any_of(std::array{"cpu_capacity", "cpufreq/cpuinfo_max_freq"}, [&](const char* rating) {
     std::set<uint64_t> ratings;
-    for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-      if (!CPU_ISSET(cpu, &allowed)) continue;
-      if (const auto value = leadingNumber(lineAfter(fmt::format("/sys/devices/system/cpu/cpu{}/{}", cpu, rating)))) {
-        ratings.insert(*value);
-      }
+    for (const fs::path& processor : processors) {
+      if (const auto value = leadingNumber(lineAfter(processor / rating))) ratings.insert(*value);
     }
     return !ratings.empty() && *ratings.begin() * 100 < *ratings.rbegin() * 85;
   });

@@ -1,10 +1,10 @@
 #include "formats/file_checks.h"
 
 #include <algorithm>
-#include <cctype>
 #include <string>
 #include <vector>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/utf8.h"
@@ -13,9 +13,8 @@ namespace reprise {
 namespace {
 
 bool isWebPage(std::string_view content) {
-  std::string start = decodeText(std::string(content.substr(0, 256)));
+  std::string start = lowerCase(decodeText(std::string(content.substr(0, 256))));
   start.erase(0, start.find_first_not_of(" \t\r\n"));
-  for (char& c : start) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   return std::ranges::any_of(std::array{"<!doctype", "<html", "<head", "<body", "<?xml", "<!--"},
                              [&](const char* tag) { return start.starts_with(tag); });
 }

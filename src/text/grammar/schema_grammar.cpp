@@ -1,7 +1,6 @@
 #include "text/grammar/schema_grammar.h"
 
 #include <algorithm>
-#include <cctype>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <optional>
@@ -9,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "text/grammar/scalar_patterns.h"
 #include "text/grammar/schema.h"
@@ -28,11 +28,6 @@ struct Member {
   std::string expression;
   bool required = false;
 };
-
-std::string inLowerCase(std::string text) {
-  for (char& byte : text) byte = static_cast<char>(std::tolower(static_cast<uint8_t>(byte)));
-  return text;
-}
 
 class Converter {
  public:
@@ -231,7 +226,7 @@ class Converter {
       members.push_back(
           {name, syntax_.member(key, content ? *content : anything(inner), keyPlace(place)), needed.contains(name)});
     }
-    if (syntax_.sortsKeys()) std::ranges::stable_sort(members, {}, [](const Member& m) { return inLowerCase(m.name); });
+    if (syntax_.sortsKeys()) std::ranges::stable_sort(members, {}, [](const Member& m) { return lowerCase(m.name); });
     return members;
   }
 
