@@ -14,7 +14,8 @@ from programs import common_parser, print_header, print_row, quantized_by_peer, 
 
 CONTEXT = 512
 ALLOWANCE = 1.05
-PRECISIONS = {"Q8_0": "q8", "Q4_0": "q4"}
+# What our quantiser calls each type, where it writes it.
+PRECISIONS = {"Q8_0": "q8", "Q4_0": "q4", "Q4_K_M": None}
 
 
 def our_divergence(arguments: argparse.Namespace, file: Path) -> float:
@@ -64,7 +65,9 @@ def main() -> int:
     print_header("Type", "Quantiser", "KL in Reprise", "KL in llama.cpp", "Reprise / llama.cpp on its own file")
     ratios = []
     for kind, precision in PRECISIONS.items():
-        files = {"llama.cpp": peer_file(arguments, stored, kind), "Reprise": our_file(arguments, precision)}
+        files = {"llama.cpp": peer_file(arguments, stored, kind)}
+        if precision:
+            files["Reprise"] = our_file(arguments, precision)
         theirs = {maker: peer_divergence(arguments, file) for maker, file in files.items()}
         for maker, file in files.items():
             ours = our_divergence(arguments, file)
