@@ -1,6 +1,7 @@
 """Times Reprise, llama.cpp and ik_llama.cpp turn about on the same GGUF files, and prints the ratios as Markdown.
 
-Exits with 1 where a target is missed.
+Each row is also kept in the work folder, so that part of the table can be measured again. Exits with 1 where a target
+is missed.
 """
 
 import argparse
@@ -8,7 +9,9 @@ import json
 import statistics
 import sys
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from itertools import product
 from pathlib import Path
 
 from programs import common_parser, marked, print_header, print_row, quantized_by_peer, ratios, run, spread
@@ -52,6 +55,21 @@ class Row:
     ours: list[Sample]
     leads: dict[str, Lead]
     peer_bytes: int
+
+
+def row_file(arguments: argparse.Namespace, shape: str, kind: str, test: str) -> Path:
+    return arguments.work / f"{shape}-{kind}-{test}-{arguments.threads}.json"
+
+
+def save(row: Row, file: Path) -> None:
+    file.write_text(json.dumps(asdict(row), default=str))
+
+
+def load(file: Path) -> Row:
+    kept = json.loads(file.read_text())
+    trial = Trial(**kept["trial"] | {"model": Path(kept["trial"]["model"])})
+    leads = {peer: Lead(**lead) for peer, lead in kept["leads"].items()}
+    return Row(trial, kept["kind"], [Sample(**sample) for sample in kept["ours"]], leads, kept["peer_bytes"])
 
 
 def median_rate(samples: list[Sample]) -> float:
@@ -130,6 +148,23 @@ def describe_machine(arguments: argparse.Namespace, model: Path) -> str:
     return f"{ours['processor']}; {ours['backend']}; {ceilings}; llama.cpp {peer[0]['build_commit']}\n"
 
 
+def measure_all(arguments: argparse.Namespace) -> Iterator[Row]:
+    for shape, kind in product(arguments.shapes, arguments.types):
+        if shape not in DENSE_SHAPES and kind not in OTHER_TYPES:
+            continue
+        model = model_file(arguments, shape, kind)
+        for trial in (Trial(shape, model, test, arguments.threads) for test in arguments.tests):
+            if targets_of(trial, kind):
+                row = measure(arguments, trial, kind)
+                save(row, row_file(arguments, shape, kind, trial.test))
+                yield row
+
+
+def kept_rows(arguments: argparse.Namespace) -> list[Row]:
+    files = [row_file(arguments, *cell) for cell in product(arguments.shapes, arguments.types, arguments.tests)]
+    return [load(file) for file in files if file.exists()]
+
+
 def main() -> int:
     parser = common_parser(__doc__)
     parser.add_argument("--ik", type=Path, help="the bin folder of a native build of ik_llama.cpp")
@@ -137,22 +172,20 @@ def main() -> int:
     parser.add_argument("--types", nargs="+", default=["Q8_0", "Q4_0", "Q4_K_M"], help="as llama-quantize names them")
     parser.add_argument("--tests", nargs="+", default=TESTS, choices=TESTS, help="what to time, where it has a target")
     parser.add_argument("--rounds", type=int, default=5, help="turns that each runtime gets")
+    parser.add_argument("--kept", action="store_true", help="time nothing, and show each row's last result")
     parser.add_argument("--plot", type=Path, help="an SVG file to draw the ratios in")
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
 
-    print(describe_machine(arguments, model_file(arguments, arguments.shapes[0], arguments.types[0])))
+    if not arguments.kept:
+        print(describe_machine(arguments, model_file(arguments, arguments.shapes[0], arguments.types[0])))
+    elif not kept_rows(arguments):
+        sys.exit(f"error: {arguments.work} holds no such results. Run without --kept first, or check --work.")
     print_header("Model", "Test", "Reprise", "Times llama.cpp", "Times ik_llama.cpp", "Of ceiling", "Peak MiB")
     rows, met = [], []
-    for shape in arguments.shapes:
-        for kind in arguments.types:
-            if shape not in DENSE_SHAPES and kind not in OTHER_TYPES:
-                continue
-            model = model_file(arguments, shape, kind)
-            for trial in (Trial(shape, model, test, arguments.threads) for test in arguments.tests):
-                if targets_of(trial, kind):
-                    rows.append(measure(arguments, trial, kind))
-                    met.append(report(rows[-1]))
+    for row in kept_rows(arguments) if arguments.kept else measure_all(arguments):
+        rows.append(row)
+        met.append(report(row))
     if arguments.plot:
         from speed_plot import draw  # late, since a child's peak memory starts from its parent's
 
