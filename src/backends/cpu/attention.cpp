@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <optional>
 
 #include "backends/cpu/worker.h"
 
@@ -43,17 +44,24 @@ class QueryBlock {
 
   // Splits are numbered from 0 for each block: those of the sinks, and then those of the window.
   int splitCount() const { return sinkSplits() + lastSeenBy(rows_.end - 1) / kSplitTokens + 1 - firstWindowSplit(); }
-  // How many Partials one split fills.
-  int partialCount() const { return (rows_.end - rows_.begin) * group_ * Partial::stride(tile_); }
+  // How many Partials one row fills in one split.
+  int partialsPerRow() const { return group_ * Partial::stride(tile_); }
 
-  void attend(int split, Partial* partials) const {
+  // How much work a split is, in tiles.
+  int cost(int split) const {
+    const Range seen = seenBy(rows_, split);
+    return 1 + ceilDiv(std::max(seen.end - seen.begin, 0), kTileTokens);
+  }
+
+  // Meanwhile it fetches the keys that this thread will want next.
+  void attend(int split, Partial* partials, const QueryBlock& nextBlock, int nextSplit) const {
     forEachQuery([&](int index, int row, int channel) {
       const Range seen = seenBy({row, row + 1}, split);
       worker_.own().queries[index] = {worker_[op_.queries][row] + channel, seen.begin, seen.end - 1};
     });
     const bool smallPages = worker_.limits.pageSize < kTileTokens;
     const SplitTiles tiles = smallPages ? gather(split) : locate(split, {});
-    const SplitTiles next = smallPages ? tiles : locate(split + 1, tiles);
+    const SplitTiles next = smallPages ? tiles : nextBlock.locate(nextSplit, tiles);
     worker_.kernels.attend(
         {tile_, op_.scale, &tiles, &next, worker_.own().queries, (rows_.end - rows_.begin) * group_, partials});
   }
@@ -169,58 +177,93 @@ struct RowBlocks {
   }
 };
 
-}  // namespace
+// A step of few rows, whose splits the threads share out. It is bound by memory, so each thread takes a run of them in
+// the order in which they lie in the pages: by rows, then by split, and then by head.
+class SpreadStep {
+ public:
+  SpreadStep(const Worker& worker, const AttentionOp& op, RowBlocks rows)
+      : worker_(worker), op_(op), state_(worker.program[op.state]), rows_(rows), perHead_(rows.count()) {
+    for (int index = 0; index < perHead_; ++index) {
+      mostSplits_ = std::max(mostSplits_, blockOf({rows_[index]}).splitCount());
+    }
+  }
 
-void runTogether(const Worker& worker, const AttentionOp& op) {
-  const AttentionState& state = worker.program[op.state];
-  const int group = QueryBlock::groupSize(worker, op);
-  const RowBlocks rows{worker.inputs.sequences(), std::max(1, kBlockQueries / group)};
-  const int perHead = rows.count();
-  const int blocks = perHead * state.kvHeads;
-  // Head by head, so that its state stays in the cache; and later rows first, since they take longest.
-  const auto rowsAt = [&](int index) { return rows[perHead - 1 - index % perHead]; };
-  const auto blockAt = [&](int index) { return QueryBlock(worker, op, index / perHead, rowsAt(index)); };
-
-  const int threads = worker.pool.size();
-  const int lastPosition = state.reach.lastSeen(std::ranges::max(worker.inputs.positions()));
-  const int splitCount =
-      ceilDiv(state.reach.sinksOutsideWindow(lastPosition), kSplitTokens) + lastPosition / kSplitTokens + 1;
-  if (worker.inputs.rows() > kSpreadRows || splitCount == 1 || threads == 1) {
-    return worker.forTasks(blocks, [&](int index) {
-      const QueryBlock block = blockAt(index);
-      for (int split = 0; split < block.splitCount(); ++split) {
-        block.attend(split, worker.own().splitPartials);
-        block.merge(split, worker.own().splitPartials);
-      }
+  void run() const {
+    worker_.forRuns(forEachUnit([](const Unit& /*unit*/, int /*costBefore*/) {}), [&](Range costs) {
+      std::optional<Unit> waiting;
+      forEachUnit([&](const Unit& unit, int costBefore) {
+        if (costBefore < costs.begin || costBefore >= costs.end) return;
+        if (waiting) attend(*waiting, unit);
+        waiting = unit;
+      });
+      if (waiting) attend(*waiting, *waiting);
+    });
+    if (mostSplits_ == 1) return;
+    worker_.pool.barrier();
+    worker_.forOwnShare(perHead_ * state_.kvHeads, [&](int index) {
+      Unit unit{rows_[index / state_.kvHeads], index % state_.kvHeads};
+      const QueryBlock block = blockOf(unit);
+      for (; unit.split < block.splitCount(); ++unit.split) block.merge(unit.split, partialsOf(unit));
     });
   }
 
-  const auto partialsAt = [&](int index, int split) {
-    const size_t firstQuery = static_cast<size_t>(index / perHead * worker.inputs.rows() + rowsAt(index).begin) * group;
-    return worker.scratch.spreadPartials +
-           firstQuery * splitCount * Partial::stride({worker.limits.kv, state.headDim}) +
-           static_cast<size_t>(split) * blockAt(index).partialCount();
+ private:
+  struct Unit {
+    Range rows;
+    int kvHead = 0;
+    int split = 0;
   };
-  // Every thread walks all splits, and takes its runs of them.
-  const auto forEachSplit = [&](auto body) {
-    for (int index = 0; index < blocks; ++index) {
-      const QueryBlock block = blockAt(index);
-      for (int split = 0; split < block.splitCount(); ++split) body(block, index, split);
+
+  QueryBlock blockOf(const Unit& unit) const { return {worker_, op_, unit.kvHead, unit.rows}; }
+
+  Partial* partialsOf(const Unit& unit) const {
+    const size_t rowsBefore = static_cast<size_t>(unit.kvHead * worker_.inputs.rows() + unit.rows.begin) * mostSplits_ +
+                              static_cast<size_t>(unit.split) * (unit.rows.end - unit.rows.begin);
+    return worker_.scratch.spreadPartials + rowsBefore * blockOf(unit).partialsPerRow();
+  }
+
+  // Returns the cost of them all.
+  template <class Body>
+  int forEachUnit(Body body) const {
+    int total = 0;
+    for (int index = 0; index < perHead_; ++index) {
+      const Range rows = rows_[index];
+      const QueryBlock block = blockOf({rows});
+      for (int split = 0; split < block.splitCount(); ++split) {
+        const int cost = block.cost(split);
+        for (int kvHead = 0; kvHead < state_.kvHeads; ++kvHead, total += cost) body(Unit{rows, kvHead, split}, total);
+      }
     }
-  };
-  int total = 0;
-  forEachSplit([&](const QueryBlock& /*block*/, int /*index*/, int /*split*/) { ++total; });
-  worker.forRuns(total, [&](Range run) {
-    int number = 0;
-    forEachSplit([&](const QueryBlock& block, int index, int split) {
-      if (number >= run.begin && number < run.end) block.attend(split, partialsAt(index, split));
-      ++number;
-    });
-  });
-  worker.pool.barrier();
-  worker.forOwnShare(blocks, [&](int index) {
-    const QueryBlock block = blockAt(index);
-    for (int split = 0; split < block.splitCount(); ++split) block.merge(split, partialsAt(index, split));
+    return total;
+  }
+
+  void attend(const Unit& unit, const Unit& next) const {
+    const QueryBlock block = blockOf(unit);
+    block.attend(unit.split, partialsOf(unit), blockOf(next), next.split);
+    if (mostSplits_ == 1) block.merge(unit.split, partialsOf(unit));
+  }
+
+  const Worker& worker_;
+  const AttentionOp& op_;
+  const AttentionState& state_;
+  RowBlocks rows_;
+  int perHead_;
+  int mostSplits_ = 0;
+};
+
+}  // namespace
+
+void runTogether(const Worker& worker, const AttentionOp& op) {
+  const RowBlocks rows{worker.inputs.sequences(), std::max(1, kBlockQueries / QueryBlock::groupSize(worker, op))};
+  if (worker.inputs.rows() <= kSpreadRows) return SpreadStep(worker, op, rows).run();
+  const int perHead = rows.count();
+  worker.forTasks(perHead * worker.program[op.state].kvHeads, [&](int index) {
+    // Head by head, so that its state stays in the cache; and later rows first, since they take longest.
+    const QueryBlock block(worker, op, index / perHead, rows[perHead - 1 - index % perHead]);
+    for (int split = 0; split < block.splitCount(); ++split) {
+      block.attend(split, worker.own().splitPartials, block, split + 1);
+      block.merge(split, worker.own().splitPartials);
+    }
   });
 }
 

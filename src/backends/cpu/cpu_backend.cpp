@@ -16,7 +16,7 @@ namespace cpu {
 namespace {
 
 // Raise it with any change to a kernel's bits or to the layout of state: stored state is keyed by it.
-constexpr int kNumericsVersion = 2;
+constexpr int kNumericsVersion = 3;
 constexpr int kMaxThreads = 1024;
 // A thread's stack, and what the allocator keeps for it.
 constexpr size_t kThreadBytes = size_t{256} << 10;
@@ -52,7 +52,7 @@ class CpuExecutable : public HostExecutable {
         limits_(limits),
         kernels_(kernels),
         pool_(options.threads),
-        unevenCores_(options.unevenCores ? *options.unevenCores : coresDiffer()),
+        unevenCores_(options.unevenCores.value_or(false)),
         weights_(program_, pool_, options.weightCache, progress),
         adapters_(program_),
         states_(program_, limits, pools()),
@@ -95,7 +95,7 @@ class CpuExecutable : public HostExecutable {
   void runOps(const Worker& worker, size_t first, const std::optional<CoreTurn>& turn, std::span<double> opSeconds) {
     // The last thread is the one whose share is never empty.
     const bool timed = !opSeconds.empty() && worker.thread == pool_.size() - 1;
-    const bool mayPause = turn && worker.thread == 0 && worker.inputs.rows() > kPrivateRows;
+    const bool mayPause = turn && worker.thread == 0 && worker.inputs.rows() > kFewRows;
     Stopwatch watch;
     for (size_t index = first; index < pauseAt_.load(std::memory_order_relaxed); ++index) {
       std::visit(
@@ -139,6 +139,7 @@ class CpuBackend : public Backend {
  public:
   explicit CpuBackend(CpuOptions options) : options_(std::move(options)), isa_(chooseInstructionSet(options_.isa)) {
     options_.threads = threadCount(options_);
+    if (!options_.unevenCores) options_.unevenCores = coresDiffer();
   }
 
   std::string description() const override {

@@ -20,7 +20,10 @@ struct InputBlock {
   // Less the sum of the codes, which turns a product with unsigned weights into one with offset weights.
   int32_t negatedSum;
   std::array<int32_t, 2> negatedHalfSums;
-  int32_t negativesMagnitude;  // the sum of the negative codes, negated
+  // What the commonest types' sums of products start from, so that no tile works it out again.
+  int32_t signedStart;
+  int32_t q40Start;
+  std::array<int32_t, 2> q6kStarts;
 };
 
 // Up to Kernels::tileRows rows of activations, as [block][row] for quantised weights and as floats for the others.

@@ -53,11 +53,13 @@ ProjectionInput BoundLinear::prepareInput(const Worker& worker) const {
     if (op.norm) worker.kernels.normalize(*op.norm, worker[op.in][row], floats[row], width);
     if (quantized_) input.quantizeRow(worker.kernels, row);
   };
-  if (alone) {
+  if (rows <= kFewRows) {
     // The downs arrive while the input is prepared.
     forOwnDowns(worker, input, [](const PackedMatrix& downs, Range panels, Range /*rows*/) {
       prefetch(downs.panel(panels.begin), downs.panel(panels.end) - downs.panel(panels.begin));
     });
+  }
+  if (alone) {
     for (int row = 0; row < rows; ++row) prepareRow(row);
   } else {
     worker.forOwnShare(rows, prepareRow);

@@ -86,7 +86,7 @@ struct RangeWalk {
 template <class Body>
 void forPanelTasks(const Worker& worker, int panels, int rows, Body body) {
   // With few rows the weights stream from memory, which wants long runs. With many, small tasks even out the threads.
-  const bool few = rows <= kPrivateRows;
+  const bool few = rows <= kFewRows;
   const int grain = few ? kPanelPair : kWidestTile;
   const int grains = ceilDiv(panels, grain);
   const auto run = [&](Range part) { body(RangeWalk{{part.begin * grain, std::min(part.end * grain, panels)}}); };

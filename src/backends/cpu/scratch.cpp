@@ -96,9 +96,12 @@ Scratch::Scratch(const Program& program, const StepLimits& limits, int threadCou
   take(experts.choiceSlots, slots);
   take(experts.slotChoices, slots);
   take(experts.firstSlots, most.experts + 1);
-  take(experts.wide, slots * most.expertWidth);
-  take(experts.hidden, slots * most.expertHidden);
-  take(experts.blocks, slots * (std::max(most.expertWidth, most.expertHidden) / kSliceColumns));
+  // One expert may get every row.
+  const size_t wave = std::min<size_t>(slots, std::max(limits.maxRows, kWaveSlots * threadCount));
+  experts.waveSlots = static_cast<int>(wave);
+  take(experts.wide, wave * most.expertWidth);
+  take(experts.hidden, wave * most.expertHidden);
+  take(experts.blocks, wave * (std::max(most.expertWidth, most.expertHidden) / kSliceColumns));
 
   take(spreadPartials, most.partialsPerRow * kSpreadRows * (most.sinkSplits + most.splits));
   take(encoderKeys, limits.maxRows * most.encoderWidth);

@@ -10,7 +10,9 @@
 namespace reprise::cpu {
 
 // A linear op with no more rows than this has each thread prepare its own copy of the input, which saves a barrier.
-inline constexpr int kPrivateRows = 8;
+inline constexpr int kPrivateRows = 2;
+// A step with no more rows than this is short, and waits for memory rather than for arithmetic.
+inline constexpr int kFewRows = 8;
 // Floats that a thread holds between a tile's products and their finishing. They stay in the first-level cache.
 inline constexpr int kProductFloats = 2048;
 // From this many rows on, unpacking panels pays. As many are unpacked at a time as stay in the second-level cache.
@@ -19,7 +21,9 @@ inline constexpr int kUnpackedBytes = 320 << 10;
 // Queries that go through a split together, and so share its trip from memory.
 inline constexpr int kBlockQueries = 96;
 // A step with no more rows than this has too few heads to share out, so the threads share out each head's splits.
-inline constexpr int kSpreadRows = 4;
+inline constexpr int kSpreadRows = 8;
+// Experts run in waves of this many slots for each thread, so that a long prompt needs little room.
+inline constexpr int kWaveSlots = 384;
 
 // Room for a linear op's input, after its norm and at 8 bits.
 struct InputScratch {
@@ -48,6 +52,7 @@ struct ExpertScratch {
   int32_t* choiceSlots = nullptr;
   int32_t* slotChoices = nullptr;
   int32_t* firstSlots = nullptr;  // of each expert, and then the end
+  int waveSlots = 0;              // the most in one wave, which the rest have room for
   float* wide = nullptr;          // each slot's input, and later its output
   float* hidden = nullptr;
   InputBlock* blocks = nullptr;

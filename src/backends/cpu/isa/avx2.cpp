@@ -12,10 +12,12 @@ struct Dot {
   static constexpr bool kFlipsWeights = Bits == 8;
   // The products of a run of narrow weights fit 16-bit sums, which saves widening each one.
   static constexpr bool kShortSums = Bits <= 6;
-  static constexpr int kRunQuads = kShortSums ? 128 >> Bits : 8;
+  // At 6 bits, a whole group fits only once its offset is off. So its sums start from that, and may wrap on the way.
+  static constexpr bool kShortStart = Bits == 6;
+  static constexpr int kRunQuads = kShortStart ? 4 : kShortSums ? 128 >> Bits : 8;
 
   static __m256i widen(__m256i pairs) { return _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)); }
-  static Ints start(Ints initial) { return kShortSums ? Ints{} : initial; }
+  static Ints start(Ints initial) { return kShortSums && !kShortStart ? Ints{} : initial; }
   static Ints add(Ints sums, Ints weights, Ints inputs) {
     const __m256i negative = _mm256_cmpgt_epi8(__m256i{}, raw(inputs));
     const __m256i pairs = kFlipsWeights ? _mm256_maddubs_epi16(_mm256_abs_epi8(raw(inputs)), raw(weights) ^ negative)
@@ -24,7 +26,9 @@ struct Dot {
     asm("" : "+x"(result));  // or the compiler regroups the sums, and runs out of registers
     return ints(result);
   }
-  static Ints end(Ints sums, Ints initial) { return kShortSums ? ints(widen(raw(sums))) + initial : sums; }
+  static Ints end(Ints sums, Ints initial) {
+    return kShortSums ? ints(widen(raw(sums))) + (kShortStart ? Ints{} : initial) : sums;
+  }
 };
 
 }  // namespace reprise::cpu::avx2

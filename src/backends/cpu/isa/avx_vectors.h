@@ -31,6 +31,7 @@ auto fold(Vector x, Combine combine) {
   return combine(x, reinterpret_cast<Vector>(_mm256_permute_ps(floats(), 0b10110001)))[0];
 }
 
+constexpr bool kFusesProducts = true;
 inline Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 inline Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 inline Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }

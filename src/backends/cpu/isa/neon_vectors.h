@@ -19,6 +19,7 @@ constexpr int tileVectors(int rows) { return rows == 1 ? 8 : 4; }
 constexpr int kTileQueries = 5;
 constexpr int attentionVectors(int /*queries*/) { return 4; }
 
+constexpr bool kFusesProducts = true;
 inline Floats fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 inline Floats max(Floats a, Floats b) { return vmaxq_f32(a, b); }
 inline Floats min(Floats a, Floats b) { return vminq_f32(a, b); }

@@ -28,7 +28,8 @@ constexpr int tileVectors(int /*rows*/) { return 4; }
 constexpr int kTileQueries = 2;
 constexpr int attentionVectors(int /*queries*/) { return 4; }
 
-// Fused where the processor has it.
+// Whether `fma` rounds only once.
+constexpr bool kFusesProducts = false;
 inline Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
 inline Floats max(Floats a, Floats b) { return a > b ? a : b; }
 inline Floats min(Floats a, Floats b) { return a < b ? a : b; }
@@ -78,6 +79,7 @@ inline void storeBytes(void* to, Ints x) {
 // Exact sums of byte products, four to a lane, over at most kRunQuads. Inputs are signed; weights are signed at 8 bits
 // and unsigned below. end(add(...add(start(initial)...)), initial) is initial + sum((weight + kBias) * input).
 // With kFlipsWeights, it is less by the magnitude of each negative input.
+// With a `kShortStart`, `initial` is two 16-bit numbers: for the first two columns of each quad, and for the last two.
 // A set that can multiply two rows at once adds a `RowPair`, as neon_i8mm.cpp does.
 template <int Bits>
 struct Dot {

@@ -58,23 +58,24 @@ inline void storeHead(const KvTile& tile, const float* head, int token, int firs
   });
 }
 
-// Prefetches some of a split's tiles as kStreams streams, at the pace at which others are read.
+// Prefetches some of a split's tiles as kFetchStreams equal streams, at the pace at which others are read.
 class TileFetcher {
  public:
+  // One for each page of a split, at the usual size. In a page, a head's keys run on into its values and the next head.
+  static constexpr int kFetchStreams = 8;
+
   TileFetcher() = default;
-  TileFetcher(const std::array<const std::byte*, kSplitTiles>& tiles, int first, int last, size_t tileBytes)
-      : tiles_(tiles.data()),
-        next_(first),
-        last_(last),
-        run_((last - first) / kStreams + 1),
-        left_(run_),
-        bytes_(tileBytes),
-        offset_(tileBytes) {}
+  TileFetcher(const std::byte* const* tiles, int count, size_t tileBytes)
+      : tiles_(tiles),
+        cuts_(greater(0, __builtin_ctz(kFetchStreams) - __builtin_ctz(count))),
+        run_((count << cuts_) / kFetchStreams),
+        bytes_(tileBytes >> cuts_),
+        offset_(bytes_) {}
 
   // Fetches `Lines` of each stream. Evenly spread, prefetches keep the most loads in flight.
   template <int Lines>
   [[gnu::always_inline]] void fetch() {
-    if (offset_ >= bytes_ && !nextTiles()) return;
+    if (offset_ >= bytes_ && !nextPieces()) return;
     REPRISE_UNROLL
     for (int line = 0; line < Lines; ++line, offset_ += 64) {
       REPRISE_UNROLL
@@ -83,22 +84,22 @@ class TileFetcher {
   }
 
  private:
-  bool nextTiles() {
-    if (left_ == 0) return false;
-    for (int i = 0; i < kStreams; ++i) streams_[i] = tiles_[lesser(next_ + i * run_, last_)];
+  bool nextPieces() {
+    if (next_ == run_) return false;
+    for (int i = 0, piece = next_; i < kFetchStreams; ++i, piece += run_) {
+      streams_[i] = tiles_[piece >> cuts_] + (piece & ((1 << cuts_) - 1)) * bytes_;
+    }
     offset_ = 0;
     ++next_;
-    --left_;
     return true;
   }
 
   const std::byte* const* tiles_ = nullptr;
-  const std::byte* streams_[kStreams] = {};
+  const std::byte* streams_[kFetchStreams] = {};
+  int cuts_ = 0;  // how often a tile is halved, to give each stream as many pieces
+  int run_ = 0;   // pieces in a stream
   int next_ = 0;
-  int last_ = 0;
-  int run_ = 0;  // tiles in a stream
-  int left_ = 0;
-  size_t bytes_ = 0;
+  size_t bytes_ = 0;  // of a piece
   size_t offset_ = 0;
 };
 
@@ -138,12 +139,13 @@ struct QueryTile {
 
   // Calls body(i), which reads kStep elements, and fetches as much meanwhile.
   static void forEachFetching(size_t i, size_t end, TileFetcher& fetcher, auto body) {
-    constexpr int kRun = 8;
-    constexpr int kLines = ceilDiv(kRun * kStep * kWidth, kStreams * 64);
-    for (; i < end; ++i) {
-      if (i % kRun == 0) fetcher.fetch<kLines>();
-      body(i);
+    constexpr int kRun = kScaled ? 16 : 8;
+    constexpr int kLines = ceilDiv(kRun * kStep * kWidth, TileFetcher::kFetchStreams * 64);
+    for (; i + kRun <= end; i += kRun) {
+      fetcher.fetch<kLines>();
+      for (int step = 0; step < kRun; ++step) body(i + step);
     }
+    for (; i < end; ++i) body(i);
   }
 
   // Scores kStep tokens.
@@ -243,7 +245,7 @@ template <KvType Type, int Queries>
   // The first queries fetch the values while they score, and the next split's keys while they sum.
   const auto fetcherOf = [&](const auto& tiles) {
     if (firstQuery > 0 || first > last) return TileFetcher();
-    return TileFetcher(tiles, first / kTileTokens, last / kTileTokens, args.tile.bytes());
+    return TileFetcher(&tiles[first / kTileTokens], last / kTileTokens + 1 - first / kTileTokens, args.tile.bytes());
   };
   TileFetcher values = fetcherOf(args.split->values);
   for (int token = first / kLanes * kLanes; token <= last; token += tile.kStep) tile.score(token, values);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cpu/kernels/matmul.h"
+#include "backends/cpu/kernels/weights.h"
 
 // An adapter's second product, whose columns are too few for the kernels of whole matrices.
 namespace reprise::cpu::REPRISE_ISA {
@@ -30,21 +30,17 @@ inline void sumUpBytes(const AddUpArgs& args, const std::byte* codes, PanelSums<
   const size_t stride = args.reduced.width / kPanelChannels;
   const InputBlock* inputs = args.reduced.blocks + args.up.firstReduced / kPanelChannels;
   for (int i = 0; i < args.up.rank; i += kPanelChannels, codes += kQuads * kQuadBytes, ++inputs) {
-    REPRISE_UNROLL
-    for (int v = 0; v < kVectorsPerPanel; ++v) {
+    forTile<kVectorsPerPanel, Rows>([&](int v, int row) {
+      const InputBlock& input = inputs[row * stride];
+      const Ints initial = splat(input.signedStart);
+      Ints product = Dot<8>::start(initial);
       REPRISE_UNROLL
-      for (int row = 0; row < Rows; ++row) {
-        const InputBlock& input = inputs[row * stride];
-        const Ints initial = signedStart(input);
-        Ints product = Dot<8>::start(initial);
-        REPRISE_UNROLL
-        for (int quad = 0; quad < kQuads; ++quad) {
-          product = Dot<8>::add(product, load<Ints>(codes + quad * kQuadBytes + v * kLanes * 4),
-                                splat(load<int32_t>(&input.codes[4 * quad])));
-        }
-        sums[row][v] = fma(toFloats(Dot<8>::end(product, initial)), splat(input.scale), sums[row][v]);
+      for (int quad = 0; quad < kQuads; ++quad) {
+        product = Dot<8>::add(product, load<Ints>(codes + quad * kQuadBytes + v * kLanes * 4),
+                              splat(load<int32_t>(&input.codes[4 * quad])));
       }
-    }
+      sums[row][v] = fma(toFloats(Dot<8>::end(product, initial)), splat(input.scale), sums[row][v]);
+    });
   }
 }
 

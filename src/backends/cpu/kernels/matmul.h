@@ -5,11 +5,6 @@
 // Matrix products. Every output adds its terms in ascending order of column, in one lane, whatever the tile's shape.
 namespace reprise::cpu::REPRISE_ISA {
 
-// What a sum of products with signed weights starts from, so that it ends exact.
-inline Ints signedStart(const InputBlock& input) {
-  return splat(Dot<8>::kFlipsWeights ? input.negativesMagnitude : 0) + splat(input.negatedSum) * Dot<8>::kBias;
-}
-
 template <class Product, int Rows>
 concept PairsRows = Rows % 2 == 0 && requires {
   typename Product::RowPair;
@@ -31,6 +26,19 @@ struct Quantized {
   static constexpr int vectors(int rows) { return tileVectors(kWide ? 1 : rows); }
   static size_t bytes(int columns) {
     return static_cast<size_t>(columns / kSliceColumns / Source::kSlices) * Source::kBlockBytes;
+  }
+
+  static constexpr bool kLifted = Type == DType::kQ40;
+
+  static int32_t negatedSum(const InputBlock& input, int part) {
+    return kGroupsPerSlice == 1 ? input.negatedSum : input.negatedHalfSums[part];
+  }
+  // What a group's sum of products starts from, so that it ends exact.
+  static int32_t start(const InputBlock& input, int part) {
+    if constexpr (kSigned) return input.signedStart;
+    if constexpr (Type == DType::kQ40) return input.q40Start;
+    if constexpr (Type == DType::kQ6K) return input.q6kStarts[part];
+    return negatedSum(input, part) * kInfo.offset;
   }
 
   // Adds the exact products of a run of quads. `weights(v, quad)` gives their bytes.
@@ -69,14 +77,9 @@ struct Quantized {
   template <int Rows, int Vectors>
   static void addGroup(const PanelCursor<Vectors>& block, int slice, int part, const InputBlock* inputs,
                        Floats (*sums)[Vectors]) {
-    const auto negatedSum = [&](int row) {
-      return splat(kGroupsPerSlice == 1 ? inputs[row].negatedSum : inputs[row].negatedHalfSums[part]);
-    };
     const auto weights = [&](int v, int quad) { return Source::codes(block, v, slice, quad); };
     Ints products[Rows][Vectors];
-    forTile<Rows, Vectors>([&](int row, int v) {
-      products[row][v] = kSigned ? signedStart(inputs[row]) : negatedSum(row) * kInfo.offset;
-    });
+    forTile<Rows, Vectors>([&](int row, int v) { products[row][v] = splat(start(inputs[row], part)); });
     REPRISE_UNROLL
     for (int run = 0; run < kGroupQuads; run += kRunQuads) {
       const int quad = part * kGroupQuads + run;
@@ -93,8 +96,8 @@ struct Quantized {
       const Floats minimum = kInfo.hasMin ? Source::minimum(block, v, group) : Floats{};
       REPRISE_UNROLL
       for (int row = 0; row < Rows; ++row) {
-        Floats term = toFloats(products[row][v]) * scale;
-        if constexpr (kInfo.hasMin) term = fma(toFloats(negatedSum(row)), minimum, term);
+        Floats term = kLifted ? scaleLifted(products[row][v], scale) : toFloats(products[row][v]) * scale;
+        if constexpr (kInfo.hasMin) term = fma(toFloats(splat(negatedSum(inputs[row], part))), minimum, term);
         sums[row][v] = fma(term, splat(inputs[row].scale), sums[row][v]);
       }
     }

@@ -19,6 +19,17 @@ inline float roundBlock(const float* values, Ints (&codes)[kVectorsPerBlock]) {
   return magnitude / 127;
 }
 
+// What a Q6_K group's sum starts from, given the codes of its inputs and their negated sum.
+inline int32_t q6kStart(const Ints* codes, int32_t negatedSum) {
+  constexpr int kOffset = infoOf(DType::kQ6K).offset;
+  if constexpr (!StartsShort<Dot<6>>) return negatedSum * kOffset;
+  Ints columns{};
+  REPRISE_UNROLL
+  for (int v = 0; v < kVectorsPerBlock / 2; ++v) columns += codes[v];
+  const int32_t last = -total((laneNumbers() & 2) != 0 ? columns : Ints{});
+  return last * kOffset << 16 | ((negatedSum - last) * kOffset & 0xFFFF);
+}
+
 [[gnu::flatten]] inline void quantize(const float* row, int width, InputBlock* blocks, int blockStride) {
   for (int column = 0; column < width; column += kSliceColumns, blocks += blockStride) {
     Ints codes[kVectorsPerBlock];
@@ -37,7 +48,9 @@ inline float roundBlock(const float* values, Ints (&codes)[kVectorsPerBlock]) {
     const int32_t second = (both - first) >> 16;
     blocks->negatedHalfSums = {first, second};
     blocks->negatedSum = first + second;
-    blocks->negativesMagnitude = total(negatives);
+    blocks->signedStart = blocks->negatedSum * Dot<8>::kBias + (Dot<8>::kFlipsWeights ? total(negatives) : 0);
+    blocks->q40Start = blocks->negatedSum * infoOf(DType::kQ40).offset + kLift;
+    blocks->q6kStarts = {q6kStart(codes, first), q6kStart(codes + kVectorsPerBlock / 2, second)};
   }
 }
 

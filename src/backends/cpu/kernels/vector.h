@@ -59,6 +59,19 @@ inline Floats loadAs(const void* from) {
 // Adding this leaves a float's nearest integer in its low bits.
 constexpr float kRounder = 0x1.8p23F;
 
+// Adding this to an integer under 2^22 gives the bits of that integer plus kRounder, as a float. One fused operation
+// then takes kRounder off and scales, which spares the conversion.
+constexpr int32_t kLift = kFusesProducts ? __builtin_bit_cast(int32_t, kRounder) : 0;
+
+// The lifted integers times `scale`, rounded once. The scale must have at most 22 significant bits.
+inline Floats scaleLifted(Ints lifted, Floats scale) {
+  if constexpr (!kFusesProducts) return toFloats(lifted) * scale;
+  return fma(reinterpret_cast<Floats>(lifted), scale, scale * -kRounder);
+}
+
+template <class Product>
+concept StartsShort = Product::kShortStart;
+
 // For values that fit a signed byte. Whatever else comes in, NaN too, the result does.
 inline Ints roundToBytes(Floats x) { return shiftLeft(reinterpret_cast<Ints>(x + kRounder), 24) >> 24; }
 
