@@ -1,4 +1,6 @@
 #include "api/llm_runner.h"
+#include "pipeline/runners/audio_decoder.h"
+#include "pipeline/runners/code2wav.h"
 #include "pipeline/runners/piper/piper.h"
 #include "pipeline/runners/talker/talker.h"
 #include "pipeline/runners/whisper.h"
@@ -11,6 +13,8 @@ Runners builtinRunners() {
   runners["llm"] = llmRunner();
   runners["talker"] = talkerRunner();
   runners["whisper"] = whisperRunner();
+  runners["code2wav"] = code2WavRunner();
+  runners["audio_decoder"] = audioDecoderRunner();
 #ifdef REPRISE_HAS_ONNX
   runners["piper"] = piperRunner();
 #endif

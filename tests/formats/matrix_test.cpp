@@ -68,6 +68,23 @@ TEST_F(MatrixTest, GivesAStoredRowInPlaceAndConvertsOthers) {
   EXPECT_THAT(std::vector(halves, halves + 3), ElementsAre(floatToHalf(3), floatToHalf(4), floatToHalf(5)));
 }
 
+TEST_F(MatrixTest, ComputesADerivedMatrixOnlyWhereItIsRead) {
+  const Matrix stored = counting({2, 3});
+  int made = 0;
+  const auto tens = [&](int64_t row, std::span<float> values) {
+    ++made;
+    for (size_t col = 0; col < values.size(); ++col) values[col] = static_cast<float>(10 * row + col);
+  };
+  const Matrix derived = stored.derived(4, 3, DType::kF16, "tens", tens);
+  const Matrix corner = derived.sliceRows(2, 2).sliceColumns(1, 2);
+  EXPECT_EQ(made, 0);
+  EXPECT_THAT(corner.readAll(), ElementsAre(21, 22, 31, 32));
+  Matrix::RowScratch scratch;
+  EXPECT_EQ(*reinterpret_cast<const uint16_t*>(derived.rowAs(DType::kF16, 3, scratch)), floatToHalf(30));
+  EXPECT_NE(derived.describeView(), stored.derived(4, 3, DType::kF16, "other", tens).describeView());
+  EXPECT_THAT([&] { derived.transposed(); }, failsWith(ErrorKind::kInternal, "counting"));
+}
+
 TEST_F(MatrixTest, RefusesViewsThatItCannotExpress) {
   const Matrix matrix = counting({6, 2});
   const auto refused = failsWith(ErrorKind::kInternal, "counting");

@@ -1,0 +1,60 @@
+#include "pipeline/runners/vocoder_stage.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <string>
+
+#include "base/error.h"
+#include "base/numbers.h"
+#include "base/utf8.h"
+#include "device/device.h"
+#include "formats/json_field.h"
+
+namespace reprise::pipeline {
+
+void PendingAudio::start(int64_t length, int channels) {
+  samples_.resize(length * channels);
+  sent_ = 0;
+  channels_ = channels;
+}
+
+void PendingAudio::fill(int channel, const ValueRows& rows) {
+  size_t place = channel;
+  for (int row = 0; place < samples_.size(); ++row) {
+    for (int index = 0; index < rows.width && place < samples_.size(); ++index, place += channels_) {
+      samples_[place] = std::clamp(rows[row][index], -1.0F, 1.0F);
+    }
+  }
+}
+
+void PendingAudio::send(PortBindings& out, int rate) {
+  const size_t room = std::max<size_t>(out.room("pcm") / sizeof(float) / channels_, 1);
+  const size_t length = std::min(room, (samples_.size() - sent_) / channels_);
+  PortValue value = audioValue(std::span(samples_).subspan(sent_, length * channels_), rate);
+  if (channels_ > 1) value.shape = {static_cast<int64_t>(length), channels_};
+  out.send("pcm", value);
+  sent_ += length * channels_;
+}
+
+void readWholeSettings(const Json& config, std::initializer_list<WholeSetting> settings) {
+  for (const auto& [key, field] : JsonField(config, "config").members()) {
+    const WholeSetting* setting = std::ranges::find(settings, key, &WholeSetting::key);
+    if (setting == settings.end()) {
+      std::string known;
+      for (const WholeSetting& each : settings) known += fmt::format("{}{}", known.empty() ? "" : ", ", each.key);
+      fail(ErrorKind::kInvalidInput, "config has the unknown key \"{}\". Use {}.", printable(key), known);
+    }
+    const int64_t value = field.get<int64_t>().value_or(*setting->value);
+    if (value < setting->least || value > setting->most) {
+      field.refuse(fmt::format("from {} to {}", setting->least, withCommas(setting->most)));
+    }
+    *setting->value = static_cast<int>(value);
+  }
+}
+
+std::unique_ptr<Backend> vocoderBackend(const SharedResources& shared) {
+  return makeBackend({.threads = shared.threads(), .device = shared.runtime.device, .graphs = false});
+}
+
+}  // namespace reprise::pipeline
