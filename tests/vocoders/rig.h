@@ -64,7 +64,7 @@ class VocoderRig : public ::testing::Test {
   using Step = std::function<void()>;
 
   VocoderRig(Runner runner, const std::filesystem::path& folder) : runner(std::move(runner)), folder(folder) {
-    shared.runtime = {.weights = WeightPrecision::kStored, .threads = 2, .device = Device::kCpu};
+    shared.runtime = {.threads = 2, .device = Device::kCpu};
   }
 
   void load(const Json& config = Json::object(), int maxBatch = 1) {

@@ -9,7 +9,7 @@
 namespace reprise {
 namespace {
 
-// Narrower layers hold under a tenth of a vocoder's weights, and lie so near the waveform that rounding is noise in it.
+// Narrower layers hold few of a vocoder's weights, and lie so near the waveform that rounding is noise in it.
 constexpr int kNarrowestQuantized = 256;
 constexpr int kMaxListed = 16;
 

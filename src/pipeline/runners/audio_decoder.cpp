@@ -32,8 +32,7 @@ Checkpoint openAudioVae(const std::filesystem::path& folder) {
 class AudioDecoderStage final : public IStage {
  public:
   explicit AudioDecoderStage(const StageInitContext& init)
-      : AudioDecoderStage(
-            init, buildAudioDecoder(openAudioVae(init.artifactDir), precisionOf(init.shared->runtime.weights))) {}
+      : AudioDecoderStage(init, buildAudioDecoder(openAudioVae(init.artifactDir), vocoderPrecision(*init.shared))) {}
 
   uint64_t bytes() const { return chain_.bytes(*backend_) + sizeof(float) * pieceSamples() * members_.size(); }
 

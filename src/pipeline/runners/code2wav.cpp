@@ -44,7 +44,7 @@ class Code2WavStage final : public IStage {
  public:
   explicit Code2WavStage(const StageInitContext& init)
       : chunking_(readChunking(init.config)),
-        model_(buildCode2Wav(openCheckpoint(init.artifactDir), precisionOf(init.shared->runtime.weights))),
+        model_(buildCode2Wav(openCheckpoint(init.artifactDir), vocoderPrecision(*init.shared))),
         backend_(vocoderBackend(*init.shared)),
         pieceFrames_(std::min(kCodePieceFrames, chunking_.chunk)),
         pagesEach_(ceilDiv(chunking_.window(), kCodePageSize)),

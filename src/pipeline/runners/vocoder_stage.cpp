@@ -10,6 +10,7 @@
 #include "base/utf8.h"
 #include "device/device.h"
 #include "formats/json_field.h"
+#include "pipeline/runners/stage_model.h"
 
 namespace reprise::pipeline {
 
@@ -51,6 +52,10 @@ void readWholeSettings(const Json& config, std::initializer_list<WholeSetting> s
     }
     *setting->value = static_cast<int>(value);
   }
+}
+
+Precision vocoderPrecision(const SharedResources& shared) {
+  return shared.runtime.weights == WeightPrecision::kAuto ? Precision::kStored : precisionOf(shared.runtime.weights);
 }
 
 std::unique_ptr<Backend> vocoderBackend(const SharedResources& shared) {

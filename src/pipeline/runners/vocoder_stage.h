@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <string_view>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "program/backend.h"
+#include "program/precision.h"
 #include "reprise/pipeline.h"
 
 // What the stages that make sound have in common.
@@ -39,6 +41,10 @@ struct WholeSetting {
 };
 // Refuses any other key.
 void readWholeSettings(const Json& config, std::initializer_list<WholeSetting> settings);
+
+// As stored, unless narrower weights are asked for: they save a vocoder little, and their rounding is noise in its
+// sound.
+Precision vocoderPrecision(const SharedResources& shared);
 
 // For one device: a vocoder is too small to split over ranks.
 std::unique_ptr<Backend> vocoderBackend(const SharedResources& shared);
