@@ -14,6 +14,7 @@
 #include "cli/console.h"
 #include "cli/loading.h"
 #include "cli/pipeline_info.h"
+#include "cli/quantized_weights.h"
 #include "cli/transcribe.h"
 #include "engine/speech/transcriber.h"
 #include "models/omni/audio_encoder.h"
@@ -147,6 +148,7 @@ Json describeForScripts(const OpenedModel& model, const Backend& backend, const 
           {"vocabulary_size", model.facts.vocabularySize},
           {"chat_template", model.chatTemplate.has_value()},
           {"stored_types", storedTypes},
+          {"quantized", quantizedWeightsToJson(model.program)},
           {"weights", nameOf(model.precision)},
           {"kv", nameOf(plan.limits.kv)},
           {"trained_context", model.facts.context},

@@ -13,6 +13,7 @@
 #include "base/system.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
+#include "cli/quantized_weights.h"
 #include "engine/speech/transcriber.h"
 
 namespace reprise::cli {
@@ -98,6 +99,7 @@ std::unique_ptr<Executable> loadExecutable(const OpenedModel& model, const Backe
 }
 
 std::string describeWeights(const OpenedModel& model) {
+  if (std::string text = describeQuantizedWeights(model.program); !text.empty()) return text;
   std::vector<std::string_view> types;
   for (const StoredType& stored : model.facts.storedTypes) {
     // Norms and biases are kept wide in every file, and say nothing about it.

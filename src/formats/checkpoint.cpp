@@ -11,6 +11,7 @@
 #include "base/utf8.h"
 #include "formats/gguf.h"
 #include "formats/projector_names.h"
+#include "formats/quantized_layers.h"
 #include "formats/safetensors.h"
 #include "formats/tensor_reads.h"
 
@@ -37,29 +38,12 @@ bool isPickle(const fs::path& path) {
        path.string());
 }
 
-void refuseQuantized(const Json& config, const fs::path& path) {
-  // MLX writes the second key.
-  for (const char* key : {"quantization_config", "quantization"}) {
-    const auto settings = config.find(key);
-    if (settings == config.end() || !settings->is_object() || settings->empty()) continue;
-    const auto method = settings->find("quant_method");
-    const bool named = method != settings->end() && method->is_string();
-    fail(ErrorKind::kUnsupported,
-         "{} has a {}{}, and already quantised safetensors are not supported. Use the F32, F16 or BF16 model, or a "
-         "GGUF.",
-         path.string(), key, named ? " of " + printable(method->get<std::string>()) : "");
-  }
-}
-
-std::shared_ptr<const Json> readConfig(const fs::path& folder) {
+std::shared_ptr<Json> readConfig(const fs::path& folder) {
   const fs::path path = folder / "config.json";
   if (!isPresent(path)) {
     fail(ErrorKind::kNotFound, "{} is missing. Download it into the folder of the weights.", path.string());
   }
-  auto config = std::make_shared<const Json>(readJsonObject(path));
-  refuseQuantized(*config, path);
-  if (const auto text = config->find("text_config"); text != config->end()) refuseQuantized(*text, path);
-  return config;
+  return std::make_shared<Json>(readJsonObject(path));
 }
 
 // `weights` is a safetensors file, one of its shards, or their index.
@@ -71,11 +55,14 @@ Checkpoint openSafetensors(fs::path weights) {
       fail(ErrorKind::kNotFound, "{} is missing. Download it into the folder of the shards.", weights.string());
     }
   }
-  Checkpoint checkpoint{.path = folder, .folder = folder, .config = readConfig(folder)};
+  const std::shared_ptr<Json> config = readConfig(folder);
+  const std::optional<QuantizationSettings> quantization = readQuantizationSettings(*config, folder);
+  Checkpoint checkpoint{.path = folder, .folder = folder, .config = config};
   if (const fs::path path = folder / "generation_config.json"; isPresent(path)) {
     checkpoint.generationConfig = std::make_shared<const Json>(readJsonObject(path));
   }
   Safetensors stored = weights.extension() == ".json" ? readSafetensorsIndex(weights) : readSafetensors(weights);
+  if (quantization) joinQuantizedLayers(*quantization, stored);
   checkpoint.tensors = std::move(stored.tensors);
   checkpoint.unreadable = std::move(stored.unreadable);
   checkpoint.integerLists = std::move(stored.integerLists);

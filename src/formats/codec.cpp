@@ -153,6 +153,7 @@ void pack(const IntegerBlock& block, uint8_t* bytes) {
   constexpr Layout kAt = kLayout<kType>;
   std::memset(bytes, 0, kInfo.blockBytes);
   storeUnaligned(bytes + kAt.scaleAt, block.scale);
+  if constexpr (kType == DType::kQ41) storeUnaligned<uint16_t>(bytes + kAt.scaleAt + 2, block.minScale ^ 0x8000);
   packFields<kInfo.blockSize, kAt.low>(block.code.data(), 0, bytes);
   if constexpr (kAt.high.bits > 0) packFields<kInfo.blockSize, kAt.high>(block.code.data(), kAt.low.bits, bytes);
   if constexpr (kType == DType::kQ6K) storeUnaligned(bytes + kAt.groupsAt, block.groupScale);
@@ -236,6 +237,11 @@ constexpr auto kCodecs = makeCodecs(std::make_integer_sequence<uint8_t, kDTypes.
 
 void unpackBlock(DType type, const std::byte* stored, IntegerBlock& block) {
   kCodecs[static_cast<size_t>(type)].unpack(reinterpret_cast<const uint8_t*>(stored), block);
+}
+
+void storeBlock(DType type, const IntegerBlock& block, std::byte* stored) {
+  const auto narrow = type == DType::kQ40 ? pack<DType::kQ40> : pack<DType::kQ41>;
+  (type == DType::kQ80 ? pack<DType::kQ80> : narrow)(block, reinterpret_cast<uint8_t*>(stored));
 }
 
 void decodeBlock(DType type, const IntegerBlock& block, float* values) {

@@ -21,6 +21,7 @@ using Names = std::vector<std::string>;
 constexpr std::array kSettingsFiles = {"config.json",         "generation_config.json",  "tokenizer_config.json",
                                        "chat_template.jinja", "special_tokens_map.json", "tokenizer.json"};
 constexpr std::array kProcessorFiles = {"preprocessor_config.json", "processor_config.json", "chat_template.json"};
+constexpr std::array kQuantizationFiles = {"hf_quant_config.json", "quantize_config.json"};
 constexpr std::array kAdapterFiles = {"adapter_config.json", "adapter_model.safetensors"};
 constexpr std::array kOlderTokenizerFiles = {"vocab.json", "merges.txt", "added_tokens.json", "tokenizer.model"};
 // What MiniMax-H3 needs for text to video. Its repository also holds a second denoiser, and all again in another
@@ -148,6 +149,7 @@ Selection selectFolder(const char* weights, const std::set<std::string>& files) 
   const auto exists = [&](const char* file) { return files.contains(file); };
   std::ranges::copy_if(kSettingsFiles, std::back_inserter(selection.files), exists);
   std::ranges::copy_if(kProcessorFiles, std::back_inserter(selection.files), exists);
+  std::ranges::copy_if(kQuantizationFiles, std::back_inserter(selection.files), exists);
   if (!exists("tokenizer.json"))
     std::ranges::copy_if(kOlderTokenizerFiles, std::back_inserter(selection.files), exists);
   selection.files.emplace_back(weights);

@@ -1,17 +1,34 @@
 #include "formats/matrix.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "base/error.h"
 #include "formats/codec.h"
+#include "formats/packed_tensor.h"
 
 namespace reprise {
+namespace {
+
+void decodePacked(const PackedTensor& packed, size_t offset, std::span<float> values) {
+  constexpr size_t kRun = 256;
+  std::array<std::byte, storedBytes(DType::kF16, kRun)> bytes;
+  for (size_t first = 0; first < values.size(); first += kRun) {
+    const std::span<float> run = values.subspan(first, std::min(kRun, values.size() - first));
+    packed.read(offset + storedBytes(packed.type, static_cast<int64_t>(first)),
+                std::span(bytes).first(storedBytes(packed.type, std::ssize(run))));
+    decodeRow(packed.type, bytes.data(), run);
+  }
+}
+
+}  // namespace
 
 Matrix::Matrix(Tensor tensor)
     : tensor_(std::move(tensor)), rows_(1), cols_(tensor_.shape.empty() ? 1 : tensor_.shape.back()) {
   for (size_t axis = 0; axis + 1 < tensor_.shape.size(); ++axis) rows_ *= tensor_.shape[axis];
   rowStride_ = storedBytes(type(), cols_);
+  if (const PackedTensor* packed = packingOf(tensor_)) recipe_ = packed->recipe;
 }
 
 Matrix Matrix::sliceRows(int64_t first, int64_t count) const {
@@ -44,7 +61,7 @@ Matrix Matrix::sliceColumns(int64_t first, int64_t count) const {
 }
 
 Matrix Matrix::transposed() const {
-  if (infoOf(type()).quantized() || headDim_ != 1 || make_ != nullptr) {
+  if (infoOf(type()).quantized() || headDim_ != 1 || make_ != nullptr || packingOf(tensor_) != nullptr) {
     fail(ErrorKind::kInternal, "cannot transpose {}.", tensor_.name);
   }
   Matrix view = *this;
@@ -91,6 +108,7 @@ size_t Matrix::rowOffset(int64_t row) const {
 
 void Matrix::readRow(int64_t row, std::span<float> values) const {
   if (make_ != nullptr) return (*make_)(static_cast<int64_t>(rowOffset(row)), values);
+  if (const PackedTensor* packed = packingOf(tensor_)) return decodePacked(*packed, rowOffset(row), values);
   const std::byte* start = tensor_.bytes.data() + rowOffset(row);
   if (colStride_ == 0) return decodeRow(type(), start, values);
   for (size_t col = 0; col < values.size(); ++col) decodeRow(type(), start + col * colStride_, values.subspan(col, 1));
@@ -103,9 +121,14 @@ std::vector<float> Matrix::readAll() const {
 }
 
 const std::byte* Matrix::rowAs(DType type, int64_t row, RowScratch& scratch) const {
-  if (type == this->type() && rowsAreContiguous()) return tensor_.bytes.data() + rowOffset(row);
-  scratch.values.resize(cols_);
+  const PackedTensor* packed = make_ == nullptr ? packingOf(tensor_) : nullptr;
+  if (type == this->type() && rowsAreContiguous() && packed == nullptr) return tensor_.bytes.data() + rowOffset(row);
   scratch.bytes.resize(storedBytes(type, cols_));
+  if (type == this->type() && packed != nullptr) {
+    packed->read(rowOffset(row), scratch.bytes);
+    return scratch.bytes.data();
+  }
+  scratch.values.resize(cols_);
   readRow(row, scratch.values);
   encodeRow(type, scratch.values, scratch.bytes.data());
   return scratch.bytes.data();

@@ -72,6 +72,7 @@ void addTensor(const std::shared_ptr<const MappedFile>& file, uint64_t dataStart
     return;
   }
   result.unreadable.emplace(name, typeName);
+  if (size > 0) result.tensors.emplace(name, Tensor{name, DType::kF32, *shape, bytes, file});
   if (shape->size() != 1 || (typeName != "I64" && typeName != "I32")) return;
   const IntegerList list{typeName == "I64" ? sizeof(int64_t) : sizeof(int32_t), bytes, file};
   if (size % list.width == 0 && std::ssize(list) == shape->front()) result.integerLists.emplace(name, list);
@@ -105,6 +106,7 @@ Safetensors readSafetensors(const fs::path& path) {
     if (name != "__metadata__") addTensor(file, sizeof(uint64_t) + text.size(), name, entry, result);
   }
   refuseOverlaps(*file, result.tensors);
+  for (const auto& [name, type] : result.unreadable) result.others.insert(result.tensors.extract(name));
   return result;
 }
 
@@ -126,6 +128,7 @@ Safetensors readSafetensorsIndex(const fs::path& path) {
   for (auto& [name, shard] : shards) {
     result.tensors.merge(shard.tensors);
     result.unreadable.merge(shard.unreadable);
+    result.others.merge(shard.others);
     result.integerLists.merge(shard.integerLists);
   }
   return result;

@@ -14,6 +14,7 @@ struct Safetensors {
   // The names and types of tensors that are not F32, F16 or BF16. Most are masks and counters that no model reads.
   std::map<std::string, std::string, std::less<>> unreadable;
   IntegerLists integerLists;  // those of them that have one axis, of I32 or I64
+  TensorMap others;           // their shapes and bytes. Their `type` means nothing
 };
 
 Safetensors readSafetensors(const std::filesystem::path& path);

@@ -57,7 +57,7 @@ bool holds(const Checkpoint& checkpoint, std::string_view name) {
 
 // Training moves every row of an output projection, so its two ends tell a copy from a matrix of its own.
 bool looksLikeCopy(const Tensor& left, const Tensor& right) {
-  if (left.type != right.type) return false;
+  if (left.type != right.type || left.bytes.size() != right.bytes.size()) return false;
   const size_t sample = std::min<size_t>(left.bytes.size(), 4096);
   return std::ranges::equal(left.bytes.first(sample), right.bytes.first(sample)) &&
          std::ranges::equal(left.bytes.last(sample), right.bytes.last(sample));

@@ -203,10 +203,10 @@ TEST_F(CheckpointTest, RefusesPickleWeightsUnlessThereAreOthers) {
   EXPECT_THAT(valuesOf(open(), "a"), ElementsAre(1));
 }
 
-TEST_F(CheckpointTest, RefusesAlreadyQuantisedSafetensorsByName) {
+TEST_F(CheckpointTest, RefusesAnUnknownQuantisationByName) {
   folder_.write(kWeights, safetensorsWith("a", 1));
-  folder_.write("config.json", R"({"quantization_config": {"quant_method": "awq"}})");
-  expectRefused(ErrorKind::kUnsupported, "quantization_config", "awq", "GGUF");
+  folder_.write("config.json", R"({"quantization_config": {"quant_method": "hqq"}})");
+  expectRefused(ErrorKind::kUnsupported, "quantization_config", "hqq", "GGUF");
   folder_.write("config.json", R"({"text_config": {"quantization_config": {"bits": 4}}})");
   expectRefused(ErrorKind::kUnsupported, "quantization_config");
 }

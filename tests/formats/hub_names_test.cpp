@@ -76,6 +76,11 @@ TEST(HubSelection, TakesAnAdapterWhereThereIsNoWholeModel) {
   EXPECT_THAT(selectFiles({"a/b"}, files).files, ElementsAre("config.json", "tokenizer.json", "model.safetensors"));
 }
 
+TEST(HubSelection, TakesTheSettingsOfAQuantisedModel) {
+  EXPECT_THAT(selectFiles({"a/b"}, {"config.json", "hf_quant_config.json", "model.safetensors", "recipe.yaml"}).files,
+              ElementsAre("config.json", "hf_quant_config.json", "model.safetensors"));
+}
+
 TEST(HubSelection, RefusesARepositoryWithNothingToLoad) {
   EXPECT_THAT(
       [] {

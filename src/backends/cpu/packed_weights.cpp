@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/numbers.h"
+#include "formats/packed_tensor.h"
 
 namespace reprise::cpu {
 namespace {
@@ -67,7 +68,8 @@ size_t PackedWeights::packingBytes(const Program& program) {
   for (const Weight& weight : program.weights) {
     const Matrix& source = weight.source;
     const size_t whole = source.tensor().bytes.size();
-    most = std::max(most, source.rowsAreContiguous() ? std::min(whole, kBatchBytes + sourcePanelBytes(source)) : whole);
+    const bool inOrder = source.rowsAreContiguous() && packingOf(source.tensor()) == nullptr;
+    most = std::max(most, inOrder ? std::min(whole, kBatchBytes + sourcePanelBytes(source)) : whole);
   }
   // The page cache may map a huge page at either end.
   return most + 2 * Buffer::kHugePageBytes;
