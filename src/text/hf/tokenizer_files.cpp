@@ -1,7 +1,10 @@
 #include "text/hf/tokenizer_files.h"
 
+#include <algorithm>
+#include <array>
 #include <charconv>
 #include <map>
+#include <set>
 
 #include "base/files.h"
 #include "text/hf/fields.h"
@@ -100,11 +103,34 @@ std::optional<int32_t> markControl(const Json& entry, const Vocabulary& vocabula
   return id;
 }
 
+constexpr std::array kTokenLists = {"additional_special_tokens", "extra_special_tokens"};
+
+// The rows of the model's embeddings, as far as its config tells.
+int64_t embeddingRows(const Json& config) {
+  for (const Json* section : {&config, &field(config, "text_config")}) {
+    if (const Json& size = field(*section, "vocab_size"); size.is_number_integer()) return size.get<int64_t>();
+  }
+  return Vocabulary::kMaxTokens;
+}
+
+// transformers gives the next free ids to listed tokens that no file has numbered. MiniMax-H3's <d> is one.
+void numberListedTokens(const Json& settings, int64_t rows, Vocabulary& vocabulary) {
+  std::set<std::string> added;
+  for (const char* key : kTokenLists) {
+    for (const Json& entry : field(settings, key)) {
+      const std::string text = readToken(entry, true).text;
+      if (text.empty() || vocabulary.size() >= rows || vocabulary.find(text) || !added.insert(text).second) continue;
+      vocabulary.set(vocabulary.size(), text, TokenKind::kAdded);
+    }
+  }
+  if (!added.empty()) vocabulary.index();
+}
+
 SpecialTokens readSpecialTokens(const Json& settings, const TokenizerClass& defaults, const Vocabulary& vocabulary,
                                 AddedTokens& tokens) {
   for (const auto& [key, value] : settings.items()) {
     if (key.ends_with("_token")) markControl(value, vocabulary, tokens);
-    if (key != "additional_special_tokens" && key != "extra_special_tokens") continue;
+    if (std::ranges::count(kTokenLists, key) == 0) continue;
     for (const Json& entry : value) markControl(entry, vocabulary, tokens);
   }
   const auto role = [&](const char* key, std::string_view fallback) {
@@ -135,6 +161,7 @@ TokenizerModel readTokenizerFiles(const fs::path& folder, const Json* config) {
   Vocabulary& vocabulary = model.bpe.vocabulary;
   AddedTokens tokens = readAddedTokens(file, settings, vocabulary);
   if (vocabulary.size() == 0) fail(ErrorKind::kInvalidInput, "its vocabulary is empty");
+  numberListedTokens(settings, embeddingRows(config != nullptr ? *config : noConfig), vocabulary);
   model.special =
       readSpecialTokens(settings, tokenizerClass != nullptr ? *tokenizerClass : TokenizerClass{}, vocabulary, tokens);
   for (auto& [id, token] : tokens) {
