@@ -10,7 +10,7 @@ constexpr int kQueryVectors = attentionVectors(kTileQueries);
 // A float for each query of a block.
 using QueryLanes = Floats[kQueryVectors];
 constexpr int kQueryLanes = kQueryVectors * kLanes;
-static_assert(kQueryLanes <= kEncoderQueries);
+static_assert(kEncoderQueries % kQueryLanes == 0);
 
 // sums[i] += factors[i * across + k * along] * lines[k], for k up to `depth`.
 template <int Count>
@@ -52,12 +52,25 @@ struct RunningSoftmax {
   }
 };
 
+// Floats that are wanted soon. They are fetched a few at a time, between the products, since a burst would stall.
+struct Upcoming {
+  const float* next;
+  const float* end;
+  int linesAtOnce;
+
+  [[gnu::always_inline]] void fetchSome() {
+    constexpr int kLine = 64 / sizeof(float);
+    for (int line = 0; line < linesAtOnce && end - next >= kLine; ++line, next += kLine) __builtin_prefetch(next, 0, 2);
+  }
+};
+
 // out[i] = out[i] * fades + the products of addProducts, for i up to `count`. Without `fades`, out[i] starts at zero.
 template <bool Fading>
 [[gnu::flatten, gnu::noinline]] void multiplyLanes(const float* factors, size_t across, size_t along,
                                                    const QueryLanes* lines, int depth, const Floats* fades,
-                                                   QueryLanes* out, int count) {
+                                                   QueryLanes* out, int count, Upcoming& upcoming) {
   for (int first = 0; first < count; first += kTileQueries) {
+    upcoming.fetchSome();
     withConstant<kTileQueries>(lesser(kTileQueries, count - first), [&](auto size) {
       constexpr int kCount = size();
       QueryLanes sums[kCount];
@@ -76,43 +89,66 @@ template <bool Fading>
   }
 }
 
-// For up to kQueryLanes queries, from `first` on.
-[[gnu::flatten]] inline void attendLanes(const EncoderAttendArgs& args, int first) {
+// Up to kQueryLanes queries, from `first` on, and what they have gathered so far.
+struct QueryGroup {
+  QueryLanes* queries;  // these two have an entry for each channel
+  QueryLanes* sums;
+  RunningSoftmax softmax;
+
+  void start(const EncoderAttendArgs& args, int first) {
+    const int dim = args.headDim;
+    float* scratch = args.scratch + 2 * dim * first;
+    queries = reinterpret_cast<QueryLanes*>(scratch);
+    sums = queries + dim;
+    for (int query = 0; query < kQueryLanes; ++query) {
+      const float* row = args.queries + lesser(first + query, args.queryCount - 1) * args.stride;
+      for (int channel = 0; channel < dim; ++channel)
+        scratch[channel * kQueryLanes + query] = row[channel] * args.scale;
+    }
+    std::memset(sums, 0, dim * sizeof(QueryLanes));
+    softmax = {};
+    for (Floats& peak : softmax.peaks) peak = splat(-__FLT_MAX__);
+  }
+
+  void finish(const EncoderAttendArgs& args, int first) const {
+    const int dim = args.headDim;
+    for (int channel = 0; channel < dim; ++channel) {
+      REPRISE_UNROLL
+      for (int v = 0; v < kQueryVectors; ++v) sums[channel][v] /= softmax.totals[v];
+    }
+    const float* means = args.scratch + 2 * dim * first + dim * kQueryLanes;
+    for (int query = 0; query < lesser(kQueryLanes, args.queryCount - first); ++query) {
+      float* row = args.out + (first + query) * args.stride;
+      for (int channel = 0; channel < dim; ++channel) row[channel] = means[channel * kQueryLanes + query];
+    }
+  }
+};
+
+// A video's keys and values outgrow every cache. So all groups take each run of them in turn, while the next arrives.
+[[gnu::flatten]] inline void attendToAll(const EncoderAttendArgs& args) {
   constexpr int kKeys = 60;  // whose scores stay in the first-level cache; every set's tile divides it
   const int dim = args.headDim;
-  const int count = lesser(kQueryLanes, args.queryCount - first);
-  auto* queries = reinterpret_cast<QueryLanes*>(args.scratch);
-  QueryLanes* sums = queries + dim;
-  for (int query = 0; query < kQueryLanes; ++query) {
-    const float* row = args.queries + (first + lesser(query, count - 1)) * args.stride;
-    for (int channel = 0; channel < dim; ++channel)
-      args.scratch[channel * kQueryLanes + query] = row[channel] * args.scale;
-  }
-  std::memset(sums, 0, dim * sizeof(QueryLanes));
-  RunningSoftmax softmax{};
-  for (Floats& peak : softmax.peaks) peak = splat(-__FLT_MAX__);
+  const int count = (args.queryCount + kQueryLanes - 1) / kQueryLanes;
+  QueryGroup groups[kEncoderQueries / kQueryLanes];
+  for (int group = 0; group < count; ++group) groups[group].start(args, group * kQueryLanes);
 
   for (int key = 0; key < args.keyCount; key += kKeys) {
     const int keys = lesser(kKeys, args.keyCount - key);
     const size_t offset = static_cast<size_t>(key) * dim;
-    QueryLanes scores[kKeys];
-    multiplyLanes<false>(args.keys + offset, dim, 1, queries, dim, nullptr, scores, keys);
-    softmax.add(scores, keys);
-    multiplyLanes<true>(args.values + offset, 1, dim, scores, keys, softmax.fades, sums, dim);
+    const size_t next = offset + static_cast<size_t>(keys) * dim;
+    const size_t end = static_cast<size_t>(lesser(key + 2 * kKeys, args.keyCount)) * dim;
+    // A tile's share, of the lines of 16 floats.
+    Upcoming nextKeys{args.keys + next, args.keys + end, dim * kTileQueries / 16 / count + 1};
+    Upcoming nextValues{args.values + next, args.values + end, kKeys * kTileQueries / 16 / count + 1};
+    for (QueryGroup* group = groups; group < groups + count; ++group) {
+      QueryLanes scores[kKeys];
+      multiplyLanes<false>(args.keys + offset, dim, 1, group->queries, dim, nullptr, scores, keys, nextKeys);
+      group->softmax.add(scores, keys);
+      multiplyLanes<true>(args.values + offset, 1, dim, scores, keys, group->softmax.fades, group->sums, dim,
+                          nextValues);
+    }
   }
-
-  for (int channel = 0; channel < dim; ++channel) {
-    REPRISE_UNROLL
-    for (int v = 0; v < kQueryVectors; ++v) sums[channel][v] /= softmax.totals[v];
-  }
-  for (int query = 0; query < count; ++query) {
-    float* row = args.out + (first + query) * args.stride;
-    for (int channel = 0; channel < dim; ++channel) row[channel] = args.scratch[(dim + channel) * kQueryLanes + query];
-  }
-}
-
-inline void attendToAll(const EncoderAttendArgs& args) {
-  for (int first = 0; first < args.queryCount; first += kQueryLanes) attendLanes(args, first);
+  for (int group = 0; group < count; ++group) groups[group].finish(args, group * kQueryLanes);
 }
 
 }  // namespace reprise::cpu::REPRISE_ISA
