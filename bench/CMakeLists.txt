@@ -12,3 +12,6 @@ target_link_libraries(pipeline_overhead_bench PRIVATE reprise_api)
 
 add_executable(transcribe_bench EXCLUDE_FROM_ALL transcribe.cpp)
 target_link_libraries(transcribe_bench PRIVATE reprise_engine reprise_media)
+
+add_executable(block_bench EXCLUDE_FROM_ALL block.cpp)
+target_link_libraries(block_bench PRIVATE reprise_models reprise_cpu)

@@ -1,0 +1,99 @@
+#!/usr/bin/env python3
+"""Times one block of each large model at its real width, with random weights, beside PyTorch on the same cores.
+
+Needs torch, transformers and diffusers, and `cmake --build build --target block_bench`.
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import blocks_video
+import torch
+from programs import ROOT, marked, print_header, print_row, run
+
+TARGET = 1.2
+TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
+Call = Callable[[Any, torch.dtype], Any]
+
+
+@dataclass(frozen=True)
+class Block:
+    name: str  # as block.cpp knows it
+    rows: int
+    # Saves a checkpoint of one layer. It gives the reference's block, and a function that runs that once in a type.
+    make: Callable[[Path, int], tuple[Any, Call]]
+    weights: tuple[str, ...] = ("stored", "q8", "q4")
+
+
+BLOCKS = [
+    Block("h3-denoiser", 1024, blocks_video.denoiser),
+    Block("h3-attention", 38_000, blocks_video.attention, ("stored",)),
+    Block("h3-video-decoder", 1797, blocks_video.video_decoder, ("stored", "q8")),
+]
+
+
+def least_seconds(work: Callable[[], Any], repeats: int) -> float:
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def promising_types() -> list[str]:
+    """Without instructions for it, bf16 is so slow that a block would take minutes."""
+
+    def product_seconds(dtype: torch.dtype) -> float:
+        rows, matrix = torch.randn(256, 2048).to(dtype), torch.randn(2048, 2048).to(dtype)
+        return least_seconds(lambda: torch.nn.functional.linear(rows, matrix), 3)
+
+    times = {name: product_seconds(dtype) for name, dtype in TYPES.items()}
+    print(
+        "PyTorch's matrix product:", ", ".join(f"{seconds * 1000:.1f} ms in {name}" for name, seconds in times.items())
+    )
+    return [name for name, seconds in times.items() if seconds < 2 * min(times.values())]
+
+
+def compare(block: Block, types: list[str], options: argparse.Namespace) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        module, call = block.make(Path(folder), block.rows)
+
+        def reference_seconds(name: str) -> float:
+            module.to(TYPES[name])
+            return least_seconds(lambda: call(module, TYPES[name]), options.repeat)
+
+        theirs, name = min((reference_seconds(name), name) for name in types)
+        for weights in block.weights:
+            done = run(options.program, block.name, folder, block.rows, weights, options.threads, options.repeat)
+            ours = min(map(float, done.output.split()))
+            ratio = marked(f"{theirs / ours:.2f}x", theirs / ours >= TARGET)
+            print_row(block.name, f"{block.rows:,}", f"{theirs:.3f} s, {name}", f"{ours:.3f} s, {weights}", ratio)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser.add_argument("blocks", nargs="*", help="the starts of their names; all without any")
+    parser.add_argument("--program", type=Path, default=ROOT / "build/bin/block_bench", help="our side")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for both sides")
+    parser.add_argument("--repeat", type=int, default=3, help="runs on each side, of which the fastest counts")
+    options = parser.parse_args()
+    chosen = [block for block in BLOCKS if block.name.startswith(tuple(options.blocks) or "")]
+    if not chosen:
+        parser.error("the blocks are " + ", ".join(block.name for block in BLOCKS))
+    torch.set_num_threads(options.threads)
+    torch.set_grad_enabled(False)
+    types = promising_types()
+    print_header("Block", "Rows", f"PyTorch {torch.__version__}", "Reprise", "Ratio")
+    for block in chosen:
+        compare(block, types, options)
+
+
+if __name__ == "__main__":
+    main()
