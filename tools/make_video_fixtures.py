@@ -29,6 +29,7 @@ WEIGHTS = "diffusion_pytorch_model.safetensors"
 PROMPT = "The sky is blue because the air scatters<|im_end|> short waves. A red fox, at 24 frames a second."
 REQUEST = {"height": 24, "width": 40, "num_frames": 120, "num_inference_steps": 4, "seed": 7}
 TILES = {"tile_size": 16, "tile_overlap": 4}  # two rows of three tiles, which overlap by 8 and by 4 pixels
+LONG_PROMPT = PROMPT * 5 + "<d>Hi</d>"
 PIXEL_STRIDE = 13  # of the frames, every such value is kept
 
 
@@ -198,7 +199,10 @@ def write_expected(folder: Path, components: dict[str, Any]) -> None:
     waveform = state.get("audio")[0].T
     assert ((frames == 0) | (frames == 1)).float().mean() < 0.3 and (waveform.abs() == 1).float().mean() < 0.1
     assert waveform.std() > 0.05
+    encoder = pipe.blocks.sub_blocks["text_encoder"].init_pipeline()
+    encoder.update_components(text_encoder=pipe.text_encoder, tokenizer=pipe.tokenizer, processor=processor)
     expected = {
+        "end_of_long_hidden": encoder(prompt=LONG_PROMPT).get("prompt_embeds")[0, -4:],
         "hidden": state.get("prompt_embeds")[0],
         "video_latents": state.get("latents")[0].permute(1, 2, 3, 0),
         "audio_latents": state.get("audio_latents").permute(0, 2, 1),
@@ -215,6 +219,7 @@ def write_expected(folder: Path, components: dict[str, Any]) -> None:
     scheduler.set_timesteps(50)
     facts = {
         "prompt": PROMPT,
+        "long_prompt": LONG_PROMPT,
         "params": REQUEST | TILES,
         "frames": list(frames.shape),
         "pixel_stride": PIXEL_STRIDE,
@@ -245,6 +250,9 @@ def main() -> None:
     write_settings(folder, TINY_TEXT, parts, schedulers)
     (folder / "tokenizer").mkdir()
     write_tokenizer(folder / "tokenizer", chat=True)
+    # As published, these are listed but have no ids in any file.
+    file = folder / "tokenizer" / "tokenizer_config.json"
+    write_json(file, json.loads(file.read_text()) | {"additional_special_tokens": ["<|im_end|>", "<d>", "</d>"]})
     save_file(as_published("text_encoder", encoder), folder / "text_encoder" / "model.safetensors")
     write_denoiser_shards(folder / "transformer", as_published("transformer", parts["transformer"]))
     for name in ("vae", "audio_vae"):

@@ -3,6 +3,7 @@
 #include "pipeline/runners/code2wav.h"
 #include "pipeline/runners/piper/piper.h"
 #include "pipeline/runners/talker/talker.h"
+#include "pipeline/runners/video/stages.h"
 #include "pipeline/runners/whisper.h"
 #include "reprise/pipeline.h"
 
@@ -15,6 +16,9 @@ Runners builtinRunners() {
   runners["whisper"] = whisperRunner();
   runners["code2wav"] = code2WavRunner();
   runners["audio_decoder"] = audioDecoderRunner();
+  runners["text_encoder"] = textEncoderRunner();
+  runners["denoiser"] = denoiserRunner();
+  runners["video_decoder"] = videoDecoderRunner();
 #ifdef REPRISE_HAS_ONNX
   runners["piper"] = piperRunner();
 #endif

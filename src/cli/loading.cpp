@@ -15,6 +15,7 @@
 #include "cli/interrupt.h"
 #include "cli/quantized_weights.h"
 #include "engine/speech/transcriber.h"
+#include "models/video/parts.h"
 
 namespace reprise::cli {
 namespace {
@@ -77,6 +78,11 @@ OpenedModel openWithProgress(RuntimeConfig config) {
   if (isWhisper(config.model)) {
     fail(ErrorKind::kUnsupported,
          "{0} is a Whisper model, which only transcribes. Try: reprise run -m {0} --audio FILE", name);
+  }
+  if (video::isMiniMaxH3(config.model)) {
+    fail(ErrorKind::kUnsupported,
+         "{0} is MiniMax-H3, which only makes video. Try: reprise pipeline run -m {0} --text PROMPT --out-video a.mp4",
+         name);
   }
   if (namesDraftFiles(config.draft)) config.draft = locateDraft([&] { return locateModel(config.draft); }).string();
   if (!config.transcriber.empty()) config.transcriber = locateModel(config.transcriber).string();

@@ -14,6 +14,16 @@ namespace {
 
 constexpr int kDefaultFrameRate = 24;
 
+std::filesystem::path frameFile(const std::filesystem::path& folder, int64_t number) {
+  return folder / fmt::format("frame-{:06}.ppm", number);
+}
+
+void store(const std::filesystem::path& path, std::string_view bytes) {
+  AtomicFile file(path);
+  file.write(bytes);
+  file.commit();
+}
+
 // Starts ffmpeg, to write an MP4 to its standard output.
 std::unique_ptr<Subprocess> startFfmpeg(std::vector<std::string> arguments, std::string_view secondInput = {}) {
   arguments.insert(arguments.begin(), {"ffmpeg", "-v", "error"});
@@ -27,9 +37,10 @@ std::unique_ptr<Subprocess> startFfmpeg(std::vector<std::string> arguments, std:
 std::unique_ptr<Subprocess> startEncoder(const PortValue& frames) {
   const std::string size = fmt::format("{}x{}", frames.shape[2], frames.shape[1]);
   const std::string rate = std::to_string(frames.rate > 0 ? frames.rate : kDefaultFrameRate);
-  // Players want 4:2:0, which wants even sides.
+  // Players want 4:2:0, which wants even sides. Unless told the matrix that ffmpeg used, they guess it by the size.
   return startFfmpeg({"-f", "rawvideo", "-pixel_format", "rgb24", "-video_size", size, "-framerate", rate, "-i",
-                      "pipe:0", "-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-pix_fmt", "yuv420p"});
+                      "pipe:0", "-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-pix_fmt", "yuv420p", "-colorspace",
+                      "smpte170m"});
 }
 
 std::string withSound(std::string_view mp4, std::string_view wav) {
@@ -63,7 +74,7 @@ void VideoFile::write(const PortValue& frames) {
   std::filesystem::create_directory(path_, error);
   if (error) failOnFile("create", path_, error.value());
   for (int64_t frame = 0; frame < frames.rows(); ++frame) {
-    AtomicFile file(path_ / fmt::format("frame-{:06}.ppm", ++frames_));
+    AtomicFile file(frameFile(path_, ++frames_));
     file.write(fmt::format("P6\n{} {}\n255\n", frames.shape[2], frames.shape[1]));
     file.write(frames.slice(frame, 1).text());
     file.commit();
@@ -71,15 +82,15 @@ void VideoFile::write(const PortValue& frames) {
 }
 
 void VideoFile::commit(std::string_view wav) {
-  if (frames_ == 0 || (isFolder() ? wav.empty() : !encoder_)) return;
-  AtomicFile file(isFolder() ? path_ / "audio.wav" : path_);
-  if (isFolder()) {
-    file.write(wav);
-  } else {
+  if (encoder_) {
     const std::string silent = std::exchange(encoder_, nullptr)->finish();
-    file.write(wav.empty() ? silent : withSound(silent, wav));
+    store(path_, wav.empty() ? silent : withSound(silent, wav));
   }
-  file.commit();
+  if (!isFolder() || frames_ == 0) return;
+  if (!wav.empty()) store(path_ / "audio.wav", wav);
+  // The end of a longer clip that was here before would pass for this one's.
+  std::error_code ignored;
+  for (int64_t next = frames_ + 1; std::filesystem::remove(frameFile(path_, next), ignored);) ++next;
 }
 
 }  // namespace reprise::pipeline

@@ -31,6 +31,24 @@ TEST(HubName, RejectsWhatCanOnlyBeAPath) {
   }
 }
 
+TEST(HubSelection, TakesOnlyWhatTextToVideoNeedsOfMiniMaxH3) {
+  const std::vector<std::string> needed = {"modular_model_index.json",
+                                           "audio_scheduler/scheduler_config.json",
+                                           "scheduler/scheduler_config.json",
+                                           "tokenizer/tokenizer.json",
+                                           "audio_vae/diffusion_pytorch_model.safetensors",
+                                           "text_encoder/model-00001-of-00014.safetensors",
+                                           "transformer/config.json",
+                                           "vae/config.json"};
+  std::set<std::string> files = {"README.md", "transformer_ref/config.json", "FL2VA/transformer/config.json",
+                                 "vae/weights.bin", "processor/vocab.json"};
+  files.insert(needed.begin(), needed.end());
+  EXPECT_EQ(select("", files).files, needed);
+  files.erase("audio_vae/diffusion_pytorch_model.safetensors");
+  files.erase("vae/weights.bin");
+  EXPECT_THAT([&] { select("", files); }, failsWith(ErrorKind::kUnsupported, "holds no model"));
+}
+
 TEST(HubSelection, MatchesAQuantAsAWholeWordInAnyCase) {
   const std::set<std::string> files = {"m-BF16.gguf",     "m-UD-Q6_K.gguf",  "m-Q6_K.gguf",    "m-Q6_K_L.gguf",
                                        "m.long.f16.gguf", "mmproj-F16.gguf", "m-Q4_0_4_4.gguf"};

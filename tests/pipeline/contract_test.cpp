@@ -59,6 +59,20 @@ TEST(StageInit, GetsItsConfigArtifactSizesAndTheCallersResources) {
   EXPECT_EQ(seen, &rig);
 }
 
+TEST(Outputs, AreWantedOnlyWhereAStageOrASinkTakesThem) {
+  Rig rig;
+  Script& first = rig.add("first");
+  first.config.emits.push_back({.id = "spare", .kind = PortKind::kHidden, .terminal = true});
+  Script& last = rig.addLast("last", "first:out");
+  std::vector<bool> wanted;
+  first.prepare = last.prepare = [&](Context& ctx) {
+    for (const char* name : {"out", "spare"}) wanted.push_back(ctx.out.wanted(name));
+  };
+  Asking asking;
+  rig.run(asking.request);
+  EXPECT_THAT(wanted, ElementsAre(true, false, true, false));
+}
+
 TEST(Admit, RefusesWithItsReasonBeforeAnyStageWorks) {
   Rig rig;
   const Script& first = rig.add("first");

@@ -1,0 +1,111 @@
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "base/numbers.h"
+#include "formats/checkpoint.h"
+#include "models/video/text_encoder.h"
+#include "pipeline/runners/stage_model.h"
+#include "pipeline/runners/video/clip.h"
+#include "pipeline/runners/video/stages.h"
+#include "text/tokenizer.h"
+
+namespace reprise::pipeline {
+namespace {
+
+StepLimits textEncoderLimits(int context, Precision precision) {
+  constexpr int kChunk = 256;
+  constexpr int kPageSize = 64;
+  return {.maxRows = std::min(kChunk, context),
+          .maxSequences = 1,
+          .context = context,
+          .pageSize = kPageSize,
+          .pages = {ceilDiv(context, kPageSize)},
+          // Weights as stored are asked for to get the reference's result, so then the state is not rounded either.
+          .kv = precision == Precision::kStored ? KvType::kF32 : KvType::kF16};
+}
+
+class TextEncoderStage final : public VideoStage {
+ public:
+  explicit TextEncoderStage(const StageInitContext& init)
+      : VideoStage(init),
+        tokenizer_(Tokenizer::load({.path = init.artifactDir / "tokenizer", .folder = init.artifactDir / "tokenizer"})),
+        encoder_(video::buildTextEncoder(init.artifactDir / "text_encoder", precisionOf(init.shared->runtime.weights))),
+        model_(std::move(encoder_.program),
+               textEncoderLimits(promptLimit(init), precisionOf(init.shared->runtime.weights))) {
+    if (tokenizer_.size() > encoder_.vocabulary) {
+      fail(ErrorKind::kInvalidInput,
+           "the tokenizer has {} tokens, but the model only {}. Check that they belong together.",
+           withCommas(tokenizer_.size()), withCommas(encoder_.vocabulary));
+    }
+  }
+
+  uint64_t memoryBytes() const override {
+    constexpr uint64_t kTokenizerBytesPerToken = 256;
+    return model_.bytes(backend()) + hiddenFloats() * sizeof(float) + kTokenizerBytesPerToken * tokenizer_.size();
+  }
+
+  void prepare(StageExecContext& ctx) override {
+    const std::string_view text = ctx.in.at("text").text();
+    const int most = model_.limits().context;
+    tokens_.clear();
+    done_ = 0;
+    if (text.empty()) fail(ErrorKind::kInvalidInput, "the prompt is empty. Describe the clip.");
+    // The prompt goes in as it is, with no template. Its control tokens, such as <d> around speech, count as such.
+    if (text.size() <= most * tokenizer_.maxTokenBytes()) tokens_ = tokenizer_.encode(text);
+    if (tokens_.empty() || std::ssize(tokens_) > most) {
+      fail(ErrorKind::kCapacity, "the prompt has {} tokens, but the context holds {}. Shorten it or raise --context.",
+           tokens_.empty() ? "too many" : withCommas(std::ssize(tokens_)), withCommas(most));
+    }
+  }
+
+  StageStatus step(StageExecContext& ctx) override {
+    const int count = std::min(model_.limits().maxRows, static_cast<int>(tokens_.size()) - done_);
+    const std::array<std::span<const PageId>, 1> tables = {pages_};
+    model_.inputs().clear();
+    model_.inputs().add(std::span(tokens_).subspan(done_, count), done_, {tables}, 0);
+    if (!model_.step([&] { return ctx.slot.abandon.requested(); })) return StageStatus::kMore;
+    const ValueRows rows = model_.result();
+    for (int row = 0; row < count; ++row, ++done_) {
+      std::ranges::copy(rows[row], hidden_.data() + static_cast<size_t>(done_) * encoder_.width);
+    }
+    if (done_ < std::ssize(tokens_)) return StageStatus::kMore;
+    ctx.out.bind("hidden", floatsValue(hidden_.data(), {done_, encoder_.width}));
+    return StageStatus::kDone;
+  }
+
+  Json diagnostics(const RequestSlot& /*slot*/) const override { return {{"prompt_tokens", tokens_.size()}}; }
+  void reset() override { tokens_.clear(); }
+
+ private:
+  size_t hiddenFloats() const { return static_cast<size_t>(model_.limits().context) * encoder_.width; }
+
+  void load() override {
+    model_.load(backend());
+    hidden_.resize(hiddenFloats());
+    for (int page = 0; page < model_.limits().pages.front(); ++page) pages_.push_back(PageId{page});
+  }
+
+  Tokenizer tokenizer_;
+  video::TextEncoder encoder_;
+  StageModel model_;
+  std::vector<PageId> pages_;
+  std::vector<float> hidden_;
+  std::vector<int32_t> tokens_;
+  int done_ = 0;
+};
+
+}  // namespace
+
+Runner textEncoderRunner() {
+  Runner runner = VideoStage::runnerOf<TextEncoderStage>();
+  runner.inputs = {{.name = "text", .kind = PortKind::kText, .required = true, .whole = true}};
+  runner.outputs = {{"hidden", PortKind::kHidden}};
+  runner.checkConfig = [](const Json& config) { video::allowOnly(JsonField(config, "config"), {}); };
+  return runner;
+}
+
+}  // namespace reprise::pipeline
