@@ -16,6 +16,7 @@
 #include "base/stopwatch.h"
 #include "models/video/denoiser.h"
 #include "models/video/video_decoder.h"
+#include "sound_blocks.h"
 
 namespace reprise {
 namespace {
@@ -27,6 +28,10 @@ const std::map<std::string, Program (*)(const fs::path& folder, Precision precis
     {"h3-attention", [](const fs::path& folder, Precision p) { return video::buildDenoiser(folder, p).blocks; }},
     {"h3-video-decoder",
      [](const fs::path& folder, Precision p) { return video::buildVideoDecoder(folder, p).program; }},
+    {"code2wav-768", soundBlock},
+    {"code2wav-96", soundBlock},
+    {"h3-audio-512", soundBlock},
+    {"h3-audio-8", soundBlock},
 };
 
 const std::map<std::string, Precision> kPrecisions = {

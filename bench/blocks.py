@@ -10,9 +10,11 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import blocks_sound
 import blocks_video
 import torch
 from programs import ROOT, marked, print_header, print_row, run
@@ -35,6 +37,10 @@ BLOCKS = [
     Block("h3-denoiser", 1024, blocks_video.denoiser),
     Block("h3-attention", 38_000, blocks_video.attention, ("stored",)),
     Block("h3-video-decoder", 1797, blocks_video.video_decoder, ("stored", "q8")),
+    Block("code2wav-768", 37, partial(blocks_sound.code2wav, index=0)),
+    Block("code2wav-96", 37, partial(blocks_sound.code2wav, index=3), ("stored",)),
+    Block("h3-audio-512", 575, partial(blocks_sound.audio_decoder, channels=512, frames=5)),
+    Block("h3-audio-8", 575, partial(blocks_sound.audio_decoder, channels=8, frames=800), ("stored",)),
 ]
 
 
