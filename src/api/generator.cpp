@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "api/answer_rules.h"
+#include "api/hidden_memo.h"
 #include "api/prompt.h"
 #include "api/reply.h"
 #include "api/settings.h"
@@ -59,7 +60,8 @@ Generator::Generator(OpenedModel model, const Backend& backend, const RuntimeCon
     : model_(std::move(model)),
       plan_(plan),
       reuse_(config.blockReuseConfig),
-      rules_(std::make_unique<AnswerRules>(model_)) {
+      rules_(std::make_unique<AnswerRules>(model_)),
+      hidden_(std::make_unique<HiddenMemo>()) {
   // What fails quickly comes before what takes long.
   requireFit(plan);
   std::unique_ptr<DiskStore> disk = openDiskStore(config, plan);
@@ -128,7 +130,10 @@ std::vector<std::unique_ptr<Reply>> Generator::add(Arrivals& arrivals, const Req
   common.wake = serving.wake;
   checkJob(common, model_.facts.vocabularySize, plan_.limits.context);
 
+  HiddenMemo::Keys hiddenKeys;
   if (reuse_.enableReuse && common.cache.lookup == LookupPolicy::kUseCache && !request.messages.empty()) {
+    if (common.keepsHidden) hiddenKeys = HiddenMemo::keysOf(common);
+    if (!hiddenKeys.empty()) common.knownHidden = hidden_->find(common, hiddenKeys);
     // The disk finds a partial page only at a mark. A plan has a queue just where there is a disk tier.
     if (reuse_.snapshots == SnapshotMode::kAuto && (needsSnapshots(model_.program) || plan_.diskQueue > 0)) {
       markSharedPrefixes(model_, request, settings, prompt, common.cache);
@@ -151,6 +156,7 @@ std::vector<std::unique_ptr<Reply>> Generator::add(Arrivals& arrivals, const Req
     replies.push_back(
         std::make_unique<Reply>(model_.tokenizer, question, engine_->add(arrivals, std::move(job)), parser));
   }
+  if (!hiddenKeys.empty()) hidden_->add(hiddenKeys, common.attachments.tokenCount(), replies.front()->channel());
   return replies;
 }
 

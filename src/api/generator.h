@@ -18,6 +18,7 @@ class AnswerRules;
 class Arrivals;
 class Channel;
 class Engine;
+class HiddenMemo;
 class Reply;
 struct Job;
 
@@ -83,6 +84,7 @@ class Generator {
   BlockReuseConfig reuse_;
   std::string stateDescription_;
   std::unique_ptr<AnswerRules> rules_;
+  std::unique_ptr<HiddenMemo> hidden_;
   std::unique_ptr<Engine> engine_;
 };
 

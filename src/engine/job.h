@@ -20,6 +20,14 @@
 
 namespace reprise {
 
+class Channel;
+
+// The first rows of an earlier job's hidden states.
+struct KnownHidden {
+  std::shared_ptr<const Channel> channel;
+  int rows = 0;
+};
+
 // A request as the engine takes it: tokens, with every setting resolved.
 struct Job {
   std::vector<int32_t> prompt;
@@ -38,8 +46,10 @@ struct Job {
   bool speculates = true;
   std::function<void()> wake;  // see Channel
   Attachments attachments;
-  // The channel is to keep this value's row for each token of an attachment, so reuse stops at the first.
+  // The channel is to keep this value's row for each token of an attachment, so reuse stops at the first whose row is
+  // not known.
   std::optional<ExposedId> keepsHidden;
+  KnownHidden knownHidden;  // whole runs
   MultimodalMetrics media;  // what making the prompt adds to the engine's
 };
 

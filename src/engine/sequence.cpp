@@ -17,7 +17,11 @@ int maxLengthOf(const Job& job, int context) {
 
 CacheRequestOptions cacheOptionsOf(const Job& job) {
   CacheRequestOptions options = job.cache;
-  if (job.keepsHidden && !job.attachments.runs().empty()) options.reuseLimit = job.attachments.runs().front().first;
+  int known = job.knownHidden.rows;
+  for (const AttachmentRun& run : job.attachments.runs()) {
+    known -= run.count;
+    if (job.keepsHidden && known < 0) options.reuseLimit = std::min(options.reuseLimit, run.first);
+  }
   if (job.scorePrompt) options.reuseLimit = 0;
   return options;
 }
@@ -34,6 +38,8 @@ Sequence::Sequence(Job job, const StepLimits& limits, int vocabularySize, int hi
                                        std::min(job_.sampling.numLogprobs, vocabularySize),
                                        job_.scorePrompt ? request_.promptLength() : 0, std::move(job_.wake),
                                        HiddenSize{job_.attachments.tokenCount(), hiddenWidth});
+  const KnownHidden known = std::exchange(job_.knownHidden, {});
+  for (int row = 0; row < known.rows; ++row) channel_->setHidden(row, known.channel->hidden()[row]);
   run_.reserve(1 + kMaxDraftTokens);
   run_.resize(1);
   queuedAt_ = age_.seconds();

@@ -85,24 +85,53 @@ TEST_P(OmniCase, TheThinkerGivesTheReferencesAnswerAndHiddenStates) {
   RecordProperty("hidden", fmt::format("{:.1e}", difference));
 }
 
-TEST(OmniThinker, ReusesUpToTheFirstAttachmentForATalkerAndChangesNoBit) {
-  const Case asked("mixed");
-  const std::vector<int32_t> tokens = asked.ids("tokens");
-  const int imageToken = readJsonObject(fixture("tiny") / "config.json")["thinker_config"]["image_token_id"];
-  const int64_t firstImage = std::ranges::find(tokens, imageToken) - tokens.begin();
-  const Thinker thinker;
-  const Thought cold = thinker.think(asked.request());
-  const Thought warm = thinker.think(asked.request());
-  EXPECT_EQ(cold.result.cache.reusedTokens, 0);
-  EXPECT_GT(warm.result.cache.reusedTokens, firstImage - 4);
-  EXPECT_LE(warm.result.cache.reusedTokens, firstImage);
+// The position of the first token of that kind.
+int64_t placeOf(const std::vector<int32_t>& tokens, const char* kind) {
+  const int token = readJsonObject(fixture("tiny") / "config.json")["thinker_config"][kind];
+  return std::ranges::find(tokens, token) - tokens.begin();
+}
+
+void expectReuseUpTo(int64_t position, const Thought& warm, const Thought& cold) {
+  EXPECT_GE(warm.result.cache.reusedTokens, position - 4);
+  EXPECT_LE(warm.result.cache.reusedTokens, position);
   EXPECT_EQ(warm.hidden, cold.hidden);
   EXPECT_EQ(warm.result.outputIds, cold.result.outputIds);
+}
 
-  const Thought unspoken = thinker.think(asked.request(), false);
-  EXPECT_GE(unspoken.result.cache.reusedTokens, std::ssize(tokens) - 4);
-  EXPECT_EQ(unspoken.result.outputIds, cold.result.outputIds);
-  EXPECT_TRUE(unspoken.hidden.empty());
+TEST(OmniThinker, ReuseStopsAtTheFirstHiddenStateThatIsNotKnownAndChangesNoBit) {
+  const Generator::Request request = Case("mixed").request();
+  const Thought cold = Thinker().think(request);
+  const Thinker thinker;
+  EXPECT_TRUE(thinker.think(request, false).hidden.empty());
+  expectReuseUpTo(placeOf(cold.prompt, "image_token_id"), thinker.think(request), cold);
+  expectReuseUpTo(std::ssize(cold.prompt), thinker.think(request), cold);
+}
+
+TEST(OmniThinker, TheNextTurnReusesTheAttachmentsOfTheOneBefore) {
+  const Generator::Request second = Case("mixed").request();
+  Generator::Request first = second;
+  first.messages.resize(2);
+  const Thinker thinker;
+  const Thought earlier = thinker.think(first);
+  expectReuseUpTo(std::ssize(earlier.prompt), thinker.think(second), Thinker().think(second));
+}
+
+TEST(OmniThinker, HiddenStatesServeNoOtherClipTextOrSalt) {
+  const Generator::Request request = Case("mixed").request();
+  std::vector<Generator::Request> others(3, request);
+  std::vector<float> samples = warble(2);
+  samples[100] += 0.1F;
+  others[0].messages[1].contents[3].pcm = std::make_shared<Audio>(Audio{16000, samples});
+  others[1].messages[0].contents[0].content = "Be brisk.";
+  others[2].cacheSalt = "other";
+  const Thinker thinker;
+  thinker.think(request);
+  for (const Generator::Request& other : others) {
+    thinker.think(other, false);
+    const Thought cold = Thinker().think(other);
+    const char* firstUnknown = &other == others.data() ? "audio_token_id" : "image_token_id";
+    expectReuseUpTo(placeOf(cold.prompt, firstUnknown), thinker.think(other), cold);
+  }
 }
 
 TEST(OmniThinker, HiddenStatesDependNeitherOnChunksNorOnBatchMatesNorOnPreemption) {
@@ -127,6 +156,7 @@ TEST(OmniThinker, HiddenStatesDependNeitherOnChunksNorOnBatchMatesNorOnPreemptio
   for (size_t index = 0; index < names.size(); ++index) {
     EXPECT_EQ(Thinker::await(*replies[index]).hidden, alone.think(requests[index]).hidden) << names[index];
   }
+  EXPECT_GT(crowded.generator->metrics().generation.preemptions, 0);
 }
 
 TEST(OmniThinker, AClipIsCachedByItsSound) {

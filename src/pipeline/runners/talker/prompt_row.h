@@ -6,6 +6,9 @@
 
 namespace reprise::pipeline {
 
+// The thinker keeps this many of its latest hidden states, for the turns to come.
+inline constexpr int kRememberedHiddenRows = 16384;
+
 // A row of the port "prompt", which the llm runner writes and the talker reads.
 struct PromptRow {
   static constexpr int kFields = 2 + kRotaryAxes;
