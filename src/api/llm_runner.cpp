@@ -132,9 +132,10 @@ uint64_t leastBytes(const StageInitContext& init) {
   const OpenedModel model = openModel(config, downloadCallback(init.shared->onDownload));
   config.reservedBytes = 0;
   config.memoryBytes = 1;
-  return planMemory(model, *backend, config, Outputs::kLastToken, {0, availableMemory()}, model.draft,
-                    measureEncoders(model.encoders, *backend))
-      .total();
+  const MemoryPlan plan = planMemory(model, *backend, config, Outputs::kLastToken, {0, availableMemory()}, model.draft,
+                                     measureEncoders(model.encoders, *backend));
+  // A GPU holds nothing of the process.
+  return plan.total() - (backend->deviceMemory() ? plan.process + plan.diskQueue : 0);
 }
 
 std::unique_ptr<Generator> loadGenerator(const StageInitContext& init) {

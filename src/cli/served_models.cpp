@@ -18,7 +18,6 @@
 #include "formats/json_field.h"
 #include "pipeline/artifacts.h"
 #include "pipeline/memory.h"
-#include "pipeline/runners/talker/talker.h"
 
 namespace reprise::cli {
 namespace {
@@ -155,7 +154,7 @@ void ServedModels::loadNarrator(pipeline::StageConfig talker, const pipeline::St
   for (pipeline::PortConfig& port : speech.stages.back().emits) port.terminal = true;
   talker_ = std::make_unique<pipeline::Pipeline>(speech, shared_);
   talker_->start();
-  narrator_ = std::make_unique<server::Narrator>(*talker_, pipeline::speakersOf(talker_->stage(talker.id)));
+  narrator_ = std::make_unique<server::Narrator>(*talker_, talker.id);
 }
 
 std::unique_ptr<pipeline::Pipeline> ServedModels::loadAlone(const pipeline::StageConfig& stage,

@@ -194,9 +194,9 @@ TEST_F(OmniPipeline, RefusesWhatItCannotSpeak) {
   EXPECT_THAT(refusal("text", {{"talker_top_p", 2}}), HasSubstr("talker_top_p is 2"));
   EXPECT_THAT(refusal("text", {{"talker_max_frames", 0}}), HasSubstr("talker_max_frames must be at least 1"));
   EXPECT_THAT(refusal("text", {{"add_generation_prompt", false}}), HasSubstr("opening the assistant's turn"));
-  EXPECT_THAT(refusal("image", Json::object()), HasSubstr("but it holds 50 with the speech"));
+  EXPECT_THAT(refusal("image", Json::object()), HasSubstr("has room for 37 before its speech"));
 
-  const Spoken full = Call(Case("text"), {{"speaker", "Ethan"}}).run(stages);
+  const Spoken full = Call(Case("text"), {{"speaker", nullptr}, {"voice", "Ethan"}}).run(stages);
   EXPECT_EQ(full.report("talker")["finish_reason"], "length");
   const std::vector<int32_t> expected = Case("text").codes();
   ASSERT_LT(full.codes.size(), expected.size());

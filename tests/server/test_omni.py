@@ -1,6 +1,8 @@
 """Chat completions that hear and speak, on the tiny Qwen3-Omni."""
 
 import base64
+import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
@@ -62,6 +64,51 @@ def test_a_stream_adds_up_to_the_same_and_ends_after_its_sound(omni):
     assert "expires_at" in pieces[-2]
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_speech_that_is_cut_short_ends_the_choice_with_length(omni, stream):
+    response = omni.post(CHAT, spoken("text", max_frames=5) | {"stream": stream})
+    assert (response.events[-1] if stream else response.json)["choices"][0]["finish_reason"] == "length"
+
+
+def test_a_spoken_answer_reuses_its_clip_and_sounds_the_same(create):
+    first, second = create(**spoken("audio")), create(**spoken("audio"))
+    assert second.usage.prompt_tokens_details.cached_tokens >= len(SAID["audio"]["tokens"]) - 4
+    assert wave_error("audio", base64.b64decode(second.choices[0].message.audio.data)) < 1e-3
+    assert second.choices[0].message.audio.id != first.choices[0].message.audio.id
+
+
+def test_turns_too_long_for_the_talker_are_refused_before_a_stream_begins(serve, tmp_path):
+    ports = ["prompt", "hidden", "tokens"]
+    stages = [
+        {
+            "id": "llm",
+            "runner": "llm",
+            "emits": [{"id": p, "kind": "hidden" if p == "hidden" else "codec"} for p in ports],
+        },
+        {
+            "id": "talker",
+            "runner": "talker",
+            "max_seq": 64,
+            "inputs": [{"name": port, "from": f"llm:{port}"} for port in ports],
+            "emits": [{"id": "codes", "kind": "codec", "transport": "chunk_stream"}],
+        },
+        {
+            "id": "vocoder",
+            "runner": "code2wav",
+            "inputs": [{"name": "codes", "from": "talker:codes"}],
+            "emits": [{"id": "pcm", "kind": "audio", "transport": "chunk_stream", "terminal": True}],
+        },
+    ]
+    shutil.copytree(OMNI, tmp_path / "omni")
+    file = tmp_path / "stages.json"
+    file.write_text(json.dumps({"schema_version": 1, "stages": [stage | {"artifact": "omni"} for stage in stages]}))
+    omni = serve("--pipeline", file, *EXACTLY, model=None)
+    response = omni.post(CHAT, spoken("image") | {"stream": True})
+    assert (response.status, "the talker has room for 47" in response.json["error"]["message"]) == (400, True)
+    audio = omni.post(CHAT, spoken("text")).json["choices"][0]["message"]["audio"]
+    assert wave_error("text", base64.b64decode(audio["data"])) < 1e-3
+
+
 def test_text_alone_has_no_audio_and_reuses_its_clip(create):
     create(**written("audio"))
     answer = create(**spoken("audio") | {"modalities": ["text"]})
@@ -89,6 +136,7 @@ def test_an_earlier_answer_may_be_named_by_its_audio(omni):
     expected = following(content=audio["transcript"])
     assert expected != following(content="")
     assert following(audio={"id": audio["id"]}) == expected
+    assert following(content="", audio=audio) == expected
     assert following(content=None, audio={**audio, "id": "other"}) == expected
     assert "messages[2].audio.id names no answer" in following(audio={"id": "other"})
 

@@ -1,72 +1,79 @@
 #pragma once
 
-#include <list>
+#include <condition_variable>
 #include <memory>
 #include <mutex>
 #include <string>
-#include <utility>
+#include <thread>
 #include <vector>
 
 #include "api/memo.h"
+#include "pipeline/runners/talker/talker.h"
 #include "server/audio/worker.h"
 
 namespace reprise {
 class Reply;
-namespace pipeline {
-class Pipeline;
 }
-}  // namespace reprise
 
 namespace reprise::server {
 
-// What speaks a chat's answers: a started pipeline that turns request:prompt, request:hidden, request:tokens and
-// request:params into audio. Any thread may call it.
+// What speaks a chat's answers. Its own thread passes their tokens on, so a client that stops reading keeps no place in
+// the talker. Any thread may call it.
 class Narrator {
+  struct Task;
+
  public:
   // One answer's speech. No call waits, and destroying it cancels the speech.
   class Speech {
    public:
-    // `reply` was asked to keep its hidden states.
+    enum class Status { kUnderWay, kWhole, kCutShort };
+
+    // `reply` was asked to keep its hidden states, and wakes through `alsoWoken`. Throws where it cannot be spoken.
     Speech(Narrator& narrator, const Reply& reply, std::string params, const Wake& wake);
     ~Speech();
     Speech(const Speech&) = delete;
     Speech& operator=(const Speech&) = delete;
 
-    // Passes on what the reply has written, and appends the samples that are ready. True once there will be no more.
-    bool pull(std::vector<float>& samples);
+    // Appends the samples that are ready.
+    Status pull(std::vector<float>& samples);
 
    private:
-    friend class Narrator;
-    struct State;
-
-    void submit();
-
     Narrator& narrator_;
-    std::shared_ptr<State> state_;
+    std::shared_ptr<Task> task_;
   };
 
-  Narrator(pipeline::Pipeline& pipeline, std::vector<std::string> speakers)
-      : pipeline_(pipeline), speakers_(std::move(speakers)) {}
+  // The pipeline is started, and turns request:prompt, request:hidden, request:tokens and request:params into audio.
+  Narrator(pipeline::Pipeline& pipeline, std::string talker);
   // Every Speech must be gone by then.
   ~Narrator();
   Narrator(const Narrator&) = delete;
   Narrator& operator=(const Narrator&) = delete;
 
-  const std::vector<std::string>& speakers() const { return speakers_; }
+  Wake alsoWoken(Wake wake);
+
+  const std::vector<std::string>& speakers() const { return facts_.speakers; }
   // Of the latest answers, by their audio's id, which is all that a client need send back.
   Memo<std::string>& transcripts() { return transcripts_; }
   Worker& worker() { return worker_; }
 
  private:
-  void dropEnded();
+  void nudge();
+  void run();
+  bool tend(Task& task);
+  void submit(Task& task);
 
   pipeline::Pipeline& pipeline_;
-  const std::vector<std::string> speakers_;
+  const std::string talker_;
+  const pipeline::TalkerFacts facts_;
   Memo<std::string> transcripts_{1024};
-  std::mutex mutex_;
-  // The pipeline borrows from these until its stages have left the step that they are in.
-  std::list<std::shared_ptr<Speech::State>> cancelled_;
   Worker worker_;
+
+  std::mutex mutex_;
+  std::condition_variable nudged_;
+  bool hasNews_ = false;
+  bool closing_ = false;
+  std::vector<std::shared_ptr<Task>> arrivals_;
+  std::thread thread_;
 };
 
 }  // namespace reprise::server

@@ -23,8 +23,9 @@ Message readMessage(const Service& service, const JsonField& field) {
     role.refuse("system, developer, user, assistant or tool");
   }
   addContent(service, field["content"], message);
-  if (role.is("assistant") && message.contents.empty() && field["audio"].given()) {
-    message.contents.push_back({"text", transcriptOf(service, field["audio"])});
+  const auto isBlank = [](const Message::MessageContent& part) { return part.type == "text" && part.content.empty(); };
+  if (role.is("assistant") && field["audio"].given() && std::ranges::all_of(message.contents, isBlank)) {
+    message.contents = {{"text", transcriptOf(service, field["audio"])}};
   }
   const JsonField reasoning = field[field["reasoning_content"].given() ? "reasoning_content" : "reasoning"];
   if (reasoning.isString()) message.reasoning = reasoning.as<std::string>();
@@ -103,12 +104,13 @@ class ChatGeneration final : public ChoiceGeneration {
       if (!audio) continue;
       putAudio(index, audio->pull());
       if (!audio->over() || !choices()[index].result) continue;
+      const bool cutShort = audio->cutShort();
       const JsonText last = std::exchange(audio, nullptr)->close(choices()[index].result->outputText);
       if (streams()) {
         putAudio(index, last);
-        put(index, {{"delta", object()}}, true);
+        put(index, {{"delta", object()}}, true, cutShort);
       } else {
-        putMessage(index, logprobs, last);
+        putMessage(index, logprobs, last, cutShort);
       }
     }
     return std::ranges::none_of(spoken_, [](const Spoken& spoken) { return spoken.audio != nullptr; });
@@ -116,7 +118,8 @@ class ChatGeneration final : public ChoiceGeneration {
 
   // The role waits for the first token, since benchmarks time the first chunk.
   void greet(size_t index) {
-    if (!greeted_[index]) put(index, {{"delta", object({{"role", "assistant"}, {"content", ""}})}}, false);
+    const JsonText content = spoken_.empty() ? JsonText("") : JsonText(nullptr);
+    if (!greeted_[index]) put(index, {{"delta", object({{"role", "assistant"}, {"content", content}})}}, false);
     greeted_[index] = true;
   }
 
@@ -126,7 +129,7 @@ class ChatGeneration final : public ChoiceGeneration {
     put(index, {{"delta", object({{"audio", audio}})}}, false);
   }
 
-  void putMessage(size_t index, const JsonText& logprobs, const JsonText& audio) {
+  void putMessage(size_t index, const JsonText& logprobs, const JsonText& audio, bool cutShort = false) {
     const GenerationResult& result = *choices()[index].result;
     std::vector<JsonText> calls(result.toolCalls.size());
     std::ranges::transform(result.toolCalls, calls.begin(), callOf);
@@ -135,7 +138,8 @@ class ChatGeneration final : public ChoiceGeneration {
                                      {"content", audio.given() ? JsonText(nullptr) : text},
                                      {"refusal", nullptr},
                                      {"audio", audio}});
-    put(index, {{"message", withThoughtsAndCalls(message, result.reasoningText, calls)}, {"logprobs", logprobs}}, true);
+    put(index, {{"message", withThoughtsAndCalls(message, result.reasoningText, calls)}, {"logprobs", logprobs}}, true,
+        cutShort);
   }
 
   std::vector<JsonText> scoresOf(size_t index, const StreamChunk& chunk) {
@@ -192,8 +196,8 @@ Outcome createChatCompletion(const Service& service, const HttpRequest& http, co
   const ChoiceGeneration::Envelope envelope{"chatcmpl-", "chat.completion", "chat.completion.chunk", choices,
                                             readStreamsUsage(body)};
   const auto answer = [&service, wake, choices, envelope, topLogprobs, audio](const Inquiry& heard) {
-    return std::make_unique<ChatGeneration>(service, heard, serveChat(service, heard, choices, wake), envelope,
-                                            topLogprobs, audio, wake);
+    Replies replies = serveChat(service, heard, choices, audio ? service.narrator->alsoWoken(wake) : wake);
+    return std::make_unique<ChatGeneration>(service, heard, std::move(replies), envelope, topLogprobs, audio, wake);
   };
   return afterHearing(service, Dialect::kOpenAi, std::move(inquiry), wake, answer);
 }

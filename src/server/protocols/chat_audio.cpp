@@ -89,7 +89,8 @@ JsonText AnswerAudio::transcript(std::string_view text) {
 }
 
 JsonText AnswerAudio::pull() {
-  const bool spoken = speech_.pull(sound_.samples);
+  status_ = speech_.pull(sound_.samples);
+  const bool spoken = status_ != Narrator::Speech::Status::kUnderWay;
   if (!streams_) {
     if (spoken && !over_) encodeWhole();
     return {};

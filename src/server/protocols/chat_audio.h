@@ -35,6 +35,7 @@ class AnswerAudio {
 
   // After `pull`: whether all the sound is out, or for an answer that is not streamed, ready.
   bool over() const { return over_; }
+  bool cutShort() const { return status_ == Narrator::Speech::Status::kCutShort; }
   // The last of a stream, or the whole.
   JsonText close(const std::string& transcript);
 
@@ -49,6 +50,7 @@ class AnswerAudio {
   std::string id_;
   bool namedId_ = false;
   Narrator::Speech speech_;
+  Narrator::Speech::Status status_ = Narrator::Speech::Status::kUnderWay;
   Audio sound_{kSpokenRate};
   std::unique_ptr<Answer> encoding_;
   std::string data_;

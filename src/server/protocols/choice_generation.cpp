@@ -26,10 +26,10 @@ ChoiceGeneration::ChoiceGeneration(const Service& service, const Inquiry& inquir
                     {"model", inquiry.model}})),
       wholeChoices_(choices().size()) {}
 
-void ChoiceGeneration::put(size_t index, JsonText::Members members, bool last) {
+void ChoiceGeneration::put(size_t index, JsonText::Members members, bool last, bool cutShort) {
   const Choice& choice = choices()[index];
   const std::string_view reason =
-      last ? finishReasonOf(envelope_.dropsAnswers ? Ending::kLength : choice.ending()) : "";
+      last ? finishReasonOf(envelope_.dropsAnswers || cutShort ? Ending::kLength : choice.ending()) : "";
   JsonText written = object({{"index", index}}).with(members).with("finish_reason", nullIfEmpty(reason));
   if (!streams()) {
     wholeChoices_[index] = choices().size() > 1 ? withReports(std::move(written), *choice.result) : std::move(written);

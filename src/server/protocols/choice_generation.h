@@ -24,8 +24,9 @@ class ChoiceGeneration : public Generation {
  protected:
   ChoiceGeneration(const Service& service, const Inquiry& inquiry, Replies replies, const Envelope& envelope);
 
-  // Sends a chunk with these members of a choice, or keeps them for the whole. `last` adds why the choice ended.
-  void put(size_t index, JsonText::Members members, bool last);
+  // Sends a chunk with these members of a choice, or keeps them for the whole. `last` adds why the choice ended, which
+  // with `cutShort` is its length.
+  void put(size_t index, JsonText::Members members, bool last, bool cutShort = false);
 
   const Envelope& envelope() const { return envelope_; }
 

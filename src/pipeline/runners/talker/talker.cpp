@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <random>
@@ -10,6 +11,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/mapped_file.h"
 #include "base/numbers.h"
 #include "base/utf8.h"
@@ -23,6 +25,7 @@ namespace reprise::pipeline {
 namespace {
 
 constexpr int kDefaultOpeningRows = 8192;
+constexpr int kLeastFrames = 750;  // a minute of speech, for which a prompt must leave room
 constexpr std::string_view kUsualSpeaker = "ethan";
 
 Talker talkerOf(const StageInitContext& init) {
@@ -38,7 +41,8 @@ TalkerDevice::Sizes talkerSizes(const StageInitContext& init) {
 // The thinker holds hidden states only for a talker, so they count here.
 uint64_t talkerBytes(const Talker& model, const RuntimeConfig& runtime, TalkerDevice::Sizes sizes) {
   const uint64_t rowBytes = sizeof(float) * model.thinkerWidth() + sizeof(OpeningRow) + sizeof(int32_t);
-  return TalkerDevice::memoryBytes(model, runtime, sizes) + rowBytes * sizes.context * sizes.streams;
+  return TalkerDevice::memoryBytes(model, runtime, sizes) + rowBytes * sizes.context * sizes.streams +
+         sizeof(float) * model.thinkerWidth() * kRememberedHiddenRows;
 }
 
 // Every sound, and of the control codes only the end.
@@ -108,13 +112,7 @@ class TalkerRunner final : public IStage {
     const auto prompt = rowsIn<PromptRow>(ctx.in, "prompt", 1);
     if (prompt.empty()) return;
     const size_t hiddenRows = rowsIn<float>(ctx.in, "hidden", model_.thinkerWidth()).size() / model_.thinkerWidth();
-    writeOpening(model_, prompt, static_cast<int64_t>(hiddenRows), code, member.opening);
-    if (std::ssize(member.opening) >= sizes_.context) {
-      fail(ErrorKind::kCapacity,
-           "the user's turns take {} tokens, but it holds {} with the speech. Shorten them, or raise --context or its "
-           "max_seq.",
-           withCommas(std::ssize(member.opening)), withCommas(sizes_.context));
-    }
+    open(prompt, static_cast<int64_t>(hiddenRows), code, member.opening);
     model_.codeEmbeddings.front().readRow(model_.codes.start, member.sum);
   }
 
@@ -132,7 +130,12 @@ class TalkerRunner final : public IStage {
   // A member's own error is thrown here, where it fails no other member of the cohort.
   void finish(StageExecContext& ctx, FinishReason /*reason*/) override {
     if (const auto& file = model_.tokenEmbeddings.tensor().file) file->release();
-    if (const std::optional<Error>& error = memberOf(ctx).progress.error) throw Error(*error);
+    const Progress& progress = memberOf(ctx).progress;
+    if (progress.error) throw Error(*progress.error);
+    if (progress.ending == "length" && (progress.frames == kDefaultMaxFrames || progress.rows == sizes_.context)) {
+      logWarning("the speech was cut short after {} frames. Raise talker_max_frames and --context.",
+                 withCommas(progress.frames));
+    }
   }
 
   Json diagnostics(const RequestSlot& slot) const override {
@@ -149,6 +152,18 @@ class TalkerRunner final : public IStage {
   std::vector<std::string> speakers() const {
     const auto names = std::views::keys(model_.codes.speakers);
     return {names.begin(), names.end()};
+  }
+
+  void open(std::span<const PromptRow> prompt, int64_t hiddenRows, int32_t speaker,
+            std::vector<OpeningRow>& rows) const {
+    writeOpening(model_, prompt, hiddenRows, speaker, rows);
+    const int most = sizes_.context - std::min(kLeastFrames, sizes_.context / 4 + 1);
+    if (std::ssize(rows) <= most) return;
+    fail(
+        ErrorKind::kCapacity,
+        "the user's turns take {} tokens, but the talker has room for {} before its speech. Shorten them, ask for text "
+        "alone, or start with --context {} or a larger max_seq.",
+        withCommas(std::ssize(rows)), withCommas(most), std::bit_ceil(prompt.size() + 1));
   }
 
  private:
@@ -328,8 +343,12 @@ Runner talkerRunner() {
               }};
 }
 
-std::vector<std::string> speakersOf(const IStage& talker) {
-  return dynamic_cast<const TalkerRunner&>(talker).speakers();
+TalkerFacts factsOf(const IStage& talker) {
+  const auto& runner = dynamic_cast<const TalkerRunner&>(talker);
+  return {runner.speakers(), [&runner](std::span<const PromptRow> prompt) {
+            std::vector<OpeningRow> rows;
+            runner.open(prompt, std::ranges::count(prompt, 1, &PromptRow::hasHidden), 0, rows);
+          }};
 }
 
 }  // namespace reprise::pipeline

@@ -18,6 +18,7 @@ SamplingParams TalkerSettings::predictorSampling() const {
 
 TalkerSettings withTalkerKeys(TalkerSettings settings, const JsonField& fields) {
   const auto read = [&]<class T>(std::string_view key, T& value) { value = fields[key].get<T>().value_or(value); };
+  read("voice", settings.speaker);  // the server's word
   read("speaker", settings.speaker);
   read("talker_max_frames", settings.maxFrames);
   read("talker_temperature", settings.sampling.temperature);
@@ -38,7 +39,7 @@ TalkerSettings withTalkerKeys(TalkerSettings settings, const JsonField& fields) 
 
 TalkerSettings readTalkerConfig(const Json& config) {
   constexpr auto kKeys =
-      std::to_array<std::string_view>({"speaker", "talker_max_frames", "talker_temperature", "talker_top_k",
+      std::to_array<std::string_view>({"speaker", "voice", "talker_max_frames", "talker_temperature", "talker_top_k",
                                        "talker_top_p", "talker_repetition_penalty", "sampling_seed"});
   const JsonField fields(config, "config");
   for (const auto& [key, value] : fields.members()) {
