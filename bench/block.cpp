@@ -14,6 +14,9 @@
 #include "backends/cpu/cpu_backend.h"
 #include "base/numbers.h"
 #include "base/stopwatch.h"
+#include "formats/checkpoint.h"
+#include "models/family.h"
+#include "models/omni/audio_encoder.h"
 #include "models/video/denoiser.h"
 #include "models/video/video_decoder.h"
 #include "sound_blocks.h"
@@ -23,7 +26,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// Only the last row's logits are wanted, so unless the layer's output is exposed, most of it would run for that alone.
+Program wholeLayer(const fs::path& folder, Precision precision) {
+  const auto expose = [](Builder& ops, int layer, Value x) {
+    if (layer == 1) ops.expose(x, Rows::kTokens);
+  };
+  return assemble(openCheckpoint(folder), precision, {.onLayer = expose}).program;
+}
+
 const std::map<std::string, Program (*)(const fs::path& folder, Precision precision)> kBlocks = {
+    {"omni-thinker", wholeLayer},
+    {"omni-audio",
+     [](const fs::path& folder, Precision p) { return AudioEncoder(openCheckpoint(folder), p).program(); }},
     {"h3-denoiser", [](const fs::path& folder, Precision p) { return video::buildDenoiser(folder, p).blocks; }},
     {"h3-attention", [](const fs::path& folder, Precision p) { return video::buildDenoiser(folder, p).blocks; }},
     {"h3-video-decoder",

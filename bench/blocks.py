@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import blocks_omni
 import blocks_sound
 import blocks_video
 import torch
@@ -34,6 +35,9 @@ class Block:
 
 
 BLOCKS = [
+    Block("omni-thinker", 512, blocks_omni.thinker),
+    Block("omni-thinker", 8, blocks_omni.thinker),
+    Block("omni-audio", 104, blocks_omni.audio_encoder, ("stored", "q8")),
     Block("h3-denoiser", 1024, blocks_video.denoiser),
     Block("h3-attention", 38_000, blocks_video.attention, ("stored",)),
     Block("h3-video-decoder", 1797, blocks_video.video_decoder, ("stored", "q8")),
