@@ -21,7 +21,9 @@ void choose(const ExpertsOp& op, const float* logits, const ExpertScratch& scrat
   const float all = routing.sigmoid ? 1 : std::accumulate(shares.begin(), shares.end(), 0.0F);
   for (size_t i = 0; i < count; ++i) {
     shares[i] /= all;
-    ranks[i] = shares[i] + (routing.selectionBias.empty() ? 0 : routing.selectionBias[i]);
+    // Even a NaN ranks above what is taken: a wave has room for an expert only if no row chooses it twice.
+    ranks[i] = std::max(std::numeric_limits<float>::lowest(),
+                        shares[i] + (routing.selectionBias.empty() ? 0 : routing.selectionBias[i]));
   }
   const std::span chosen(scratch.choiceExperts + row * op.chosen, op.chosen);
   float total = 1e-20F;  // every sigmoid may be 0

@@ -26,8 +26,9 @@ inline int32_t q6kStart(const Ints* codes, int32_t negatedSum) {
   Ints columns{};
   REPRISE_UNROLL
   for (int v = 0; v < kVectorsPerBlock / 2; ++v) columns += codes[v];
-  const int32_t last = -total((laneNumbers() & 2) != 0 ? columns : Ints{});
-  return last * kOffset << 16 | ((negatedSum - last) * kOffset & 0xFFFF);
+  const int32_t secondPairs = -total((laneNumbers() & 2) != 0 ? columns : Ints{});
+  const int32_t firstPairs = negatedSum - secondPairs;
+  return ((secondPairs * kOffset) << 16) | ((firstPairs * kOffset) & 0xFFFF);
 }
 
 [[gnu::flatten]] inline void quantize(const float* row, int width, InputBlock* blocks, int blockStride) {
