@@ -8,7 +8,8 @@ import argparse
 import json
 import statistics
 import sys
-from collections import defaultdict
+import time
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from itertools import product
@@ -55,6 +56,7 @@ class Row:
     ours: list[Sample]
     leads: dict[str, Lead]
     peer_bytes: int
+    built: str  # when our program was
 
 
 def row_file(arguments: argparse.Namespace, shape: str, kind: str, test: str) -> Path:
@@ -69,7 +71,9 @@ def load(file: Path) -> Row:
     kept = json.loads(file.read_text())
     trial = Trial(**kept["trial"] | {"model": Path(kept["trial"]["model"])})
     leads = {peer: Lead(**lead) for peer, lead in kept["leads"].items()}
-    return Row(trial, kept["kind"], [Sample(**sample) for sample in kept["ours"]], leads, kept["peer_bytes"])
+    return Row(
+        trial, kept["kind"], [Sample(**sample) for sample in kept["ours"]], leads, kept["peer_bytes"], kept["built"]
+    )
 
 
 def median_rate(samples: list[Sample]) -> float:
@@ -100,7 +104,8 @@ def measure(arguments: argparse.Namespace, trial: Trial, kind: str) -> Row:
         leads[name] = Lead(
             median_rate(fastest), ratios([a.rate for a in ours], [b.rate for b in fastest]), targets[name]
         )
-    return Row(trial, kind, ours, leads, min(sample.peak_bytes for each in theirs.values() for sample in each))
+    peer_bytes = min(sample.peak_bytes for each in theirs.values() for sample in each)
+    return Row(trial, kind, ours, leads, peer_bytes, time.ctime(arguments.reprise.stat().st_mtime))
 
 
 def report(row: Row) -> bool:
@@ -179,7 +184,9 @@ def main() -> int:
 
     if not arguments.kept:
         print(describe_machine(arguments, model_file(arguments, arguments.shapes[0], arguments.types[0])))
-    elif not kept_rows(arguments):
+    elif builds := Counter(row.built for row in kept_rows(arguments)):
+        print("; ".join(f"{count} rows from the build of {built}" for built, count in builds.items()) + "\n")
+    else:
         sys.exit(f"error: {arguments.work} holds no such results. Run without --kept first, or check --work.")
     print_header("Model", "Test", "Reprise", "Times llama.cpp", "Times ik_llama.cpp", "Of ceiling", "Peak MiB")
     rows, met = [], []
