@@ -123,9 +123,6 @@ std::vector<Matrix> AdapterTargets::storedMatricesOf(const Module& module, int64
   // It may be tied to the embeddings, and then has no tensor of its own.
   if (path == "lm_head") return {program_[output_].source};
   if (const auto* own = std::any_cast<Qwen35Config>(&config_.own)) {
-    if (path == "mlp.shared_expert_gate" && own->sharedGateIsVector) {
-      return {scope[path].matrix(".weight", {cols}, WeightRole::kExact)};
-    }
     if (std::vector<Matrix> part = joinedQwen35Matrix(scope, path, cols, *own); !part.empty()) return part;
   }
   // Granite's, which a GGUF lays out as Llama's.

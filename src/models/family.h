@@ -72,7 +72,7 @@ void readQwenExperts(const Settings& settings, const ExpertsConfig& defaults, Co
 Value writeQwen3(ModelBuilder& b, const Weights& model);
 Value writeQwen3Moe(ModelBuilder& b, const Weights& model);
 Value qwen3Layer(ModelBuilder& b, const LayerConfig& config, const Weights& layer, Value x);
-Value expertsWithShared(ModelBuilder& b, const Weights& mlp, Value x, int sharedHidden, bool gateIsVector = false);
+Value expertsWithShared(ModelBuilder& b, const Weights& mlp, Value x, int sharedHidden);
 Value qwen3Attention(ModelBuilder& b, const LayerConfig& config, const Weights& attention, Value x);
 
 }  // namespace reprise

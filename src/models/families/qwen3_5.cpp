@@ -102,8 +102,7 @@ Value block(ModelBuilder& b, const LayerConfig& config, const Weights& layer, bo
   x = x + (recurrent ? gatedDeltaNet(b, layer["linear_attn"], h) : gatedAttention(b, config, layer["self_attn"], h));
   h = b.rmsNorm(x, layer["post_attention_layernorm"]);
   if (!config.sparse) return x + b.gatedMlp(h, layer["mlp"]);
-  const auto& own = b.config().ownAs<Qwen35Config>();
-  return x + expertsWithShared(b, layer["mlp"], h, own.sharedHidden, own.sharedGateIsVector);
+  return x + expertsWithShared(b, layer["mlp"], h, b.config().ownAs<Qwen35Config>().sharedHidden);
 }
 
 Value qwen35Layer(ModelBuilder& b, const LayerConfig& config, const Weights& layer, Value x) {

@@ -130,7 +130,6 @@ Config configureQwen35MoeGguf(const GgufKeys& keys) {
              config);
   auto& own = std::any_cast<Qwen35Config&>(config.own);
   own.sharedHidden = keys.size("expert_shared_feed_forward_length", kMaxChannels);
-  own.sharedGateIsVector = keys.checkpoint().tensor("blk.0.ffn_gate_inp_shexp.weight").shape.size() == 1;
   return config;
 }
 

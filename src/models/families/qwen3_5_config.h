@@ -15,9 +15,7 @@ struct Qwen35Config {
   int valueHeads = 0;
   int valueDim = 0;
   int taps = 0;
-  // Of the expert that every token uses:
-  int sharedHidden = 0;
-  bool sharedGateIsVector = false;  // some GGUFs store its one row without the axis
+  int sharedHidden = 0;  // of the expert that every token uses
 };
 
 Config configureQwen35(const Settings& settings);

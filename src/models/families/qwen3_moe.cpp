@@ -35,9 +35,8 @@ void readQwenExperts(const Settings& settings, const ExpertsConfig& defaults, Co
   }
 }
 
-Value expertsWithShared(ModelBuilder& b, const Weights& mlp, Value x, int sharedHidden, bool gateIsVector) {
-  const auto shape = gateIsVector ? std::vector<int64_t>{x.width} : std::vector<int64_t>{1, x.width};
-  const Matrix gateRow = mlp["shared_expert_gate"].matrix(".weight", shape, WeightRole::kExact);
+Value expertsWithShared(ModelBuilder& b, const Weights& mlp, Value x, int sharedHidden) {
+  const Matrix gateRow = mlp["shared_expert_gate"].matrix(1, x.width, WeightRole::kExact);
   const Value gate = b.ops().linear(x, {gateRow, {}, WeightRole::kExact}, Activation::kSigmoid);
   const Value shared = b.gatedMlp(x, mlp["shared_expert"], sharedHidden) * gate;
   return shared + b.experts(x, mlp);
