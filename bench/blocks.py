@@ -5,7 +5,9 @@ Needs torch, transformers and diffusers, and `cmake --build build --target block
 """
 
 import argparse
+import math
 import os
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -71,20 +73,25 @@ def promising_types() -> list[str]:
     return [name for name, seconds in times.items() if seconds < 2 * min(times.values())]
 
 
-def compare(block: Block, types: list[str], options: argparse.Namespace) -> None:
+def compare(block: Block, types: list[str], options: argparse.Namespace) -> bool:
+    """Whether the block meets the target with the weights that a user gets by default."""
+    theirs = dict.fromkeys(types, math.inf)
+    ours = dict.fromkeys(block.weights, math.inf)
     with tempfile.TemporaryDirectory() as folder:
         module, call = block.make(Path(folder), block.rows)
-
-        def reference_seconds(name: str) -> float:
-            module.to(TYPES[name])
-            return least_seconds(lambda: call(module, TYPES[name]), options.repeat)
-
-        theirs, name = min((reference_seconds(name), name) for name in types)
-        for weights in block.weights:
-            done = run(options.program, block.name, folder, block.rows, weights, options.threads, options.repeat)
-            ours = min(map(float, done.output.split()))
-            ratio = marked(f"{theirs / ours:.2f}x", theirs / ours >= TARGET)
-            print_row(block.name, f"{block.rows:,}", f"{theirs:.3f} s, {name}", f"{ours:.3f} s, {weights}", ratio)
+        # The sides take turns, since a machine's speed drifts.
+        for _ in range(options.turns):
+            for name in types:
+                work = partial(call, module.to(TYPES[name]), TYPES[name])
+                theirs[name] = min(theirs[name], least_seconds(work, options.repeat))
+            for weights in ours:
+                done = run(options.program, block.name, folder, block.rows, weights, options.threads, options.repeat)
+                ours[weights] = min(ours[weights], *map(float, done.output.split()))
+    best, name = min((seconds, name) for name, seconds in theirs.items())
+    for weights, seconds in ours.items():
+        ratio = marked(f"{best / seconds:.2f}x", best / seconds >= TARGET)
+        print_row(block.name, f"{block.rows:,}", f"{best:.3f} s, {name}", f"{seconds:.3f} s, {weights}", ratio)
+    return best / ours.get("q8", ours[block.weights[0]]) >= TARGET
 
 
 def main() -> None:
@@ -92,7 +99,8 @@ def main() -> None:
     parser.add_argument("blocks", nargs="*", help="the starts of their names; all without any")
     parser.add_argument("--program", type=Path, default=ROOT / "build/bin/block_bench", help="our side")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for both sides")
-    parser.add_argument("--repeat", type=int, default=3, help="runs on each side, of which the fastest counts")
+    parser.add_argument("--turns", type=int, default=2, help="for each side")
+    parser.add_argument("--repeat", type=int, default=2, help="runs in each turn; the fastest of all counts")
     options = parser.parse_args()
     chosen = [block for block in BLOCKS if block.name.startswith(tuple(options.blocks) or "")]
     if not chosen:
@@ -101,8 +109,8 @@ def main() -> None:
     torch.set_grad_enabled(False)
     types = promising_types()
     print_header("Block", "Rows", f"PyTorch {torch.__version__}", "Reprise", "Ratio")
-    for block in chosen:
-        compare(block, types, options)
+    met = [compare(block, types, options) for block in chosen]
+    sys.exit(0 if all(met) else 1)
 
 
 if __name__ == "__main__":
