@@ -203,6 +203,8 @@ struct SharedResources {
   RuntimeConfig runtime;  // for every model, but for `model` itself. Its `memoryBytes` limits all stages together
   DownloadWatcher onDownload;
   std::map<int, Stream> streams;  // by lane
+  // Told how far each model of a video stage has loaded, in bytes. Returning false stops that.
+  std::function<bool(uint64_t done, uint64_t total)> onLoad;
 
   // `runtime.threads`, or else the cores that the process may use.
   int threads() const;

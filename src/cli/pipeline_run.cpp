@@ -22,6 +22,7 @@
 #include "engine/speech/transcriber.h"
 #include "media/wav.h"
 #include "pipeline/graph.h"
+#include "pipeline/runners/video/stages.h"
 #include "pipeline/video_file.h"
 
 namespace reprise::cli {
@@ -104,11 +105,9 @@ class OutputFiles {
     reportFile_ = checked("--report", own.report);
     traceFile_ = checked("--trace", own.trace);
     if (own.outVideo.empty()) return;
-    if (video_.emplace(own.outVideo).isFolder()) {
-      checkFrameFolder(own.outVideo);
-    } else {
-      video_.emplace(checked("--out-video", own.outVideo));
-    }
+    const bool mp4 = pipeline::VideoFile::namesMp4(own.outVideo);
+    if (!mp4) checkFrameFolder(own.outVideo);
+    video_.emplace(mp4 ? checked("--out-video", own.outVideo) : own.outVideo);
   }
 
   void attach(pipeline::Request& request) {
@@ -141,20 +140,25 @@ class OutputFiles {
     writeJson(reportFile_, result.report());
     if (!traceFile_.empty()) writeJson(traceFile_, result.trace());
     if (result.error) return;
+    // Stopped before the first sample, it leaves an earlier file alone.
+    if (!audioFile_.empty() && !(pcm_.empty() && interrupted())) writeAudio();
+    if (video_) video_->commit(pcm_.empty() ? "" : header() + pcm_);
+  }
+
+ private:
+  std::string header() const {
     constexpr int kRateOfSilence = 16'000;
-    const std::string header =
-        wavHeader(sampleRate_ > 0 ? sampleRate_ : kRateOfSilence, pcm_.size() / sizeof(int16_t), channels_);
-    if (video_) video_->commit(pcm_.empty() ? "" : header + pcm_);
-    if (audioFile_.empty()) return;
-    if (pcm_.empty() && !interrupted())
-      printNote(fmt::format("note: nothing was spoken, so {} is empty.", audioFile_.string()));
+    return wavHeader(sampleRate_ > 0 ? sampleRate_ : kRateOfSilence, pcm_.size() / sizeof(int16_t), channels_);
+  }
+
+  void writeAudio() const {
+    if (pcm_.empty()) printNote(fmt::format("note: nothing was spoken, so {} is empty.", audioFile_.string()));
     AtomicFile file(audioFile_);
-    file.write(header);
+    file.write(header());
     file.write(pcm_);
     file.commit();
   }
 
- private:
   fs::path checked(const char* flag, const fs::path& path) {
     if (path.empty()) return {};
     if (path == "-" || isStream(path)) throw UsageError(fmt::format("{} must name a file.", flag));
@@ -258,6 +262,13 @@ std::unique_ptr<pipeline::Pipeline> load(const PipelineConfig& config, pipeline:
     bar.update(done, total);
     return !interrupted();
   };
+  std::optional<ProgressBar> loading;
+  shared.onLoad = [&](uint64_t done, uint64_t total) {
+    if (!loading) loading.emplace("Loading", ProgressBar::Unit::kBytes);
+    loading->update(done, total);
+    if (done >= total) loading.reset();
+    return !interrupted();
+  };
   std::unique_ptr<pipeline::Pipeline> loaded;
   try {
     loaded = std::make_unique<pipeline::Pipeline>(config, shared);
@@ -265,6 +276,7 @@ std::unique_ptr<pipeline::Pipeline> load(const PipelineConfig& config, pipeline:
     if (!interrupted()) throw;
   }
   shared.onDownload = nullptr;
+  shared.onLoad = nullptr;
   throwIfInterrupted();
   printStatus(fmt::format("Loaded {} in {:.1f} s", counted(std::ssize(config.stages), "stage"), clock.seconds()));
   return loaded;
@@ -282,11 +294,13 @@ void pipelineRunCommand(const Options& options) {
   outputs.attach(request);
   const PipelineConfig route = onlyRoute(config, graph, request);
   ProgressBars progress(route, request);
+  if (const pipeline::PortValue* text = request.payload.find("request:text"))
+    pipeline::checkVideoPrompt(route, options.config, text->text());
 
   // Loading may be writing repacked weights, and must get the chance to finish the file.
   const DeferInterrupts defer;
   pipeline::SharedResources shared{.runtime = options.config};
-  const std::unique_ptr<pipeline::Pipeline> stages = load(route, shared);
+  std::unique_ptr<pipeline::Pipeline> stages = load(route, shared);
   stages->start();
   const pipeline::RequestId id = stages->submit(std::move(request));
   for (bool finished = false; !finished;) {
@@ -297,6 +311,8 @@ void pipelineRunCommand(const Options& options) {
     outputs.drain();
   }
   const pipeline::Result result = stages->take(id);
+  // Finishing an MP4 takes memory that no stage has claimed.
+  stages.reset();
   outputs.finish(result);
   if (result.error) throw Error(*result.error);
 }

@@ -68,14 +68,15 @@ Device chooseDevice(const RuntimeConfig& config) {
   return config.device == Device::kCuda || gpusPassCheck(config) ? Device::kCuda : Device::kCpu;
 }
 
-std::unique_ptr<Backend> makeBackend(const RuntimeConfig& config) {
+std::unique_ptr<Backend> makeBackend(const RuntimeConfig& config, bool cachesWeights) {
   const int ranks = ranksOf(config);
   const int threads = threadCount({.threads = config.threads});
   const bool onGpu = chooseDevice(config) == Device::kCuda;
   std::vector<std::unique_ptr<Backend>> backends;
   for (int rank = 0; rank < ranks; ++rank) {
-    backends.push_back(onGpu ? gpu::open(rank, config.graphs)
-                             : makeCpuBackend({std::max(threads / ranks, 1), "", defaultWeightCache()}));
+    backends.push_back(
+        onGpu ? gpu::open(rank, config.graphs)
+              : makeCpuBackend({std::max(threads / ranks, 1), "", cachesWeights ? defaultWeightCache() : ""}));
   }
   if (ranks == 1) return std::move(backends.front());
   if (onGpu) return makeParallelBackend(std::move(backends), gpu::join);

@@ -18,8 +18,9 @@ Device deviceNamed(std::string_view name);
 // not gets a warning. For kCuda, it throws the reason why there is none.
 Device chooseDevice(const RuntimeConfig& config);
 
-// With several ranks, it splits the Programs that it can, and runs the others whole on the first.
-std::unique_ptr<Backend> makeBackend(const RuntimeConfig& config);
+// With several ranks, it splits the Programs that it can, and runs the others whole on the first. Without
+// `cachesWeights`, the CPU keeps no repacked weights on disk.
+std::unique_ptr<Backend> makeBackend(const RuntimeConfig& config, bool cachesWeights = true);
 
 // Throws where `config` asks for several ranks, and a model of this family cannot be split.
 void requireSplittable(const Program& program, std::string_view family, const RuntimeConfig& config);

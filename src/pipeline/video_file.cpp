@@ -6,8 +6,10 @@
 #include <utility>
 #include <vector>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/files.h"
+#include "media/wav.h"
 
 namespace reprise::pipeline {
 namespace {
@@ -50,12 +52,28 @@ std::string withSound(std::string_view mp4, std::string_view wav) {
   return muxer->finish();
 }
 
+void tryEncoding() {
+  constexpr int kSide = 16;
+  constexpr int kRate = 32'000;
+  const std::vector<uint8_t> black(size_t{kSide} * kSide * 3);
+  const PortValue frame = imageValue(black, kSide, kSide);
+  const std::unique_ptr<Subprocess> encoder = startEncoder(frame);
+  encoder->write(frame.text());
+  withSound(encoder->finish(), encodeWav({kRate, std::vector<float>(kRate / kDefaultFrameRate)}));
+}
+
 }  // namespace
 
+bool VideoFile::namesMp4(const std::filesystem::path& path) { return lowerCase(path.extension().string()) == ".mp4"; }
+
 VideoFile::VideoFile(std::filesystem::path path) : path_(std::move(path)) {
-  if (!isFolder() && !hasProgram("ffmpeg")) {
-    fail(ErrorKind::kNotFound,
-         "an MP4 needs the ffmpeg program. Install it, or name a folder to get the frames and a WAV as files.");
+  if (isFolder()) return;
+  constexpr std::string_view kOtherWay = "or name a folder to get the frames and a WAV as files";
+  if (!hasProgram("ffmpeg")) fail(ErrorKind::kNotFound, "an MP4 needs the ffmpeg program. Install it, {}.", kOtherWay);
+  try {
+    tryEncoding();
+  } catch (const Error& error) {
+    fail(error.kind(), "cannot make an MP4: {}. Install another ffmpeg, {}.", error.what(), kOtherWay);
   }
 }
 
@@ -84,7 +102,9 @@ void VideoFile::write(const PortValue& frames) {
 void VideoFile::commit(std::string_view wav) {
   if (encoder_) {
     const std::string silent = std::exchange(encoder_, nullptr)->finish();
-    store(path_, wav.empty() ? silent : withSound(silent, wav));
+    // The picture is safe even if adding the sound fails.
+    store(path_, silent);
+    if (!wav.empty()) store(path_, withSound(silent, wav));
   }
   if (!isFolder() || frames_ == 0) return;
   if (!wav.empty()) store(path_ / "audio.wav", wav);

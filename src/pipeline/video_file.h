@@ -14,10 +14,11 @@ namespace reprise::pipeline {
 // which gets frame-000001.ppm and so on, and audio.wav.
 class VideoFile {
  public:
-  // Throws now where an MP4 is asked for and ffmpeg is missing.
+  static bool namesMp4(const std::filesystem::path& path);
+  // Throws now where an MP4 is asked for and ffmpeg cannot make one, since the first frame may be hours away.
   explicit VideoFile(std::filesystem::path path);
 
-  bool isFolder() const { return path_.extension() != ".mp4"; }
+  bool isFolder() const { return !namesMp4(path_); }
   int64_t frames() const { return frames_; }
 
   void write(const PortValue& frames);

@@ -10,7 +10,7 @@ if(TARGET reprise_gpu_standin)
                        PROPERTIES LABELS video ENVIRONMENT REPRISE_TEST_DEVICE=cuda)
 endif()
 if(TARGET reprise_standin)
-  add_test(NAME CudaVideo.commands COMMAND ${REPRISE_TEST_PYTHON} -B -m pytest -q -rs -p no:cacheprovider -k precision
+  add_test(NAME CudaVideo.commands COMMAND ${REPRISE_TEST_PYTHON} -B -m pytest -q -rs -p no:cacheprovider -k lower_precision
                                            ${CMAKE_CURRENT_SOURCE_DIR}/test_commands.py)
   set_tests_properties(CudaVideo.commands PROPERTIES LABELS "video;python" ENVIRONMENT
                                                      "REPRISE_BIN=$<TARGET_FILE:reprise_standin>;REPRISE_TEST_DEVICE=cuda")

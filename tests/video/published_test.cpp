@@ -3,6 +3,7 @@
 #include "pipeline/memory.h"
 #include "pipeline/runners/video/clip.h"
 #include "pipeline/runners/video/noise.h"
+#include "pipeline/runners/video/stages.h"
 #include "pipeline/runners/video/tiled_decoder.h"
 #include "support/expect_error.h"
 #include "support/published_layout.h"
@@ -70,7 +71,8 @@ TEST_F(PublishedH3, TheCanvasTheTilesAndTheScheduleAreTheReferences) {
   EXPECT_EQ(Json({clip.height, clip.width}), facts["published_canvas"]);
   const int scale = video::readLatentScale(model.folder() / "vae");
   for (const auto& [side, starts] : facts["published_tiles"].items()) {
-    std::vector<int> found = video::tileStarts(std::stoi(side) / scale, {256 / scale, 64 / scale});
+    std::vector<int> found =
+        video::tileStarts(std::stoi(side) / scale, {kDefaultTileSize / scale, kDefaultTileOverlap / scale});
     for (int& start : found) start *= scale;
     EXPECT_EQ(found, starts.get<std::vector<int>>()) << side;
   }

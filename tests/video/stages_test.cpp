@@ -100,6 +100,13 @@ TEST_F(VideoStages, ACancelStopsTheStepThatItMeetsAndTheNextRequestIsUnharmed) {
   expectClose("denoiser:video_latents", "video_latents");
 }
 
+TEST_F(VideoStages, LoadingCanBeStopped) {
+  int calls = 0;
+  shared.onLoad = [&](uint64_t /*done*/, uint64_t /*total*/) { return ++calls < 3; };
+  EXPECT_THAT([&] { load(whole(facts["params"])); }, failsWith(ErrorKind::kIo, "text_encoder", "stopped"));
+  EXPECT_EQ(calls, 3);
+}
+
 TEST_F(VideoStages, NoStepAllocates) {
   const reprise::testing::AllocationCounter counter;
   int64_t allocations = 0;

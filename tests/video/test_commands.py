@@ -19,7 +19,8 @@ from driver import FIXTURES, Terminal, reprise  # noqa: E402
 MODEL = FIXTURES / "video/minimax_h3"
 FACTS = json.loads(MODEL.with_suffix(".json").read_text())
 FRAMES, HEIGHT, WIDTH, _ = FACTS["frames"]
-LOADING = ["-m", MODEL, "--context", 64, "--device", os.environ.get("REPRISE_TEST_DEVICE", "cpu")]
+LOADING = ["-m", MODEL, "--context", 64]
+DEVICE = ["--device", os.environ.get("REPRISE_TEST_DEVICE", "cpu")]
 RUN = ["pipeline", "run", *LOADING, "--text", FACTS["prompt"]]
 CLIP = ["--params", json.dumps(FACTS["params"])]
 
@@ -59,7 +60,7 @@ def mean(values):
 def test_at_the_stored_precision_a_folder_gets_the_references_frames_and_sound_without_ffmpeg():
     Path("clip").mkdir()
     Path(f"clip/frame-{FRAMES + 1:06}.ppm").write_text("the end of an earlier clip")
-    reprise(*RUN, *CLIP, "--weights", "stored", "--out-video", "clip", env={**os.environ, "PATH": ""})
+    reprise(*RUN, *CLIP, *DEVICE, "--weights", "stored", "--out-video", "clip", env={**os.environ, "PATH": ""})
     pixels, sound = errors_in("clip")
     assert max(pixels) <= 0.5 / 255 + 1e-3
     assert max(sound) <= 1e-3
@@ -70,8 +71,8 @@ def test_each_lower_precision_strays_further_but_gives_the_same_clip():
         reprise(*RUN, *CLIP, *flags, "--out-video", name)
         return [mean(part) for part in errors_in(name)]
 
-    q8, q4, unrelated = errors("q8"), errors("q4", "--weights", "q4"), errors("other", "--seed", 8)
-    print(q8, q4, unrelated)
+    q8, q4 = errors("q8", *DEVICE), errors("q4", *DEVICE, "--weights", "q4")
+    unrelated = errors("other", "--device", "cpu", "--seed", 8)
     for part in range(2):
         assert q8[part] < q4[part] < unrelated[part] / 2
         assert q8[part] < unrelated[part] / 10
@@ -99,7 +100,10 @@ def test_an_mp4_has_every_frame_and_stereo_sound_in_step():
 
 def test_a_terminal_shows_the_steps_and_ctrl_c_stops_them():
     long = json.dumps({"height": 64, "width": 64, "num_inference_steps": 1000})
-    terminal = Terminal(*RUN, "--params", long, "--out-video", "clip", "--report", "report.json")
+    Path("earlier.wav").write_text("kept")
+    terminal = Terminal(
+        *RUN, "--params", long, "--out-video", "clip", "--out-audio", "earlier.wav", "--report", "report.json"
+    )
     terminal.expect("denoiser.*999")
     terminal.type("\x03")
     terminal.finish(128 + signal.SIGINT)
@@ -107,6 +111,19 @@ def test_a_terminal_shows_the_steps_and_ctrl_c_stops_them():
     assert report["finish_reason"] == "cancelled"
     assert report["diagnostics"]["denoiser"]["steps_done"] < 999
     assert not Path("clip").exists()
+    assert Path("earlier.wav").read_text() == "kept"
+
+
+def test_an_ffmpeg_that_is_missing_or_fails_is_found_out_at_once(tmp_path):
+    def refusal():
+        # With so little memory, any later refusal would speak of that.
+        arguments = [*RUN, "--memory", "1M", "--out-video", "A.MP4"]
+        return reprise(*arguments, code=1, env={**os.environ, "PATH": str(tmp_path)}).err
+
+    assert "needs the ffmpeg program" in refusal()
+    Path("ffmpeg").write_text("#!/bin/sh\necho Unknown encoder >&2\nexit 1\n")
+    Path("ffmpeg").chmod(0o755)
+    assert "Unknown encoder" in refusal()
 
 
 def test_info_states_the_memory_that_is_just_enough():
@@ -133,6 +150,7 @@ def test_check_prints_the_stages_of_the_folder():
         ([*RUN, "--out-video", __file__], 2, "an .mp4 file or a folder"),
         ([*RUN, "--out-video", "no/such/folder"], 1, "No such file"),
         ([*RUN, "--out-video", "clip", "--temperature", 1], 1, 'unknown key "temperature"'),
+        ([*RUN[:-1], "~" * 65, "--out-video", "clip", "--memory", "1M"], 1, "65 tokens, but the context holds 64"),
         (["run", "hi", "-m", MODEL], 1, "reprise pipeline run -m"),
     ],
 )

@@ -81,24 +81,21 @@ std::vector<Modulation> listModulations(const DenoiserSizes& sizes, const Weight
     for (int term = kScale; term < terms; term += kTerms) {
       for (int channel = 0; channel < sizes.width; ++channel) weights.bias[term * sizes.width + channel] += 1;
     }
-    Tensor tensor = weights.matrix.tensor();
-    std::shared_ptr<const MappedFile> file = std::exchange(tensor.file, nullptr);
-    weights.matrix = Matrix(std::move(tensor));
-    return Modulation{std::move(weights), std::move(file)};
+    return weights;
   };
   std::vector<Modulation> modulations;
   const int perBlock = kBlockTerms * sizes.width;
   for (int layer = 0; layer < sizes.layers; ++layer) {
-    const Modulation all = read(model["transformer_blocks"][layer]["adaln_proj.linear"], kModalities * kBlockTerms);
+    const LinearWeights all = read(model["transformer_blocks"][layer]["adaln_proj.linear"], kModalities * kBlockTerms);
     for (int row = 0; row < kModalities; ++row) {
-      modulations.push_back({sliceOutputs(all.weights, row * perBlock, perBlock), all.file, static_cast<Modality>(row),
-                             layer * perBlock});
+      modulations.push_back(
+          {sliceOutputs(all, row * perBlock, perBlock), static_cast<Modality>(row), layer * perBlock});
     }
   }
   // Nothing reads what becomes of the text.
-  const Modulation last = read(model["norm_out.linear"], kLastTerms);
+  const LinearWeights last = read(model["norm_out.linear"], kLastTerms);
   for (const Modality modality : {Modality::kVideo, Modality::kAudio}) {
-    modulations.push_back({last.weights, last.file, modality, sizes.layers * perBlock});
+    modulations.push_back({last, modality, sizes.layers * perBlock});
   }
   return modulations;
 }

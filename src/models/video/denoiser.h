@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <memory>
 #include <vector>
 
 #include "program/builder.h"
@@ -15,9 +14,7 @@ inline constexpr int kModalities = 3;
 
 // A projection of the embedded timestep. It gives part of one modality's row of the modulation table.
 struct Modulation {
-  // The matrix is read once. It does not name its file, so that no back end keeps a repacked copy on disk.
   LinearWeights weights;
-  std::shared_ptr<const MappedFile> file;
   Modality modality = Modality::kVideo;
   int first = 0;  // channel of the table
 };

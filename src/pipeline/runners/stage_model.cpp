@@ -17,9 +17,9 @@ uint64_t bytesOf(const Program& program, const Backend& backend, const StepLimit
   return bytes;
 }
 
-void StageModel::load(const Backend& backend) {
+void StageModel::load(const Backend& backend, const LoadProgress& progress) {
   inputs_ = std::make_unique<StepInputs>(program_, limits_);
-  executable_ = backend.bind(program_, limits_);
+  executable_ = backend.bind(program_, limits_, progress);
 }
 
 bool StageModel::step(const std::function<bool()>& abandoned) {

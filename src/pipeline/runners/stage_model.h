@@ -27,7 +27,7 @@ class StageModel {
   const StepLimits& limits() const { return limits_; }
   uint64_t bytes(const Backend& backend) const { return bytesOf(program_, backend, limits_); }
 
-  void load(const Backend& backend);
+  void load(const Backend& backend, const LoadProgress& progress = {});
   StepInputs& inputs() { return *inputs_; }
   Executable& executable() { return *executable_; }
 

@@ -129,9 +129,9 @@ class DenoiserStage final : public VideoStage {
   int latentHeight() const { return sequence_.lines * model_.patch; }
   int latentWidth() const { return sequence_.columns * model_.patch; }
 
-  void load() override {
-    refiner_.load(backend());
-    blocks_.load(backend());
+  void load(const LoadProgress& progress) override {
+    refiner_.load(backend(), progress);
+    blocks_.load(backend(), progress);
     table_.allocate();
     video_.resize(videoFloats(most_));
     audio_.resize(audioFloats(most_));

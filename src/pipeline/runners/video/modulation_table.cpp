@@ -36,11 +36,8 @@ ModulationTable::ModulationTable(const Denoiser& model, const Backend& backend, 
 
 uint64_t ModulationTable::memoryBytes() const {
   const StepLimits limits = oneSequenceOf(mostSteps_);
-  const Modulation& largest = model_.modulations.front();
-  const uint64_t passing = std::max(
-      pipeline::bytesOf(model_.timeEmbedder, backend_, limits),
-      pipeline::bytesOf(programOf(largest), backend_, limits) +
-          storedBytes(largest.weights.matrix.type(), largest.weights.matrix.cols()) * largest.weights.matrix.rows());
+  const uint64_t passing = std::max(pipeline::bytesOf(model_.timeEmbedder, backend_, limits),
+                                    pipeline::bytesOf(programOf(model_.modulations.front()), backend_, limits));
   // The biases, which stay, are as large as one step's table.
   return (mostSteps_ + 1) * stepBytes_ + passing;
 }
@@ -65,7 +62,6 @@ std::vector<float> ModulationTable::embedTimesteps(const NoiseSchedule& schedule
 void ModulationTable::project(const Modulation& modulation, std::span<const float> embeddings, int steps) {
   StageModel projection(programOf(modulation), oneSequenceOf(steps));
   projection.load(backend_);
-  modulation.file->release();
   projection.inputs().addRows(steps);
   for (int step = 0; step < steps; ++step) {
     const std::span<float> row = projection.inputs().input(InputId{0}, step);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "device/device.h"
 #include "models/video/parts.h"
 #include "pipeline/runners/video/clip.h"
@@ -23,9 +24,11 @@ std::string withKeys(const Json& params, std::span<const std::string_view> keys)
 
 }  // namespace
 
+// The parts together outgrow the cache of repacked weights, where they would only evict each other and all else.
 VideoStage::VideoStage(const StageInitContext& init)
     : shared_(*init.shared),
-      backend_(makeBackend({.threads = shared_.threads(), .device = shared_.runtime.device, .graphs = false})) {
+      backend_(makeBackend({.threads = shared_.threads(), .device = shared_.runtime.device, .graphs = false},
+                           /*cachesWeights=*/false)) {
   if (init.maxBatch > 1) fail(ErrorKind::kUnsupported, "it takes one request at a time. Set its max_batch to 1.");
   if (shared_.runtime.tensorParallel > 1) {
     fail(ErrorKind::kUnsupported, "--tensor-parallel cannot split MiniMax-H3. Run it without that flag.");
@@ -34,13 +37,15 @@ VideoStage::VideoStage(const StageInitContext& init)
 
 void VideoStage::preallocate() {
   shared_.claimMemory(memoryBytes());
-  load();
+  load([&](uint64_t done, uint64_t total) {
+    if (shared_.onLoad && !shared_.onLoad(done, total)) fail(ErrorKind::kIo, "its loading was stopped.");
+  });
 }
 
-int VideoStage::promptLimit(const StageInitContext& init) {
+int longestPrompt(const RuntimeConfig& runtime, int maxSeq) {
   constexpr int kDefault = 2048;
   constexpr int kMost = 1 << 14;
-  const int given = init.shared->runtime.context > 0 ? init.shared->runtime.context : init.maxSeq;
+  const int given = runtime.context > 0 ? runtime.context : maxSeq;
   if (given > kMost) {
     fail(ErrorKind::kInvalidInput, "a prompt can have at most {} tokens. Lower --context or max_seq.", kMost);
   }
@@ -54,6 +59,11 @@ void VideoStage::sendProgress(StageExecContext& ctx, int done, int total) {
 
 std::optional<PipelineConfig> videoPipeline(const std::filesystem::path& folder, const Json& params) {
   if (!video::isMiniMaxH3(folder)) return std::nullopt;
+  for (const char* part :
+       {"tokenizer", "text_encoder", "transformer", "vae", "audio_vae", "scheduler", "audio_scheduler"}) {
+    if (isPresent(folder / part)) continue;
+    fail(ErrorKind::kNotFound, "{} is missing. Download that folder of the model too.", (folder / part).string());
+  }
   const JsonField fields(params, "params");
   video::allowOnly(fields, video::kClipKeys, std::span(kVideoDecoderKeys).last(2));
   const video::Clip clip = video::readClip(fields);

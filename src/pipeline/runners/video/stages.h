@@ -19,6 +19,14 @@ Runner videoDecoderRunner();
 // Nothing for another model's folder.
 std::optional<PipelineConfig> videoPipeline(const std::filesystem::path& folder, const Json& params);
 
+// In tokens.
+int longestPrompt(const RuntimeConfig& runtime, int maxSeq);
+// Throws what a text encoder of that pipeline would throw for this prompt, but without its minutes of loading.
+void checkVideoPrompt(const PipelineConfig& config, const RuntimeConfig& runtime, std::string_view text);
+
+// In pixels, as in the reference.
+inline constexpr int kDefaultTileSize = 256;
+inline constexpr int kDefaultTileOverlap = 64;
 inline constexpr std::array<std::string_view, 4> kVideoDecoderKeys = {"height", "width", "tile_size", "tile_overlap"};
 
 // What these stages share. One request keeps a device busy, so each takes one at a time.
@@ -39,11 +47,10 @@ class VideoStage : public IStage {
 
  protected:
   // Until this is called, no matrix is read and no large buffer is taken.
-  virtual void load() = 0;
+  virtual void load(const LoadProgress& progress) = 0;
   const Backend& backend() const { return *backend_; }
 
-  // The tokens of the longest prompt.
-  static int promptLimit(const StageInitContext& init);
+  static int promptLimit(const StageInitContext& init) { return longestPrompt(init.shared->runtime, init.maxSeq); }
   static void sendProgress(StageExecContext& ctx, int done, int total);
   static PortValue floatsValue(const float* data, Shape shape) {
     return {.data = data, .shape = shape, .kind = PortKind::kHidden, .elementBytes = sizeof(float)};

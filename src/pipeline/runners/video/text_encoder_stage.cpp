@@ -28,11 +28,27 @@ StepLimits textEncoderLimits(int context, Precision precision) {
           .kv = precision == Precision::kStored ? KvType::kF32 : KvType::kF16};
 }
 
+Tokenizer openTokenizer(const std::filesystem::path& model) {
+  return Tokenizer::load({.path = model / "tokenizer", .folder = model / "tokenizer"});
+}
+
+std::vector<int32_t> encodePrompt(const Tokenizer& tokenizer, std::string_view text, int most) {
+  if (text.empty()) fail(ErrorKind::kInvalidInput, "the prompt is empty. Describe the clip.");
+  // The prompt goes in as it is, with no template. Its control tokens, such as <d> around speech, count as such.
+  std::vector<int32_t> tokens;
+  if (text.size() <= most * tokenizer.maxTokenBytes()) tokens = tokenizer.encode(text);
+  if (tokens.empty() || std::ssize(tokens) > most) {
+    fail(ErrorKind::kCapacity, "the prompt has {} tokens, but the context holds {}. Shorten it or raise --context.",
+         tokens.empty() ? "too many" : withCommas(std::ssize(tokens)), withCommas(most));
+  }
+  return tokens;
+}
+
 class TextEncoderStage final : public VideoStage {
  public:
   explicit TextEncoderStage(const StageInitContext& init)
       : VideoStage(init),
-        tokenizer_(Tokenizer::load({.path = init.artifactDir / "tokenizer", .folder = init.artifactDir / "tokenizer"})),
+        tokenizer_(openTokenizer(init.artifactDir)),
         encoder_(video::buildTextEncoder(init.artifactDir / "text_encoder", precisionOf(init.shared->runtime.weights))),
         model_(std::move(encoder_.program),
                textEncoderLimits(promptLimit(init), precisionOf(init.shared->runtime.weights))) {
@@ -49,17 +65,8 @@ class TextEncoderStage final : public VideoStage {
   }
 
   void prepare(StageExecContext& ctx) override {
-    const std::string_view text = ctx.in.at("text").text();
-    const int most = model_.limits().context;
-    tokens_.clear();
+    tokens_ = encodePrompt(tokenizer_, ctx.in.at("text").text(), model_.limits().context);
     done_ = 0;
-    if (text.empty()) fail(ErrorKind::kInvalidInput, "the prompt is empty. Describe the clip.");
-    // The prompt goes in as it is, with no template. Its control tokens, such as <d> around speech, count as such.
-    if (text.size() <= most * tokenizer_.maxTokenBytes()) tokens_ = tokenizer_.encode(text);
-    if (tokens_.empty() || std::ssize(tokens_) > most) {
-      fail(ErrorKind::kCapacity, "the prompt has {} tokens, but the context holds {}. Shorten it or raise --context.",
-           tokens_.empty() ? "too many" : withCommas(std::ssize(tokens_)), withCommas(most));
-    }
   }
 
   StageStatus step(StageExecContext& ctx) override {
@@ -83,8 +90,8 @@ class TextEncoderStage final : public VideoStage {
  private:
   size_t hiddenFloats() const { return static_cast<size_t>(model_.limits().context) * encoder_.width; }
 
-  void load() override {
-    model_.load(backend());
+  void load(const LoadProgress& progress) override {
+    model_.load(backend(), progress);
     hidden_.resize(hiddenFloats());
     for (int page = 0; page < model_.limits().pages.front(); ++page) pages_.push_back(PageId{page});
   }
@@ -99,6 +106,13 @@ class TextEncoderStage final : public VideoStage {
 };
 
 }  // namespace
+
+void checkVideoPrompt(const PipelineConfig& config, const RuntimeConfig& runtime, std::string_view text) {
+  // Only that of a known model is sure to have its artifact at hand, and to read the request's text.
+  const StageConfig& first = config.stages.front();
+  if (!config.folder.empty() || first.runner != "text_encoder") return;
+  encodePrompt(openTokenizer(first.artifact), text, longestPrompt(runtime, first.maxSeq));
+}
 
 Runner textEncoderRunner() {
   Runner runner = VideoStage::runnerOf<TextEncoderStage>();

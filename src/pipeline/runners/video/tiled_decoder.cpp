@@ -67,8 +67,8 @@ uint64_t TiledDecoder::memoryBytes(const Backend& backend) const {
   return transformer_.bytes(backend) + floats * sizeof(float);
 }
 
-void TiledDecoder::load(const Backend& backend) {
-  transformer_.load(backend);
+void TiledDecoder::load(const Backend& backend, const LoadProgress& progress) {
+  transformer_.load(backend, progress);
   tile_.resize(mostTileFloats());
   for (std::vector<float>& tile : lastInColumn_) tile.resize(mostTileFloats());
   chunk_.resize(kFramesAtOnce * frameFloats(mostHeight_, mostWidth_));

@@ -36,7 +36,7 @@ class TiledDecoder {
   int channels() const { return model_.channels; }
   int scale() const { return model_.scale; }
   uint64_t memoryBytes(const Backend& backend) const;
-  void load(const Backend& backend);
+  void load(const Backend& backend, const LoadProgress& progress = {});
 
   // The latents are borrowed.
   void start(Latents latents);

@@ -26,8 +26,8 @@ DecoderConfig readDecoderStageConfig(const Json& config) {
   const JsonField fields(config, "config");
   video::allowOnly(fields, kVideoDecoderKeys);
   const video::Clip clip = video::readClip(fields);
-  return {clip.height, clip.width, video::readInRange(fields["tile_size"], 1, kLargestTile, 256),
-          video::readInRange(fields["tile_overlap"], 1, kLargestTile, 64)};
+  return {clip.height, clip.width, video::readInRange(fields["tile_size"], 1, kLargestTile, kDefaultTileSize),
+          video::readInRange(fields["tile_overlap"], 1, kLargestTile, kDefaultTileOverlap)};
 }
 
 video::TiledDecoder openDecoder(const StageInitContext& init, const DecoderConfig& config) {
@@ -104,8 +104,8 @@ class VideoDecoderStage final : public VideoStage {
  private:
   size_t mostFrameBytes() const { return static_cast<size_t>(most_.height) * most_.width * 3; }
 
-  void load() override {
-    decoder_.load(backend());
+  void load(const LoadProgress& progress) override {
+    decoder_.load(backend(), progress);
     rgb_.resize(mostFrameBytes());
   }
 
