@@ -9,10 +9,16 @@ option(REPRISE_BUILD_ONNX "Build the stages that run on ONNX Runtime: speech out
 option(REPRISE_UNITY "Compile a folder's files together: a quicker first build, and slower ones after an edit" ON)
 set(REPRISE_SANITIZE "" CACHE STRING "The value of -fsanitize, such as address,undefined")
 set(REPRISE_TEST_PYTHON "" CACHE FILEPATH "A Python with pytest, for the tests of the command and the scripts")
+option(REPRISE_INSTALL "Build the shared library, and make rules for cmake --install and cpack" ${PROJECT_IS_TOP_LEVEL})
+set(REPRISE_BUILD_PYTHON AUTO CACHE STRING "Build the Python package: ON, OFF, or AUTO for where it can be tested")
+
+# From the root of a build or of an installation, the folder of the libraries that are loaded on first use.
+set(REPRISE_PRIVATE_DIR lib/reprise)
 
 include(cmake/settings.cmake)
 include(cmake/download.cmake)
 include(cmake/layers.cmake)
+include(cmake/install.cmake)
 
 # Each layer may use only those before it.
 set(REPRISE_LAYERS base formats text media program backends/reference backends/cpu backends/cuda device models cache engine pipeline api)
@@ -30,6 +36,22 @@ endforeach()
 
 if(TARGET reprise_api)
   add_library(reprise::reprise ALIAS reprise_api)
+endif()
+if(TARGET reprise_command)
+  set_property(TARGET reprise_command PROPERTY BUILD_WITH_INSTALL_RPATH ON)
+  set_property(TARGET reprise_command PROPERTY INSTALL_RPATH $ORIGIN/../${REPRISE_PRIVATE_DIR} ${CMAKE_BUILD_RPATH})
+endif()
+
+if(REPRISE_INSTALL AND NOT REPRISE_SANITIZE)
+  add_subdirectory(packaging)
+endif()
+
+if(REPRISE_BUILD_PYTHON STREQUAL "AUTO")
+  if(REPRISE_TEST_PYTHON AND NOT REPRISE_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+    add_subdirectory(python)
+  endif()
+elseif(REPRISE_BUILD_PYTHON)
+  add_subdirectory(python)
 endif()
 
 if(REPRISE_BUILD_TESTS)

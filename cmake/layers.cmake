@@ -70,7 +70,7 @@ function(reprise_add_python_tests name prefix)
     string(REPLACE "test_" "${prefix}." test ${stem})
     string(REPLACE "${prefix}.real" "Real${prefix}.real" test ${test})
     add_test(NAME ${test} COMMAND ${python} -B -m pytest -q -rs -p no:cacheprovider ${file})
-    set_tests_properties(${test} PROPERTIES LABELS "${name};python"
-                                            ENVIRONMENT REPRISE_BIN=$<TARGET_FILE:reprise_command>)
+    set_tests_properties(${test} PROPERTIES LABELS "${name};python" ENVIRONMENT
+                         "REPRISE_BIN=$<TARGET_FILE:reprise_command>;PYTHONPATH=${PROJECT_BINARY_DIR}/python")
   endforeach()
 endfunction()

@@ -1,4 +1,4 @@
-# Makes the target `onnxruntime`: ONNX Runtime's headers, and the path of the library that is loaded on first use.
+# Makes the target `onnxruntime`: ONNX Runtime's headers, and the name of the library that is loaded on first use.
 set(REPRISE_ONNXRUNTIME_ROOT "" CACHE PATH "An installed ONNX Runtime, 1.20 or later, in place of the pinned package")
 
 function(reprise_fetch_onnxruntime result)
@@ -35,7 +35,18 @@ function(reprise_add_onnxruntime)
             NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH NO_CACHE REQUIRED)
   add_library(onnxruntime INTERFACE)
   target_include_directories(onnxruntime SYSTEM INTERFACE ${headers})
-  set_target_properties(onnxruntime PROPERTIES REPRISE_LIBRARY ${root}/lib/libonnxruntime.so.1)
+  if(REPRISE_ONNXRUNTIME_ROOT)
+    set_target_properties(onnxruntime PROPERTIES REPRISE_LIBRARY ${root}/lib/libonnxruntime.so.1)
+    return()
+  endif()
+
+  # The download is found through a program's run path. An installed program must not look in a build folder, which
+  # somebody else may have made since.
+  set_target_properties(onnxruntime PROPERTIES REPRISE_LIBRARY libonnxruntime.so.1.20.1 REPRISE_ROOT ${root})
+  target_link_directories(onnxruntime INTERFACE ${root}/lib)
+  set(private ${PROJECT_BINARY_DIR}/${REPRISE_PRIVATE_DIR})
+  file(MAKE_DIRECTORY ${private})
+  file(CREATE_LINK ${root}/lib/libonnxruntime.so.1.20.1 ${private}/libonnxruntime.so.1.20.1 SYMBOLIC)
 endfunction()
 
 reprise_add_onnxruntime()

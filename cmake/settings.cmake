@@ -22,7 +22,8 @@ endif()
 set(CMAKE_CXX_FLAGS_SANITIZE "-O1 -g1 -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS")
 if(REPRISE_SANITIZE)
   add_compile_options(-fsanitize=${REPRISE_SANITIZE} -fno-sanitize-recover=all)
-  add_link_options(-fsanitize=${REPRISE_SANITIZE})
+  # A sanitizer calls dlopen itself, and then only the older kind of run path applies.
+  add_link_options(-fsanitize=${REPRISE_SANITIZE} LINKER:--disable-new-dtags)
 endif()
 
 find_program(CCACHE_PROGRAM ccache)

@@ -57,6 +57,7 @@ function(reprise_add_xgrammar)
   # xgrammar_hooks.cpp takes its log, and stands in for the Lark reader.
   target_compile_definitions(xgrammar PRIVATE XGRAMMAR_LOG_CUSTOMIZE=1 XGRAMMAR_ENABLE_CPPTRACE=0
                                               XGRAMMAR_ENABLE_INTERNAL_CHECK=0)
+  set_target_properties(xgrammar PROPERTIES REPRISE_ROOT ${root})
   # Replacing the options drops our warnings and the sanitizers. Only the thread sanitizer needs to see all code.
   set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 EXPORT_COMPILE_COMMANDS OFF COMPILE_OPTIONS "-w;-g0;-O0")
   if(REPRISE_SANITIZE MATCHES thread)

@@ -54,7 +54,7 @@ install_build_packages() { install_packages "${compiler_packages[@]}" "${library
 
 install_test_tools() {
   local requirements=$root/scripts/lib/requirements.txt
-  install_build_packages "${test_library_packages[@]}" python3-venv espeak-ng
+  install_build_packages "${test_library_packages[@]}" python3-venv python3-dev espeak-ng
   # A moved or upgraded environment has scripts that no longer start.
   if cmp -s "$requirements" "$venv/requirements.txt" && "$venv/bin/pytest" --version &>/dev/null; then return; fi
   say "Installing with pip into $venv: $(xargs <"$requirements")"

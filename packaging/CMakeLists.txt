@@ -1,0 +1,22 @@
+include(GNUInstallDirs)
+
+reprise_install_command(.)
+reprise_install_library()
+if(TARGET reprise_command)
+  reprise_install_system_files()
+endif()
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_SOURCE_GENERATOR "")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_PACKAGE_CONTACT "The Reprise authors" CACHE STRING "The Debian package's maintainer, as Name <address>")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "runtime for language, vision and speech models")
+set(CPACK_PACKAGE_DESCRIPTION "The reprise command and server, and the C++ library with its headers.")
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)  # which also has ldconfig run
+set(CPACK_DEBIAN_PACKAGE_DEPENDS ca-certificates)
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS espeak-ng)
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "ffmpeg, nlohmann-json3-dev")
+include(CPack)

@@ -1,0 +1,3 @@
+if(TARGET reprise_python)
+  reprise_add_python_tests(package Python)
+endif()
