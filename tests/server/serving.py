@@ -63,32 +63,9 @@ class Response:
         return list(events_of(self.body.splitlines()))
 
 
-class Server:
-    """`model` is a tiny family's name, a path, a hub name, or None beside --pipeline."""
-
-    def __init__(self, *flags, model="llama", env=None, **options):
-        named = [] if model is None else ["-m", MODELS / model if (MODELS / model).is_dir() else model]
-        threads = [] if "--threads" in flags else ["--threads", 1]
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        self.process = subprocess.Popen(
-            [PROGRAM, "serve", *map(str, [*named, "--port", 0, *threads, *flags])],
-            stdin=subprocess.DEVNULL,
-            stdout=self._log,
-            stderr=self._log,
-            env={**os.environ, **(env or {})},
-            **options,
-        )
-        self.url = wait_until(self._announced)
-        self.host, self.port = urlsplit(self.url).hostname, urlsplit(self.url).port
-
-    def _announced(self):
-        assert self.process.poll() is None, self.log
-        match = re.search(r"Listening on (\S+)\n", self.log)
-        return match and match[1]
-
-    @property
-    def log(self):
-        return os.pread(self._log.fileno(), 1 << 24, 0).decode()
+class Client:
+    def __init__(self, host, port):
+        self.host, self.port = host, port
 
     def connect(self):
         return socket.create_connection((self.host, self.port), timeout=PATIENCE)
@@ -114,6 +91,35 @@ class Server:
     def post(self, path, body, headers=None):
         return self.request("POST", path, body, headers)
 
+
+class Server(Client):
+    """`model` is a tiny family's name, a path, a hub name, or None beside --pipeline."""
+
+    def __init__(self, *flags, model="llama", env=None, **options):
+        named = [] if model is None else ["-m", MODELS / model if (MODELS / model).is_dir() else model]
+        threads = [] if "--threads" in flags else ["--threads", 1]
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._killed = False
+        self.process = subprocess.Popen(
+            [PROGRAM, "serve", *map(str, [*named, "--port", 0, *threads, *flags])],
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=self._log,
+            env={**os.environ, **(env or {})},
+            **options,
+        )
+        self.url = wait_until(self._announced)
+        super().__init__(urlsplit(self.url).hostname, urlsplit(self.url).port)
+
+    def _announced(self):
+        assert self.process.poll() is None, self.log
+        match = re.search(r"Listening on (\S+)\n", self.log)
+        return match and match[1]
+
+    @property
+    def log(self):
+        return os.pread(self._log.fileno(), 1 << 24, 0).decode()
+
     def metrics(self, headers=None):
         """Each sample by its name with its labels, and their sum by the name alone."""
         samples = {}
@@ -136,11 +142,15 @@ class Server:
         self.process.send_signal(number)
         return self.process.wait(PATIENCE)
 
-    def close(self):
-        """Fails if the server has crashed."""
-        code = self.process.poll()
+    def kill(self):
+        self._killed = True
         self.process.kill()
         self.process.wait()
+
+    def close(self):
+        """Fails if the server has crashed."""
+        code = None if self._killed else self.process.poll()
+        self.kill()
         log = self.log
         self._log.close()
         assert code is None or code >= 0, log

@@ -3,13 +3,13 @@
 import json
 import os
 import subprocess
-import sys
 
 import pytest
+from other_programs import installed, only_in_full
 from scripted_model import write_scripted_model
-from serving import MODELS, ROOT
+from serving import MODELS
 
-pytestmark = pytest.mark.skipif(os.environ.get("REPRISE_FULL") != "1", reason="only with REPRISE_FULL=1")
+pytestmark = only_in_full
 
 REQUIREMENTS = {"lm-eval": "lm-eval[api]==0.4.13", "guidellm": "guidellm==0.8.1", "aider": "aider-chat==0.86.2"}
 # So that they talk to nothing but the server.
@@ -32,15 +32,8 @@ QUIZ = [
 @pytest.fixture
 def run(tmp_path):
     def run_program(name, *arguments):
-        home, requirement = ROOT / "build/clients" / name, REQUIREMENTS[name]
-        stamp = home / "installed"
-        if not stamp.exists() or stamp.read_text() != requirement:
-            uv = [sys.executable, "-m", "uv", "--quiet"]
-            subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, home], check=True)
-            subprocess.run([*uv, "pip", "install", "--python", home / "bin/python", requirement], check=True)
-            stamp.write_text(requirement)
         environment = {**os.environ, **OFFLINE, "HOME": str(tmp_path), "HF_HOME": str(tmp_path / "hub")}
-        command = [home / "bin" / name, *map(str, arguments)]
+        command = [installed(name, REQUIREMENTS[name]) / name, *map(str, arguments)]
         done = subprocess.run(
             command, cwd=tmp_path, env=environment, input="", capture_output=True, text=True, timeout=900
         )
