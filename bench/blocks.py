@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -101,6 +101,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for both sides")
     parser.add_argument("--turns", type=int, default=2, help="for each side")
     parser.add_argument("--repeat", type=int, default=2, help="runs in each turn; the fastest of all counts")
+    parser.add_argument("--rows", type=int, help="in place of each block's own")
     options = parser.parse_args()
     chosen = [block for block in BLOCKS if block.name.startswith(tuple(options.blocks) or "")]
     if not chosen:
@@ -109,7 +110,7 @@ def main() -> None:
     torch.set_grad_enabled(False)
     types = promising_types()
     print_header("Block", "Rows", f"PyTorch {torch.__version__}", "Reprise", "Ratio")
-    met = [compare(block, types, options) for block in chosen]
+    met = [compare(replace(block, rows=options.rows or block.rows), types, options) for block in chosen]
     sys.exit(0 if all(met) else 1)
 
 
