@@ -128,7 +128,7 @@ TEST_F(OmniPipeline, TextAloneRunsNeitherTalkerNorVocoderAndReusesItsClip) {
   Call(asked).run(stages);
   const Spoken written = Call(asked, Json::object(), false).run(stages);
   EXPECT_THAT(written.result.route.stages, ElementsAre("thinker"));
-  EXPECT_EQ(written.text, asked.json["text"]);
+  EXPECT_EQ(written.text, asked.text());
   EXPECT_GE(written.report("thinker")["cache"]["reused_tokens"], asked.ids("tokens").size() - 4);
 }
 

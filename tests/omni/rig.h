@@ -55,6 +55,7 @@ struct Case {
   explicit Case(std::string name)
       : name(std::move(name)), json(readJsonObject(fixture("expected.json")).at(this->name)) {}
 
+  std::string text() const { return json.at("text").get<std::string>(); }
   std::vector<int32_t> ids(const char* key) const { return json.at(key).get<std::vector<int32_t>>(); }
 
   std::vector<int32_t> codes() const {
@@ -165,7 +166,7 @@ inline pipeline::PipelineConfig tinyStages(int maxBatch = 1) {
 
 inline void expectTheReference(const Spoken& spoken, const Case& asked) {
   ASSERT_FALSE(spoken.result.error) << spoken.result.error->what();
-  EXPECT_EQ(spoken.text, asked.json.at("text"));
+  EXPECT_EQ(spoken.text, asked.text());
   EXPECT_EQ(spoken.codes, asked.codes());
   const float difference = largestDifference(spoken.wave, asked.tensor("wave"));
   EXPECT_LE(difference, 1e-3);
