@@ -27,7 +27,7 @@ std::string_view actionOn(const PackedTensor& packed, DType type) {
 std::vector<WeightFate> fatesOf(const Program& program) {
   std::vector<WeightFate> fates;
   for (const auto& [source, type] : program.weights) {
-    const PackedTensor* packed = packingOf(source.tensor());
+    const PackedTensor* packed = source.tensor().packing.get();
     WeightFate fate{.type = infoOf(type).name};
     if (packed != nullptr) fate = {packed->format, actionOn(*packed, type), fate.type};
     auto same = std::ranges::find_if(fates, [&](const WeightFate& other) {

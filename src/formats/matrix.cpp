@@ -28,7 +28,7 @@ Matrix::Matrix(Tensor tensor)
     : tensor_(std::move(tensor)), rows_(1), cols_(tensor_.shape.empty() ? 1 : tensor_.shape.back()) {
   for (size_t axis = 0; axis + 1 < tensor_.shape.size(); ++axis) rows_ *= tensor_.shape[axis];
   rowStride_ = storedBytes(type(), cols_);
-  if (const PackedTensor* packed = packingOf(tensor_)) recipe_ = packed->recipe;
+  if (tensor_.packing != nullptr) recipe_ = tensor_.packing->recipe;
 }
 
 Matrix Matrix::sliceRows(int64_t first, int64_t count) const {
@@ -61,7 +61,7 @@ Matrix Matrix::sliceColumns(int64_t first, int64_t count) const {
 }
 
 Matrix Matrix::transposed() const {
-  if (infoOf(type()).quantized() || headDim_ != 1 || make_ != nullptr || packingOf(tensor_) != nullptr) {
+  if (infoOf(type()).quantized() || headDim_ != 1 || make_ != nullptr || tensor_.packing != nullptr) {
     fail(ErrorKind::kInternal, "cannot transpose {}.", tensor_.name);
   }
   Matrix view = *this;
@@ -108,7 +108,7 @@ size_t Matrix::rowOffset(int64_t row) const {
 
 void Matrix::readRow(int64_t row, std::span<float> values) const {
   if (make_ != nullptr) return (*make_)(static_cast<int64_t>(rowOffset(row)), values);
-  if (const PackedTensor* packed = packingOf(tensor_)) return decodePacked(*packed, rowOffset(row), values);
+  if (tensor_.packing != nullptr) return decodePacked(*tensor_.packing, rowOffset(row), values);
   const std::byte* start = tensor_.bytes.data() + rowOffset(row);
   if (colStride_ == 0) return decodeRow(type(), start, values);
   for (size_t col = 0; col < values.size(); ++col) decodeRow(type(), start + col * colStride_, values.subspan(col, 1));
@@ -121,7 +121,7 @@ std::vector<float> Matrix::readAll() const {
 }
 
 const std::byte* Matrix::rowAs(DType type, int64_t row, RowScratch& scratch) const {
-  const PackedTensor* packed = make_ == nullptr ? packingOf(tensor_) : nullptr;
+  const PackedTensor* packed = make_ == nullptr ? tensor_.packing.get() : nullptr;
   if (type == this->type() && rowsAreContiguous() && packed == nullptr) return tensor_.bytes.data() + rowOffset(row);
   scratch.bytes.resize(storedBytes(type, cols_));
   if (type == this->type() && packed != nullptr) {

@@ -108,13 +108,6 @@ void widenRun(const PackedTensor& packed, int64_t row, int64_t first, std::span<
   }
 }
 
-// A packed tensor's file pointer owns its packing, as its deleter. So the packing follows every copy and view of the
-// tensor, and a tensor that is given another file drops it.
-struct PackingOwner {
-  PackedTensor packed;
-  void operator()(const MappedFile* /*file*/) const {}
-};
-
 }  // namespace
 
 int PackedFields::at(int64_t row, int64_t col) const {
@@ -161,15 +154,9 @@ Tensor tensorOf(PackedTensor packed, std::string_view maker, std::string name, s
     if (obstacle.empty()) packed.type = packed.codes.bits > 4 ? DType::kQ80 : narrow;
   }
   packed.format = fmt::format("{}{}{}", maker, maker.empty() ? "" : " ", kind);
-  Tensor tensor{std::move(name), packed.type, {packed.rows, packed.cols}, codes};
-  const MappedFile* file = packed.files.front().get();
-  tensor.file = std::shared_ptr<const MappedFile>(file, PackingOwner{std::move(packed)});
+  Tensor tensor{std::move(name), packed.type, {packed.rows, packed.cols}, codes, packed.files.front()};
+  tensor.packing = std::make_shared<const PackedTensor>(std::move(packed));
   return tensor;
-}
-
-const PackedTensor* packingOf(const Tensor& tensor) {
-  const auto* owner = std::get_deleter<PackingOwner>(tensor.file);
-  return owner == nullptr ? nullptr : &owner->packed;
 }
 
 }  // namespace reprise

@@ -73,7 +73,4 @@ struct PackedTensor {
 // Chooses the type, and gives a tensor that a Matrix reads through `packed`. Its own bytes are the codes'.
 Tensor tensorOf(PackedTensor packed, std::string_view maker, std::string name, std::span<const std::byte> codes);
 
-// Null for a tensor that is read in place.
-const PackedTensor* packingOf(const Tensor& tensor);
-
 }  // namespace reprise

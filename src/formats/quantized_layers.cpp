@@ -290,7 +290,7 @@ void joinQuantizedLayers(const QuantizationSettings& settings, Safetensors& stor
     const std::string_view suffix = std::string_view(name).substr(dot);
     if (suffix != "weight" && suffix != "qweight" && suffix != "weight_packed") continue;
     Tensor weight = LayerReader(settings, stored, name.substr(0, dot)).read(suffix);
-    touched.insert(packingOf(weight)->files.begin(), packingOf(weight)->files.end());
+    touched.insert(weight.packing->files.begin(), weight.packing->files.end());
     joined.emplace(name.substr(0, dot) + "weight", std::move(weight));
     if (joined.size() % kLayersBetweenReleases == 0) release();
   }

@@ -14,13 +14,16 @@
 
 namespace reprise {
 
+struct PackedTensor;
+
 // A stored tensor, viewed in place. The readers have checked that `bytes` fits the shape and type.
 struct Tensor {
   std::string name;
   DType type = DType::kF32;
   std::vector<int64_t> shape;  // outermost first, as in PyTorch, for GGUF too
   std::span<const std::byte> bytes;
-  std::shared_ptr<const MappedFile> file;  // null where the caller owns the bytes
+  std::shared_ptr<const MappedFile> file;       // null where the caller owns the bytes
+  std::shared_ptr<const PackedTensor> packing;  // how to read `bytes` where another tool has quantised them, else null
 };
 
 using TensorMap = std::map<std::string, Tensor, std::less<>>;

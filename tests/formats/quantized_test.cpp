@@ -41,7 +41,7 @@ TEST_P(QuantizedCheckpoint, ReadsAsItsMakerDequantisesIt) {
   std::set<std::string> formats;
   for (const auto& [name, rows] : expected) {
     const Matrix ours(checkpoint.tensor(name));
-    const PackedTensor* packed = packingOf(ours.tensor());
+    const PackedTensor* packed = ours.tensor().packing.get();
     ASSERT_NE(packed, nullptr) << name;
     formats.insert(packed->format + ": " + std::string(infoOf(ours.type()).name));
     const Matrix theirs(rows);

@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/numbers.h"
-#include "formats/packed_tensor.h"
 
 namespace reprise::cpu {
 namespace {
@@ -68,7 +67,7 @@ size_t PackedWeights::packingBytes(const Program& program) {
   for (const Weight& weight : program.weights) {
     const Matrix& source = weight.source;
     const size_t whole = source.tensor().bytes.size();
-    const bool inOrder = source.rowsAreContiguous() && packingOf(source.tensor()) == nullptr;
+    const bool inOrder = source.rowsAreContiguous() && source.tensor().packing == nullptr;
     most = std::max(most, inOrder ? std::min(whole, kBatchBytes + sourcePanelBytes(source)) : whole);
   }
   // The page cache may map a huge page at either end.
