@@ -10,6 +10,7 @@
 #include "base/system.h"
 #include "base/utf8.h"
 #include "cache/reuse_config.h"
+#include "device/sizing.h"
 #include "formats/checkpoint.h"
 #include "models/vision/vision_encoder.h"
 #include "program/passes.h"
@@ -18,9 +19,7 @@ namespace reprise {
 namespace {
 
 Precision precisionFor(WeightPrecision wanted, const Checkpoint& checkpoint) {
-  if (wanted == WeightPrecision::kAuto) return checkpoint.gguf ? Precision::kStored : Precision::kQ8;
-  if (wanted == WeightPrecision::kStored) return Precision::kStored;
-  return wanted == WeightPrecision::kQ4 ? Precision::kQ4 : Precision::kQ8;
+  return wanted == WeightPrecision::kAuto && checkpoint.gguf ? Precision::kStored : precisionOf(wanted);
 }
 
 std::vector<int32_t> endTokensOf(const ModelFacts& facts, const SpecialTokens& special) {

@@ -9,7 +9,7 @@
 #include "cli/loading.h"
 #include "cli/pipeline_inputs.h"
 #include "device/device.h"
-#include "pipeline/runners/stage_model.h"
+#include "device/sizing.h"
 
 namespace reprise::cli {
 
@@ -34,7 +34,7 @@ Json PipelineInfo::memoryToJson() const {
 }
 
 void PipelineInfo::describeAlone(const std::filesystem::path& path, const Options& options) const {
-  const std::string weights(nameOf(pipeline::precisionOf(options.config.weights)));
+  const std::string weights(nameOf(precisionOf(options.config.weights)));
   const std::string backend = makeBackend(options.config)->description();
   if (options.json) {
     Json facts = {{"path", path.string()}, {"supported", true}, {"family", family}, {"weights", weights}};

@@ -6,18 +6,11 @@
 #include "cli/interrupt.h"
 #include "cli/loading.h"
 #include "cli/output_path.h"
+#include "device/sizing.h"
 #include "formats/checkpoint.h"
 #include "models/gguf_export.h"
 
 namespace reprise::cli {
-namespace {
-
-Precision precisionOf(WeightPrecision weights) {
-  if (weights == WeightPrecision::kStored) return Precision::kStored;
-  return weights == WeightPrecision::kQ4 ? Precision::kQ4 : Precision::kQ8;
-}
-
-}  // namespace
 
 void quantizeCommand(const Options& options) {
   if (options.output.extension() != ".gguf") throw UsageError("the output's name must end in .gguf.");

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "device/sizing.h"
 #include "engine/pool_sizes.h"
 #include "engine/sampler.h"
 #include "engine/speculation/guess_picker.h"
@@ -70,8 +71,7 @@ void checkSizes(const RuntimeConfig& config, const ModelFacts& facts) {
   }
 }
 
-// A fifth of what is free stays with the machine.
-uint64_t defaultLimit(const MemoryState& memory) { return memory.resident + memory.available / 5 * 4; }
+uint64_t defaultLimit(const MemoryState& memory) { return memory.resident + usableOnHost(memory.available); }
 
 // The cache keeps what it has used, so without a limit from the user it stops well short of ours.
 uint64_t defaultRetention(uint64_t available) { return available / 4; }
@@ -240,9 +240,8 @@ struct Planner {
     return plan;
   }
 
-  // A tenth of a GPU's memory is left to the driver, the graphs and the rounding of allocations.
   void limitToDevice(MemoryPlan& plan) const {
-    const uint64_t limit = plan.process + plan.diskQueue + *device / 10 * 9;
+    const uint64_t limit = plan.process + plan.diskQueue + usableOnGpu(*device);
     if (config.memoryBytes > 0 && config.memoryBytes <= limit) return;
     plan.limit = limit;
     plan.device = *device;

@@ -7,6 +7,7 @@
 #include "base/numbers.h"
 #include "base/system.h"
 #include "device/device.h"
+#include "device/sizing.h"
 #include "formats/json.h"
 #include "pipeline/artifacts.h"
 #include "pipeline/wiring.h"
@@ -14,11 +15,10 @@
 namespace reprise::pipeline {
 namespace {
 
-// As for one model: a fifth of the free memory stays with the machine, and a tenth of a GPU's with its driver.
 uint64_t memoryLimit(const RuntimeConfig& config, uint64_t resident) {
   const std::optional<uint64_t> device = makeBackend(config)->deviceMemory();
-  if (!device) return config.memoryBytes > 0 ? config.memoryBytes : resident + availableMemory() / 5 * 4;
-  const uint64_t most = resident + *device / 10 * 9;
+  if (!device) return config.memoryBytes > 0 ? config.memoryBytes : resident + usableOnHost(availableMemory());
+  const uint64_t most = resident + usableOnGpu(*device);
   return config.memoryBytes > 0 ? std::min(config.memoryBytes, most) : most;
 }
 

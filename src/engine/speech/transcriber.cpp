@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "device/device.h"
+#include "device/sizing.h"
 #include "engine/speech/whisper_stream.h"
 #include "formats/checkpoint.h"
 
@@ -18,11 +19,6 @@ namespace {
 constexpr int kMaxStreams = 256;
 
 static_assert(Transcriber::kSampleRate == LogMel::kSampleRate);
-
-Precision precisionOf(WeightPrecision weights) {
-  if (weights == WeightPrecision::kStored) return Precision::kStored;
-  return weights == WeightPrecision::kQ4 ? Precision::kQ4 : Precision::kQ8;
-}
 
 }  // namespace
 

@@ -8,6 +8,7 @@
 #include "base/half.h"
 #include "base/numbers.h"
 #include "base/unaligned.h"
+#include "device/sizing.h"
 
 namespace reprise {
 namespace {
@@ -38,13 +39,6 @@ StepLimits decoderLimits(const Whisper& model, WhisperDevice::Sizes sizes) {
 
 size_t featureCount(const Whisper& model) {
   return static_cast<size_t>(model.encoderRows) * Whisper::kFramesPerRow * model.melBins;
-}
-
-uint64_t bytesOf(const Program& program, const Backend& backend, const StepLimits& limits) {
-  const MemoryNeed need = backend.measure(program, limits);
-  uint64_t bytes = need.weights + need.work;
-  for (size_t pool = 0; pool < need.perBlock.size(); ++pool) bytes += need.perBlock[pool] * limits.pages[pool];
-  return bytes;
 }
 
 bool isHalf(float value) {

@@ -5,18 +5,11 @@
 #include <memory>
 #include <utility>
 
+#include "device/sizing.h"
 #include "program/backend.h"
-#include "program/precision.h"
-#include "reprise/config.h"
 
 // What the stages that run Programs of their own have in common.
 namespace reprise::pipeline {
-
-// For safetensors.
-Precision precisionOf(WeightPrecision weights);
-
-// With all its pages and slots, and the rows of its inputs.
-uint64_t bytesOf(const Program& program, const Backend& backend, const StepLimits& limits);
 
 // A Program with its sizes, and from `load` on with its weights and the inputs of its steps.
 class StageModel {

@@ -36,8 +36,8 @@ ModulationTable::ModulationTable(const Denoiser& model, const Backend& backend, 
 
 uint64_t ModulationTable::memoryBytes() const {
   const StepLimits limits = oneSequenceOf(mostSteps_);
-  const uint64_t passing = std::max(pipeline::bytesOf(model_.timeEmbedder, backend_, limits),
-                                    pipeline::bytesOf(programOf(model_.modulations.front()), backend_, limits));
+  const uint64_t passing = std::max(reprise::bytesOf(model_.timeEmbedder, backend_, limits),
+                                    reprise::bytesOf(programOf(model_.modulations.front()), backend_, limits));
   // The biases, which stay, are as large as one step's table.
   return (mostSteps_ + 1) * stepBytes_ + passing;
 }
