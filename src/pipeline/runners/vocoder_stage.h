@@ -51,7 +51,7 @@ std::unique_ptr<Backend> vocoderBackend(const SharedResources& shared);
 
 // `Stage` loads nothing before `preallocate`, and has `bytes()`.
 template <class Stage>
-Runner vocoderRunner(Runner::Port input, std::function<void(const Json&)> checkConfig) {
+Runner vocoderRunner(Runner::Port input, const std::function<void(const Json&)>& checkConfig) {
   return {.create =
               [](const StageInitContext& init) {
                 auto stage = std::make_unique<Stage>(init);
@@ -61,7 +61,7 @@ Runner vocoderRunner(Runner::Port input, std::function<void(const Json&)> checkC
           .inputs = {std::move(input)},
           .outputs = {{"pcm", PortKind::kAudio}},
           .needsArtifact = true,
-          .checkConfig = std::move(checkConfig),
+          .checkConfig = checkConfig,
           .measure = [](const StageInitContext& init) { return Stage(init).bytes(); }};
 }
 

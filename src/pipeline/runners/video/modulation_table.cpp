@@ -71,7 +71,7 @@ void ModulationTable::project(const Modulation& modulation, std::span<const floa
   const ValueRows rows = projection.result();
   const size_t offset = static_cast<size_t>(modulation.modality) * model_.tableWidth + modulation.first;
   for (int step = 0; step < steps; ++step) {
-    std::ranges::copy(rows[step], tables_.as<float>() + step * stepBytes_ / sizeof(float) + offset);
+    std::ranges::copy(rows[step], reinterpret_cast<float*>(tables_.data() + step * stepBytes_) + offset);
   }
 }
 
