@@ -44,7 +44,8 @@ void addAsking(CommandSyntax& command, Options& options) {
 
 void addAttachments(Flags& flags, Options& options) {
   flags.texts("--image", "FILE", options.images, "Show a vision model this image; may be repeated");
-  flags.texts("--audio", "FILE", options.audios, "A recording, for a Whisper model or --transcriber; may be repeated");
+  flags.texts("--audio", "FILE", options.audios,
+              "A recording, for a model that hears or --transcriber; may be repeated");
 }
 
 void addTranscribing(CommandSyntax& command, Options::Run& run, const Flag& json) {
@@ -97,7 +98,7 @@ void defineServe(CommandSyntax& command, Options& options) {
   flags.text("--host", "ADDRESS", own.host, "Where to listen; 0.0.0.0 for every network (127.0.0.1)");
   flags.number("--port", own.port, "0 picks a free one (8000)");
   flags.text("--pipeline", "FILE", own.pipeline,
-             "Serve the llm, whisper and piper stages of this file, in place of -m");
+             "Serve the llm, whisper, piper, talker and code2wav stages of this file, in place of -m");
   flags.text("--served-model-name", "NAME", own.modelName, "What clients call the model (as given to -m)");
   flags.texts("--api-key", "KEY", own.apiKeys, "Ask clients for this key; may be repeated (REPRISE_API_KEY)");
   flags.texts("--allow-host", "NAME", own.allowedHosts, "A further name that clients may reach it by; may be repeated")
@@ -107,7 +108,7 @@ void defineServe(CommandSyntax& command, Options& options) {
 
   Flags limits(command, "Limits");
   limits.size("--max-body", own.maxBodyBytes, "Of a request (16M, or a thousandth of --memory)");
-  limits.count("--max-audio", own.maxAudioSeconds, "Seconds of a transcription (7200, or fewer to suit --memory)");
+  limits.count("--max-audio", own.maxAudioSeconds, "Seconds of a recording (7200, or fewer to suit --memory)");
   limits.count("--max-json-depth", own.maxJsonDepth, "Of a request's nesting (64)");
   limits.number("--max-queue", own.maxQueue, "Requests that may wait for their turn (256)");
   limits.count("--max-connections", own.maxConnections, "Open at once (2048)");
