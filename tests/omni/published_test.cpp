@@ -15,8 +15,11 @@ TEST(PublishedOmni, EveryTensorIsReadAndTooLittleMemoryIsRefusedBeforeLoading) {
   EXPECT_THAT(model.misfits(measure, {}), ::testing::IsEmpty());
   RecordProperty("tensors", static_cast<int>(model.tensorCount()));
 
-  // 35.3 billion parameters, nearly all at 8.5 bits.
-  EXPECT_NEAR(static_cast<double>(memory.total), 35.3e9 * 8.5 / 8, 3e9);
+  // 35.3 billion parameters, nearly all at 8.5 bits. The total also counts this process, which a sanitizer swells.
+  uint64_t ofStages = 0;
+  for (const pipeline::MemoryReport::Stage& stage : memory.stages) ofStages += stage.bytes;
+  EXPECT_NEAR(static_cast<double>(ofStages), 35.3e9 * 8.5 / 8, 3e9);
+  EXPECT_GE(memory.total, ofStages);
   const uint64_t before = residentBytes();
   try {
     const pipeline::Pipeline refused(stages, shared);
