@@ -15,6 +15,7 @@ import shutil
 import sys
 import tempfile
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -231,11 +232,10 @@ def write_tokenizer(folder: Path, chat: bool) -> None:
     write_json(folder / "tokenizer_config.json", settings | ({"chat_template": CHAT_TEMPLATE} if chat else {}))
 
 
-def tensor_shapes(config: Config) -> dict[str, tuple[int, ...]]:
-    """The tensors of a checkpoint as published, with one tensor for each expert's matrix."""
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**json.loads(json.dumps(config))))
+def shapes_by_expert(tensors: Iterable[tuple[str, torch.Tensor]]) -> dict[str, tuple[int, ...]]:
+    """Published files have a tensor for each matrix of each expert, where transformers stacks them."""
     shapes = {}
-    for name, tensor in model.named_parameters():
+    for name, tensor in tensors:
         scope, _, leaf = name.rpartition(".")
         if not scope.endswith(".experts"):
             shapes[name] = tuple(tensor.shape)
@@ -244,6 +244,12 @@ def tensor_shapes(config: Config) -> dict[str, tuple[int, ...]]:
         parts = ["gate_proj", "up_proj"] if leaf == "gate_up_proj" else [leaf]
         shapes |= {f"{scope}.{i}.{part}.weight": (rows // len(parts), cols) for i in range(experts) for part in parts}
     return shapes
+
+
+def tensor_shapes(config: Config) -> dict[str, tuple[int, ...]]:
+    """The tensors of a checkpoint as published."""
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**json.loads(json.dumps(config))))
+    return shapes_by_expert(model.named_parameters())
 
 
 def random_tensor(name: str, shape: tuple[int, ...]) -> torch.Tensor:

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 from make_model_fixtures import FIXTURES as MODEL_FIXTURES
-from make_model_fixtures import TOKENIZER_SIZE, Config, random_tensor, write_json, write_tokenizer
+from make_model_fixtures import TOKENIZER_SIZE, Config, random_tensor, shapes_by_expert, write_json, write_tokenizer
 from make_speech_fixtures import warble
 from make_vision_fixtures import PIXELS, QWEN_VISION, picture, write_lines
 from published_layout import write_listing
@@ -228,17 +228,10 @@ def published_shapes(config: Config) -> dict[str, tuple[int, ...]]:
     """What the reference creates, under the published files' names: a tensor for each matrix of each expert."""
     with torch.device("meta"):
         model = Qwen3OmniMoeForConditionalGeneration(Qwen3OmniMoeConfig(**json.loads(json.dumps(config))))
-    shapes = {}
-    for own_name, tensor in model.state_dict().items():
-        name = own_name.replace("thinker.model.", "thinker.").replace("thinker.language_model.", "thinker.model.")
-        scope, _, leaf = name.rpartition(".")
-        if not scope.endswith(".experts"):
-            shapes[name] = tuple(tensor.shape)
-            continue
-        experts, rows, cols = tensor.shape
-        parts = ["gate_proj", "up_proj"] if leaf == "gate_up_proj" else [leaf]
-        shapes |= {f"{scope}.{i}.{part}.weight": (rows // len(parts), cols) for i in range(experts) for part in parts}
-    return shapes
+    return shapes_by_expert(
+        (name.replace("thinker.model.", "thinker.").replace("thinker.language_model.", "thinker.model."), tensor)
+        for name, tensor in model.state_dict().items()
+    )
 
 
 def stored_tensor(name: str, shape: tuple[int, ...]) -> torch.Tensor:
