@@ -26,6 +26,8 @@ namespace {
 constexpr int kDefaultBatch = 16;
 constexpr int kSpeakingBatch = 4;
 
+int batchOf(const RuntimeConfig& config) { return config.maxBatch > 0 ? config.maxBatch : kDefaultBatch; }
+
 const pipeline::StageConfig* firstStage(const pipeline::PipelineConfig& file, std::string_view runner) {
   const auto found = std::ranges::find(file.stages, runner, &pipeline::StageConfig::runner);
   return found == file.stages.end() ? nullptr : &*found;
@@ -83,12 +85,12 @@ void ServedModels::loadModel() {
   }
   OpenedModel model = openWithProgress(config);
   if (model.encoders.takesAudio()) reserveRecording();
-  generator_ = loadGenerator(std::move(model), config, config.maxBatch > 0 ? config.maxBatch : kDefaultBatch);
+  generator_ = loadGenerator(std::move(model), config, batchOf(config));
   service_.writer = generator_.get();
 }
 
 void ServedModels::loadSpeaking(pipeline::PipelineConfig stages) {
-  const int batch = shared_.runtime.maxBatch > 0 ? shared_.runtime.maxBatch : kDefaultBatch;
+  const int batch = batchOf(shared_.runtime);
   for (pipeline::StageConfig& stage : stages.stages) stage.maxBatch = std::min(batch, kSpeakingBatch);
   shared_.runtime.maxBatch = batch;
   pipeline::measurePipeline(stages, shared_, pipeline::builtinRunners()).requireFit();
