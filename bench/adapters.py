@@ -5,15 +5,22 @@ Exits with 1 where a ratio is below 0.85.
 
 import argparse
 import json
-import os
 import statistics
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from make_shape import write_shape
-from programs import ROOT, marked, print_header, print_row, ratios, run, spread
+from programs import (
+    common_parser,
+    marked,
+    print_header,
+    print_row,
+    ratios,
+    run_batch,
+    seeded_shape,
+    spread,
+)
 from shapes import SHAPES, Shape, layer_shapes
 
 RANK, ADAPTERS, BAR = 16, 4, 0.85
@@ -64,12 +71,7 @@ def write_adapter(shape: Shape, folder: Path, seed: int) -> None:
 
 
 def prepare(name: str, work: Path) -> tuple[Path, dict[str, str]]:
-    work.mkdir(parents=True, exist_ok=True)
-    model = work / f"{name}-F16.gguf"
-    if not model.exists():
-        partial = model.with_suffix(".partial")
-        write_shape(SHAPES[name], partial, chat=False)
-        partial.rename(model)
+    model = seeded_shape(name, work / f"{name}-F16.gguf")
     adapters = {str(seed): str(work / f"{name}-adapter-{seed}") for seed in range(ADAPTERS)}
     for seed, folder in enumerate(adapters.values()):
         write_adapter(SHAPES[name], Path(folder), seed)
@@ -93,10 +95,9 @@ def rates(
         "max_generate_length": test.answer,
     }
     settings |= {"batch_size": test.streams, "context_cache_lookup_policy": "bypass"}
-    batch = arguments.work / "adapter-requests.json"
-    batch.write_text(json.dumps(settings | {"available_lora_weights": adapters, "requests": requests}))
-    flags = ["-m", model, "--weights", weights, "--threads", arguments.threads, "--context", 512, "--timing"]
-    responses = json.loads(run(arguments.reprise, "batch", batch, "-o", "-", *flags).output)["responses"]
+    settings |= {"available_lora_weights": adapters, "requests": requests}
+    flags = ["-m", model, "--weights", weights, "--threads", arguments.threads, "--context", 512]
+    responses, _ = run_batch(arguments.reprise, settings, *flags)
     key, tokens = ("time_to_first_token_ms", test.prompt) if test.answer == 1 else ("generation_ms", test.answer - 1)
     turns = [responses[first : first + test.streams] for first in range(0, len(responses), test.streams)]
     # The first round warms up.
@@ -104,14 +105,11 @@ def rates(
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser = common_parser(__doc__)
     dense = ["smollm2-135m", "qwen3-0.6b"]
     parser.add_argument("--shapes", nargs="+", choices=dense, default=dense, help="of the models")
     parser.add_argument("--weights", nargs="+", default=["q8", "q4"], help="as the program's flag takes them")
     parser.add_argument("--rounds", type=int, default=9, help="turns of each side")
-    parser.add_argument("--reprise", type=Path, default=ROOT / "build/bin/reprise", help="our program")
-    parser.add_argument("--work", type=Path, default=ROOT / "build/bench", help="where model files are kept")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="to compute on")
     arguments = parser.parse_args()
     arguments.work = arguments.work.resolve()
 

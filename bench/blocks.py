@@ -6,7 +6,6 @@ Needs torch, transformers and diffusers, and `cmake --build build --target block
 
 import argparse
 import math
-import os
 import sys
 import tempfile
 import time
@@ -20,11 +19,10 @@ import blocks_omni
 import blocks_sound
 import blocks_video
 import torch
-from programs import ROOT, marked, print_header, print_row, run
+from programs import common_parser, marked, print_header, print_row, run
 
 TARGET = 1.2
 TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
-Call = Callable[[Any, torch.dtype], Any]
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class Block:
     name: str  # as block.cpp knows it
     rows: int
     # Saves a checkpoint of one layer. It gives the reference's block, and a function that runs that once in a type.
-    make: Callable[[Path, int], tuple[Any, Call]]
+    make: Callable[[Path, int], blocks_video.Made]
     weights: tuple[str, ...] = ("stored", "q8", "q4")
 
 
@@ -85,7 +83,7 @@ def compare(block: Block, types: list[str], options: argparse.Namespace) -> bool
                 work = partial(call, module.to(TYPES[name]), TYPES[name])
                 theirs[name] = min(theirs[name], least_seconds(work, options.repeat))
             for weights in ours:
-                done = run(options.program, block.name, folder, block.rows, weights, options.threads, options.repeat)
+                done = run(options.reprise, block.name, folder, block.rows, weights, options.threads, options.repeat)
                 ours[weights] = min(ours[weights], *map(float, done.output.split()))
     best, name = min((seconds, name) for name, seconds in theirs.items())
     for weights, seconds in ours.items():
@@ -95,10 +93,8 @@ def compare(block: Block, types: list[str], options: argparse.Namespace) -> bool
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser = common_parser(__doc__, "block_bench")
     parser.add_argument("blocks", nargs="*", help="the starts of their names; all without any")
-    parser.add_argument("--program", type=Path, default=ROOT / "build/bin/block_bench", help="our side")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for both sides")
     parser.add_argument("--turns", type=int, default=2, help="for each side")
     parser.add_argument("--repeat", type=int, default=2, help="runs in each turn; the fastest of all counts")
     parser.add_argument("--rows", type=int, help="in place of each block's own")

@@ -16,9 +16,21 @@ from pathlib import Path
 from typing import Any
 
 from cache_overhead import no_hit_costs
-from cache_runtimes import Answer, Replay, replay_ours, serve_peer
+from cache_runtimes import Answer, Replay, replay_ours, replay_peer, tokenized_by_peer
 from cache_traces import TRACES, Request, Writer, message, new_tokens
-from programs import ROOT, common_parser, marked, print_header, print_row, quantized_by_peer, ratios, run, spread
+from programs import (
+    ROOT,
+    common_parser,
+    marked,
+    print_header,
+    print_row,
+    quantized_by_peer,
+    ratios,
+    run,
+    seeded_shape,
+    spread,
+)
+from servers import serve_peer
 
 MOST_OVER_IDEAL, LEAST_FROM_MEMORY, LEAST_FROM_DISK, MOST_OVERHEAD, MOST_LOOKUP_GROWTH = 1.05, 50, 20, 0.02, 1.2
 PREFIX, QUESTION = 4096, 16
@@ -44,9 +56,8 @@ def model_file(arguments: argparse.Namespace, name: str) -> Path:
     shape, options = MODELS[name].shape, ["--chat", "--miniature"] if arguments.miniature else ["--chat"]
     target = arguments.work / f"{shape}{''.join(option[1:] for option in options)}-Q4_0.gguf"
     if not target.exists():
-        with tempfile.NamedTemporaryFile(dir=arguments.work) as source:
-            run(sys.executable, Path(__file__).with_name("make_shape.py"), shape, source.name, *options)
-            quantized_by_peer(arguments.peer, Path(source.name), "Q4_0", target)
+        with tempfile.TemporaryDirectory(dir=arguments.work) as folder:
+            quantized_by_peer(arguments.peer, seeded_shape(shape, Path(folder, "F16.gguf"), *options), "Q4_0", target)
     return target
 
 
@@ -75,8 +86,8 @@ def measure_trace(arguments: argparse.Namespace, name: str, model: Path, trace: 
     requests = TRACES[trace](Writer(arguments.seed))
     ours = replay_ours(arguments, model, requests)
     with serve_peer(arguments, model, (arguments.peer_flags or MODELS[name].peer_flags).split()) as peer:
-        theirs = peer.replay(requests)
-        prompts = [peer.tokenize(answer.prompt) for answer in theirs.answers]
+        theirs = replay_peer(peer, requests)
+        prompts = [tokenized_by_peer(peer, answer.prompt) for answer in theirs.answers]
     for index, (ids, a, b) in enumerate(zip(prompts, ours.answers, theirs.answers, strict=True)):
         if a.prompt != b.prompt or not len(ids) == a.prompt_tokens == b.prompt_tokens:
             sys.exit(f"error: the two runtimes made different prompts of request {index} of the {trace} trace.")
@@ -190,7 +201,7 @@ PIECES: dict[str, tuple[Callable[[argparse.Namespace, str], bool], str]] = {
 
 
 def main() -> int:
-    parser, everything = common_parser(__doc__), [*PIECES, "plot"]
+    parser, everything = common_parser(__doc__, peer="llama.cpp"), [*PIECES, "plot"]
     parser.add_argument("--pieces", nargs="+", default=everything, choices=everything, help="what to do")
     parser.add_argument("--models", nargs="+", default=list(MODELS), choices=MODELS, help="kinds of model")
     parser.add_argument("--traces", nargs="+", default=list(TRACES), choices=TRACES, help="kinds of use")

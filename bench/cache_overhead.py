@@ -4,7 +4,6 @@ Both sides run at once on one core, so that whatever slows the machine slows bot
 """
 
 import argparse
-import ctypes
 import os
 import sys
 import time
@@ -13,25 +12,19 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from cache_runtimes import ANSWER_TOKENS, Server, serve_ours
+from cache_runtimes import ANSWER_TOKENS
 from cache_traces import Writer, message
+from servers import Server, serve_ours
 
 PROMPT_SIZES, CONTEXT, PAUSE_SECONDS = (700, 60, 400, 200), 768, 0.4
 # Room for that context alone, so that each request evicts the one before it.
 FULL_CACHE = ["--page-size", "32", "--cache-pages", "24"]
 
 
-def processor_seconds(server: Server) -> float:
-    clock = ctypes.c_int()
-    if ctypes.CDLL(None).clock_getcpuclockid(server.pid, ctypes.byref(clock)) != 0:
-        sys.exit("error: the server has ended.")
-    return time.clock_gettime(clock.value)
-
-
 def seconds_to_answer(body: dict[str, object], server: Server) -> float:
-    before = processor_seconds(server)
+    before = server.processor_seconds()
     response = server.call("/v1/chat/completions", body)
-    seconds = processor_seconds(server) - before
+    seconds = server.processor_seconds() - before
     if response["cache"]["reused_tokens"] > 0:
         sys.exit("error: a request hit the cache in spite of its own salt.")
     return seconds
@@ -54,9 +47,9 @@ def cost_on_core(arguments: argparse.Namespace, model: Path, sizes: list[str], p
 
         # Both sides fault in their weights and their first pages.
         ask(-1, max(PROMPT_SIZES))
-        start = [processor_seconds(server) for server in servers]
+        start = [server.processor_seconds() for server in servers]
         answers = [ask(salt, size) for salt, size in enumerate(PROMPT_SIZES)]
-        in_all = [processor_seconds(server) - before for server, before in zip(servers, start, strict=True)]
+        in_all = [server.processor_seconds() - before for server, before in zip(servers, start, strict=True)]
     on, off = [sum(side) for side in zip(*answers, strict=True)] if pause else in_all
     return on / off - 1
 

@@ -4,17 +4,14 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-import matplotlib
-from matplotlib.figure import Figure
+from plots import BLUE, ORANGE, new_figure, save
 
-SIDES = (("ours", "Reprise", "#1f6fb2", -0.19), ("peer", "llama-server", "#e0923a", 0.19))
+SIDES = (("ours", "Reprise", BLUE, -0.19), ("peer", "llama-server", ORANGE, 0.19))
 
 
 def draw(results: dict[tuple[str, str], Any], path: Path) -> None:
-    # Text stays text, which keeps the file small, and the same results give the same file.
-    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "cache", "font.size": 9})
     models, traces = (list(dict.fromkeys(names)) for names in zip(*results, strict=True))
-    figure = Figure(figsize=(8.4, 4.4), layout="constrained")
+    figure = new_figure(8.4, 4.4)
     grid = figure.subplots(2, len(models), sharex=True, sharey="row", squeeze=False)
     for model, tokens, latency in zip(models, *grid, strict=True):
         row = [results[model, trace] for trace in traces]
@@ -32,9 +29,7 @@ def draw(results: dict[tuple[str, str], Any], path: Path) -> None:
         tokens.set_title(model)
         latency.set_xticks(range(len(traces)), traces)
     for axes in grid.flat:
-        axes.spines[["top", "right"]].set_visible(False)
         axes.margins(y=0.12)
     grid[0][0].set_ylabel("Prompt tokens computed")
     grid[1][0].set_ylabel("Mean time to first token, ms")
-    figure.legend(*grid[0][0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
-    figure.savefig(path, metadata={"Date": None})
+    save(figure, path, *grid[0][0].get_legend_handles_labels())

@@ -1,16 +1,20 @@
-"""What the benchmarks share: where the two runtimes are, and running one of their programs."""
+"""What the benchmarks share: their flags, running a program, and printing a table."""
 
 import argparse
+import json
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
+Response = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -40,21 +44,44 @@ def run(*command: object) -> Run:
         return Run(out.read(), seconds, usage.ru_maxrss * 1024, err.read())
 
 
-def common_parser(description: str | None) -> argparse.ArgumentParser:
+def run_batch(program: Path, batch: Mapping[str, object], *flags: object) -> tuple[list[Response], Run]:
+    """The responses to a batch file, with their timings."""
+    with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
+        json.dump(batch, file)
+        file.flush()
+        done = run(program, "batch", file.name, "-o", "-", "--timing", *flags)
+    return json.loads(done.output)["responses"], done
+
+
+def common_parser(description: str | None, program: str = "reprise", peer: str = "") -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
-    parser.add_argument("--peer", type=Path, required=True, help="the bin folder of a native build of llama.cpp")
-    parser.add_argument("--reprise", type=Path, default=ROOT / "build/bin/reprise", help="our program")
-    parser.add_argument("--work", type=Path, default=ROOT / "build/bench", help="where model files are kept")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for both runtimes")
+    if peer:
+        parser.add_argument("--peer", type=Path, required=True, help=f"the bin folder of a native build of {peer}")
+    parser.add_argument("--reprise", type=Path, default=ROOT / "build/bin" / program, help="our program")
+    parser.add_argument("--work", type=Path, default=ROOT / "build/bench", help="where files are kept between runs")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for every runtime")
     return parser
 
 
-def quantized_by_peer(peer: Path, source: Path, kind: str, target: Path) -> Path:
+def made_once(target: Path, make: Callable[[Path], object]) -> Path:
+    """A file that is kept between runs. An interrupted run leaves no half of it."""
     if not target.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_suffix(".partial")
-        run(peer / "llama-quantize", source, partial, kind)
+        partial.unlink(missing_ok=True)
+        make(partial)
         partial.rename(target)
     return target
+
+
+def seeded_shape(shape: str, target: Path, *options: str) -> Path:
+    """Written by a process of its own, since a child's peak memory starts from its parent's."""
+    script = Path(__file__).with_name("make_shape.py")
+    return made_once(target, lambda partial: run(sys.executable, script, shape, partial, *options))
+
+
+def quantized_by_peer(peer: Path, source: Path, kind: str, target: Path) -> Path:
+    return made_once(target, lambda partial: run(peer / "llama-quantize", source, partial, kind))
 
 
 def print_row(*cells: object) -> None:

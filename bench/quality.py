@@ -52,7 +52,7 @@ def peer_file(arguments: argparse.Namespace, stored: Path, kind: str) -> Path:
 
 
 def main() -> int:
-    parser = common_parser(__doc__)
+    parser = common_parser(__doc__, peer="llama.cpp")
     parser.add_argument("text", type=Path, help="a file of prose")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="with unquantised weights")
     arguments = parser.parse_args()

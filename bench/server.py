@@ -10,7 +10,6 @@ import selectors
 import socket
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -18,9 +17,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from cache_runtimes import LOOPBACK, serve_ours, serve_peer
 from cache_traces import Writer
-from programs import common_parser, marked, print_header, print_row, ratios, run, spread
+from programs import common_parser, marked, print_header, print_row, ratios, run_batch, spread
+from servers import LOOPBACK, serve_ours, serve_peer
 from speed import model_file
 
 PROMPT_TOKENS, ANSWER_TOKENS, CONTEXT, MOST_CLIENTS = 96, 64, 512, 8
@@ -77,16 +76,13 @@ def stream_all(port: int, prompts: list[str]) -> Sample:
     return Sample(len(prompts) * ANSWER_TOKENS / seconds, 1000 * statistics.mean(first_token.values()))
 
 
-def run_batch(arguments: argparse.Namespace, prompts: list[str]) -> Sample:
+def sample_batch(arguments: argparse.Namespace, prompts: list[str]) -> Sample:
     """By its own clock, after a batch of one-token requests that warms the new process."""
     requests = [{"messages": [{"role": "user", "content": prompt}]} for prompt in prompts]
     warm_up = [{"messages": [{"role": "user", "content": "0"}], "max_generate_length": 1}] * len(prompts)
     settings = {"batch_size": len(prompts), "max_generate_length": ANSWER_TOKENS, "apply_chat_template": False}
-    with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
-        json.dump({**SETTINGS, **settings, "requests": warm_up + requests}, file)
-        file.flush()
-        done = run(arguments.reprise, "batch", file.name, "-o", "-", "--timing", *our_flags(arguments))
-    responses = json.loads(done.output)["responses"][len(prompts) :]
+    batch = {**SETTINGS, **settings, "requests": warm_up + requests}
+    responses = run_batch(arguments.reprise, batch, *our_flags(arguments))[0][len(prompts) :]
     start = min(each["queue_ms"] for each in responses)
     end = max(each["queue_ms"] + each["time_to_first_token_ms"] + each["generation_ms"] for each in responses)
     return Sample(1000 * sum(len(each["output_token_ids"]) for each in responses) / (end - start))
@@ -120,14 +116,14 @@ def compare(arguments: argparse.Namespace, servers: list[Runner], writer: Writer
     met &= report(f"{clients} | ms to the first token | llama-server", ours, best, ratios(best, ours), 1)
 
     rounds = arguments.batch_rounds if clients == 1 else arguments.batch_rounds // 3
-    samples = take_turns([servers[0], partial(run_batch, arguments)], writer, clients, rounds)
+    samples = take_turns([servers[0], partial(sample_batch, arguments)], writer, clients, rounds)
     ours, batch = ([sample.rate for sample in each] for each in samples)
     label = f"{clients} | tokens a second | `reprise batch`"
     return report(label, ours, batch, ratios(ours, batch), LEAST_SHARE_OF_BATCH) and met
 
 
 def main() -> int:
-    parser = common_parser(__doc__)
+    parser = common_parser(__doc__, peer="llama.cpp")
     parser.add_argument("--model", type=Path, help="a GGUF, in place of the shape of SmolLM2-135M in Q8_0")
     parser.add_argument("--rounds", type=int, default=3, help="turns beside llama-server")
     parser.add_argument("--batch-rounds", type=int, default=72, help="turns beside `batch`; 8 clients take a third")

@@ -5,18 +5,12 @@ prompt, and 0.97x elsewhere.
 """
 
 import argparse
-import json
-import os
 import statistics
 import sys
-import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from programs import ROOT, print_header, print_row, run
-
-Response = dict[str, Any]
+from programs import Response, common_parser, print_header, print_row, run_batch
 
 NOTICE = (
     "The harbour library will close for repairs from the first Monday of March until the middle of May. During that "
@@ -104,11 +98,7 @@ def answer(arguments: argparse.Namespace, work: Workload, turns: list[tuple[int,
     flags = ["-m", arguments.model, "--threads", arguments.threads, "--context", 1024, "--draft", draft]
     if arguments.draft_tokens and draft != "none":
         flags += ["--draft-tokens", arguments.draft_tokens]
-    with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
-        json.dump(batch, file)
-        file.flush()
-        done = run(arguments.reprise, "batch", file.name, "-o", "-", "--timing", *flags)
-    return list(json.loads(done.output)["responses"])
+    return run_batch(arguments.reprise, batch, *flags)[0]
 
 
 def measure(arguments: argparse.Namespace, work: Workload) -> dict[bool, list[list[Response]]]:
@@ -162,12 +152,10 @@ def report(arguments: argparse.Namespace, name: str) -> bool:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
-    parser.add_argument("--reprise", type=Path, default=ROOT / "build/bin/reprise", help="our program")
+    parser = common_parser(__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct", help="the target")
     parser.add_argument("--draft", default="ngram", help="as for reprise")
     parser.add_argument("--draft-tokens", type=int, default=0, help="0 adapts")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for every run")
     parser.add_argument("--rounds", type=int, default=3, help="times that each request is run each way")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="which to run")
     parser.add_argument("--prompts", type=Path, help="in place of the prose prompts, one a line")

@@ -15,7 +15,17 @@ from dataclasses import asdict, dataclass
 from itertools import product
 from pathlib import Path
 
-from programs import common_parser, marked, print_header, print_row, quantized_by_peer, ratios, run, spread
+from programs import (
+    common_parser,
+    marked,
+    print_header,
+    print_row,
+    quantized_by_peer,
+    ratios,
+    run,
+    seeded_shape,
+    spread,
+)
 from shapes import SHAPES
 from speed_runtimes import Peer, Sample, Trial, sample_reprise
 
@@ -133,11 +143,7 @@ def report(row: Row) -> bool:
 
 
 def model_file(arguments: argparse.Namespace, shape: str, kind: str) -> Path:
-    source = arguments.work / f"{shape}-F16.gguf"
-    if not source.exists():
-        # In a process of its own, since a child's peak memory starts from its parent's.
-        run(sys.executable, Path(__file__).with_name("make_shape.py"), shape, source.with_suffix(".partial"))
-        source.with_suffix(".partial").rename(source)
+    source = seeded_shape(shape, arguments.work / f"{shape}-F16.gguf")
     target = quantized_by_peer(arguments.peer, source, kind, arguments.work / f"{shape}-{kind}.gguf")
     # Warms the page cache and our weight cache.
     sample_reprise(arguments.reprise, Trial(shape, target, "start", arguments.threads), ceilings=False)
@@ -171,7 +177,7 @@ def kept_rows(arguments: argparse.Namespace) -> list[Row]:
 
 
 def main() -> int:
-    parser = common_parser(__doc__)
+    parser = common_parser(__doc__, peer="llama.cpp")
     parser.add_argument("--ik", type=Path, help="the bin folder of a native build of ik_llama.cpp")
     parser.add_argument("--shapes", nargs="+", default=list(SHAPES), choices=SHAPES, help="of the models")
     parser.add_argument("--types", nargs="+", default=["Q8_0", "Q4_0", "Q4_K_M"], help="as llama-quantize names them")

@@ -4,19 +4,16 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-import matplotlib
-from matplotlib.figure import Figure
+from plots import BLUE, ORANGE, new_figure, save
 
-PEERS = (("llama.cpp", "#1f6fb2", -0.2), ("ik_llama.cpp", "#e0923a", 0.2))
+PEERS = (("llama.cpp", BLUE, -0.2), ("ik_llama.cpp", ORANGE, 0.2))
 TITLES = {"prefill": "Prefill", "decode": "Decode", "streams": "8 streams", "depth": "At depth 4,096", "start": "Start"}
 
 
 def draw(rows: list[Any], path: Path) -> None:
-    # Text stays text, which keeps the file small, and the same results give the same file.
-    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "speed", "font.size": 9})
     models = list(dict.fromkeys(f"{row.trial.shape} {row.kind}" for row in rows))
     tests = list(dict.fromkeys(row.trial.test for row in rows))
-    figure = Figure(figsize=(1.6 + 1.7 * len(tests), 1 + 0.3 * len(models)), layout="constrained")
+    figure = new_figure(1.6 + 1.7 * len(tests), 1 + 0.3 * len(models))
     panels = dict(zip(tests, figure.subplots(1, len(tests), sharey=True, squeeze=False)[0], strict=True))
     legend = {}
     for row in rows:
@@ -30,9 +27,7 @@ def draw(rows: list[Any], path: Path) -> None:
     for test, axes in panels.items():
         axes.set_title(TITLES[test])
         axes.axvline(1, color="grey", linewidth=0.6)
-        axes.spines[["top", "right"]].set_visible(False)
         axes.margins(x=0.2, y=0.01)
     panels[tests[0]].set_yticks(range(len(models)), models)
     panels[tests[0]].invert_yaxis()
-    figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=3, frameon=False)
-    figure.savefig(path, metadata={"Date": None})
+    save(figure, path, list(legend.values()), list(legend))

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from programs import Run, run
+from programs import Run, made_once, run
 
 PREFILL, DECODE, STREAMS, STREAM_PROMPT, DEPTH = 512, 32, 8, 16, 4096
 QUESTION = "Why is the sky blue?"
@@ -78,10 +78,7 @@ class Peer:
         name = f"{trial.shape}-{'fork' if self.is_fork else 'peer'}-{self.flash_attention:d}.state"
         state = trial.model.with_name(name)
         prompt = ["-p", "1" * DEPTH, "-c", DEPTH + 2 * DECODE, "--temp", 0, "--ignore-eos"]  # a digit is a token
-        if not state.exists():
-            state.with_suffix(".partial").unlink(missing_ok=True)
-            self._complete(trial, *prompt, "-n", 2, "--prompt-cache", state.with_suffix(".partial"))
-            state.with_suffix(".partial").rename(state)
+        made_once(state, lambda partial: self._complete(trial, *prompt, "-n", 2, "--prompt-cache", partial))
         done = self._complete(trial, *prompt, "-n", DECODE, "--prompt-cache", state, "--prompt-cache-ro")
         rates = re.findall(r"  eval time = .* ([\d.]+) tokens per second", done.log + done.output)
         return Sample(float(rates[-1]), done.peak_bytes)

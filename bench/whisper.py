@@ -7,7 +7,6 @@ whisper.cpp needs a native build with GGML_LLAMAFILE on, without which its encod
 import argparse
 import difflib
 import functools
-import os
 import re
 import statistics
 import sys
@@ -19,7 +18,16 @@ from pathlib import Path
 
 import ctranslate2
 import numpy as np
-from programs import ROOT, marked, print_header, print_row, ratios, run, spread
+from programs import (
+    common_parser,
+    made_once,
+    marked,
+    print_header,
+    print_row,
+    ratios,
+    run,
+    spread,
+)
 from transformers import WhisperProcessor
 
 TARGET = 1.2
@@ -73,12 +81,9 @@ class Contest:
     def whisper_cpp(self, attention: str) -> Sample:
         given = self.arguments
         model = given.ggml_model
-        if self.precision.whisper_cpp:
-            model = given.work / f"{given.ggml_model.stem}-{self.precision.whisper_cpp}.bin"
-            if not model.exists():
-                partial = model.with_suffix(".partial")
-                run(given.peer / "whisper-quantize", given.ggml_model, partial, self.precision.whisper_cpp)
-                partial.rename(model)
+        if kind := self.precision.whisper_cpp:
+            quantize = functools.partial(run, given.peer / "whisper-quantize", model)
+            model = made_once(given.work / f"{model.stem}-{kind}.bin", lambda partial: quantize(partial, kind))
         greedy = ["--beam-size", 1, "--best-of", 1, "--no-fallback", "--no-timestamps", "--language", "en", attention]
         done = run(given.peer / "whisper-cli", "-m", model, "-t", given.threads, *greedy, *[self.clip] * given.repeats)
         parts = re.findall(r"(?:mel|sample|encode|decode|batchd|prompt) time = +([\d.]+) ms", done.log)
@@ -131,14 +136,10 @@ def compare(contest: Contest, *labels: str) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
-    parser.add_argument("--peer", type=Path, required=True, help="the bin folder of a native build of whisper.cpp")
+    parser = common_parser(__doc__, "transcribe_bench", "whisper.cpp")
     parser.add_argument("--ggml-model", type=Path, required=True, help="the model for whisper.cpp, at 16 bits")
     parser.add_argument("--ct2-model", type=Path, required=True, help="the model for CTranslate2, not quantised")
     parser.add_argument("--model", default="openai/whisper-base", help="the one that those were converted from")
-    parser.add_argument("--reprise", type=Path, default=ROOT / "build/bin/transcribe_bench", help="our program")
-    parser.add_argument("--work", type=Path, default=ROOT / "build/bench", help="where clips and models are kept")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for all runtimes")
     parser.add_argument("--precisions", nargs="+", default=list(PRECISIONS), choices=PRECISIONS, help="of the weights")
     parser.add_argument("--clips", nargs="+", default=list(SPEECH), choices=SPEECH, help="what is said")
     parser.add_argument("--rounds", type=int, default=5, help="turns that each runtime gets")
