@@ -28,6 +28,8 @@ class ParallelExecutable : public Executable {
 
   Logits step(const StepInputs& inputs, std::span<double> opSeconds) override {
     Logits logits;
+    // Asked once for all ranks, which could each get another answer.
+    if (inputs.abandoned()) return logits;
     onEveryRank([&](int rank, Executable& part) {
       if (rank == 0) {
         logits = part.step(inputs, opSeconds.empty() ? opSeconds : opSeconds_);

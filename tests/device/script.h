@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <memory>
 #include <random>
@@ -75,6 +76,7 @@ class Script {
   }
 
   Executable& executable() { return *executable_; }
+  StepInputs& inputs() { return inputs_; }
 
   std::vector<float> logits;
 
@@ -100,6 +102,16 @@ inline void playRaggedBatches(Script& script) {
   script.repeat(4, {{0}, {1}, {2}, {3}, {4}});
   script.repeat(4, {{4, 3}, {2}, {3, 2}});
   script.repeat(2, {{2}, {0}, {4}});
+}
+
+// How often a step asks whether it is abandoned, if every answer but the first is yes.
+inline int questionsOfALateAbandonment(const Backend& backend) {
+  const Program program = tinyProgram("llama", Precision::kStored);
+  Script script(backend, program);
+  std::atomic<int> asked = 0;
+  script.inputs().abandonWhen([&] { return ++asked > 1; });
+  script.step({{0, 12, 0}});
+  return asked;
 }
 
 inline float largestDifference(const std::vector<float>& left, const std::vector<float>& right) {

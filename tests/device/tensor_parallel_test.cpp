@@ -104,6 +104,9 @@ TEST(TensorParallel, GivesEachOpOfTheWholeProgramItsTime) {
   EXPECT_THAT(seconds, ::testing::Each(::testing::Gt(0)));
 }
 
+// A rank that stopped on its own would leave the other waiting at its first sum.
+TEST(TensorParallel, AbandonsAStepOnAllRanksOrOnNone) { EXPECT_EQ(questionsOfALateAbandonment(*cpuRanks(2)), 1); }
+
 TEST(TensorParallel, RefusesOtherFamiliesByName) {
   const auto loading = [](const char* family, int ranks = 2) {
     return [=] { LLMInferenceRuntime({.model = tinyModel(family), .device = Device::kCpu, .tensorParallel = ranks}); };

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/stopwatch.h"
 #include "base/system.h"
+#include "program/ranks.h"
 
 namespace reprise {
 namespace cpu {
@@ -59,10 +60,10 @@ class CpuExecutable : public HostExecutable {
         phases_(phasesOf(program_)),
         plan_(planArena(program_, limits, phases_)),
         work_(workBytes(program_, limits, pool_.size(), plan_), Buffer::Pages::kHuge),
-        scratch_(program_, limits, pool_.size(), work_.data() + plan_.floats * sizeof(float)) {
+        scratch_(program_, limits, pool_.size(), work_.data() + plan_.floats * sizeof(float)),
+        whole_(rankOf(program_) == nullptr) {
     linears_.resize(program_.ops.size());
     for (size_t index = 0; index < program_.ops.size(); ++index) {
-      waitsForRanks_ = waitsForRanks_ || std::holds_alternative<AllReduceOp>(program_.ops[index]);
       rows_.push_back(program_.rowsOf(program_.ops[index]));
       if (const auto* op = std::get_if<LinearOp>(&program_.ops[index])) {
         linears_[index].emplace(*op, weights_, adapters_.ofOp(index), arena());
@@ -71,9 +72,10 @@ class CpuExecutable : public HostExecutable {
   }
 
   Logits step(const StepInputs& inputs, std::span<double> opSeconds) override {
-    for (size_t next = 0; inputs.rows() > 0 && next < program_.ops.size() && !inputs.abandoned(); next = pauseAt_) {
+    for (size_t next = 0; inputs.rows() > 0 && next < program_.ops.size(); next = pauseAt_) {
+      if (whole_ && inputs.abandoned()) break;
       std::optional<CoreTurn> turn;
-      if (!waitsForRanks_) turn.emplace(pool_.size());
+      if (whole_) turn.emplace(pool_.size());
       pauseAt_ = program_.ops.size();
       pool_.run([&](int thread) {
         runOps({program_, limits_, kernels_, weights_, states_, arena(), scratch_, inputs, pool_, thread, unevenCores_},
@@ -131,7 +133,8 @@ class CpuExecutable : public HostExecutable {
   Buffer work_;
   Scratch scratch_;
   std::vector<std::optional<BoundLinear>> linears_;  // by op
-  bool waitsForRanks_ = false;                       // which could not come while it held the cores
+  // A rank of a split Program neither stops nor holds the cores on its own, since the ranks wait for each other.
+  bool whole_;
   std::atomic<size_t> pauseAt_ = 0;
 };
 

@@ -68,9 +68,11 @@ class CudaExecutable : public Executable {
         bound_(device, program, limits,
                Placer(stream_, BoundProgram(device, program, limits, {}).placer.scratchBytes()), progress),
         readback_(stream_, program.vocabularySize(), limits.maxOutputs),
-        runner_(stream_, program, limits, device.options.graphs, [this](const StepShape& shape) {
-          for (const BoundProgram::Step& op : bound_.ops) enqueue(op, shape);
-        }) {
+        runner_(stream_, program, limits, device.options.graphs,
+                [this](const StepShape& shape) {
+                  for (const BoundProgram::Step& op : bound_.ops) enqueue(op, shape);
+                }),
+        whole_(rankOf(program) == nullptr) {
     for (size_t pool = 0; pool < bound_.states.blockBytes.size(); ++pool) {
       const int blocks = pool < limits.pages.size() ? limits.pages[pool] : limits.slots;
       pools_.emplace_back(stream_, bound_.states.blockBytes[pool], blocks, device.options.pieceBytes);
@@ -79,7 +81,7 @@ class CudaExecutable : public Executable {
   }
 
   Logits step(const StepInputs& inputs, std::span<double> opSeconds) override {
-    if (inputs.rows() == 0 || inputs.abandoned()) return readback_.logits();
+    if (inputs.rows() == 0 || (whole_ && inputs.abandoned())) return readback_.logits();
     bound_.inputs.upload(stream_, inputs, pools_);
     if (opSeconds.empty()) {
       runner_.run(inputs);
@@ -149,6 +151,7 @@ class CudaExecutable : public Executable {
   std::vector<DevicePool> pools_;
   Readback readback_;
   StepRunner runner_;
+  bool whole_;                // a rank cannot stop on its own, since the others would wait for it
   std::vector<Event> marks_;  // between the ops of a timed step
 };
 

@@ -133,6 +133,8 @@ TEST_F(TwoGpus, MatchOneAndReplayWhatTheyComputeEagerly) {
   EXPECT_EQ(largestDifference(raggedLogits(*gpuBackend(true, 2), program), eager), 0);
 }
 
+TEST_F(TwoGpus, AbandonAStepBothOrNeither) { EXPECT_EQ(questionsOfALateAbandonment(*gpuBackend(false, 2)), 1); }
+
 TEST_F(TwoGpus, SampleAndReuseStateFromDisk) {
   const TempDir folder;
   RuntimeConfig config = onGpu("qwen3");
