@@ -19,16 +19,6 @@ Windows windowsOf(const Binder& b, ValueId in, const FrameWindows& windows) {
           .repeatsEdges = windows.repeatsEdges};
 }
 
-template <class Formula>
-BoundOp fillFrames(const Binder& b, ValueId out, const Formula& formula) {
-  const ValueInfo value = b.program[out];
-  const FrameArgs<Formula> args{b.step.view(), b.step.rowsOf(value.rows), b[out], value.width, formula};
-  return [=](Stream& stream, const StepShape& shape) {
-    stream.launch(frameKernel<Formula>(), {rowsOf(shape, value.rows), ceilDiv(args.width, kFrameThreads)},
-                  kFrameThreads, args);
-  };
-}
-
 }  // namespace
 
 // The product is a linear op of a Program of its own, whose rows are the windows and whose arena is scratch.
@@ -58,7 +48,7 @@ BoundOp bind(const Binder& b, const FrameConvOp& op) {
                      .plan = plan,
                      .arena = b.placer.scratch<std::byte>(sizeof(float) * plan.floats)};
 
-  const FrameArgs<formula::Unfold> unfolding{
+  const ElementArgs<formula::Unfold> unfolding{
       .step = b.step.view(),
       .rows = b.step.rowsOf(Rows::kTokens),
       .out = inner[in],
@@ -66,29 +56,27 @@ BoundOp bind(const Binder& b, const FrameConvOp& op) {
       .formula = {windowsOf(b, op.in, op.windows), const_cast<int*>(step.rowsOf(Rows::kTokens).count)}};
   const BoundOp multiply = bind(inner, linear);
   const BoundOp fold =
-      fillFrames(b, projection.out, formula::Fold{inner[out], frames, matrix.channels, b[projection.residual]});
+      b.fill(projection.out, formula::Fold{inner[out], frames, matrix.channels, b[projection.residual]});
   return [=](Stream& stream, const StepShape& shape) {
     const int windows = shape.rows * frames;
-    stream.launch(unfoldKernel(), {windows, ceilDiv(unfolding.width, kFrameThreads)}, kFrameThreads, unfolding);
+    stream.launch(unfoldKernel(), {windows, ceilDiv(unfolding.width, kUnfoldThreads)}, kUnfoldThreads, unfolding);
     multiply(stream, {.rows = windows});
     fold(stream, shape);
   };
 }
 
 BoundOp bind(const Binder& b, const FrameFilterOp& op) {
-  return fillFrames(b, op.out,
-                    formula::Filter{windowsOf(b, op.in, op.windows), b.placer.constant(op.weights),
-                                    b.placer.constant(op.bias), op.phases()});
+  return b.fill(op.out, formula::Filter{windowsOf(b, op.in, op.windows), b.placer.constant(op.weights),
+                                        b.placer.constant(op.bias), op.phases()});
 }
 
 BoundOp bind(const Binder& b, const SnakeOp& op) {
-  return fillFrames(b, op.out,
-                    formula::Snake{b[op.in], b.placer.constant(op.frequencies), b.placer.constant(op.magnitudes),
-                                   static_cast<int>(op.frequencies.size())});
+  return b.fill(op.out, formula::Snake{b[op.in], b.placer.constant(op.frequencies), b.placer.constant(op.magnitudes),
+                                       static_cast<int>(op.frequencies.size())});
 }
 
 BoundOp bind(const Binder& b, const LookUpOp& op) {
-  return fillFrames(b, op.out, formula::LookUp{b.states[op.table], op.tableWidth, op.first});
+  return b.fill(op.out, formula::LookUp{b.states[op.table], op.tableWidth, op.first});
 }
 
 }  // namespace reprise::cuda

@@ -3,13 +3,11 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "backends/cuda/kernels/step.h"
-#include "backends/cuda/launch.h"
+#include "backends/cuda/kernels/rows.h"
 
-// Kernels for signals, with a thread for each element. A grid's x is the row, and its y counts kFrameThreads elements.
+// The formulas for signals.
 namespace reprise::cuda {
 
-inline constexpr int kFrameThreads = 256;
 inline constexpr int32_t kNoFrame = INT32_MIN;
 
 // FrameWindows on a value.
@@ -58,18 +56,8 @@ struct LookUp {
 
 }  // namespace formula
 
-template <class Formula>
-struct FrameArgs {
-  StepView step;
-  RowSet rows;
-  View out;
-  int width;
-  Formula formula;
-};
-template <class Formula>
-Kernel<FrameArgs<Formula>> frameKernel();
-
-// Its grid's x is the window.
-Kernel<FrameArgs<formula::Unfold>> unfoldKernel();
+// The grid's x is the window, and its y counts kUnfoldThreads elements.
+inline constexpr int kUnfoldThreads = 256;
+Kernel<ElementArgs<formula::Unfold>> unfoldKernel();
 
 }  // namespace reprise::cuda

@@ -1,6 +1,7 @@
-// Every kernel that exists. They are one unit, since nvcc takes seconds over the headers of each.
+// The kernels of all ops. They are one unit, since nvcc takes seconds over the headers of each.
 #include "backends/cuda/kernels/attention.cuh"
 #include "backends/cuda/kernels/experts.cuh"
+#include "backends/cuda/kernels/frames.cuh"
 #include "backends/cuda/kernels/recurrent.cuh"
 #include "backends/cuda/kernels/rows.cuh"
 #include "backends/cuda/kernels/tiles.cuh"
@@ -54,7 +55,12 @@ template Kernel<ElementArgs<formula::Gather>> elementKernel();
 template Kernel<ElementArgs<formula::Angles>> elementKernel();
 template Kernel<ElementArgs<formula::Rope>> elementKernel();
 template Kernel<ElementArgs<formula::Mixture>> elementKernel();
+template Kernel<ElementArgs<formula::Fold>> elementKernel();
+template Kernel<ElementArgs<formula::Filter>> elementKernel();
+template Kernel<ElementArgs<formula::Snake>> elementKernel();
+template Kernel<ElementArgs<formula::LookUp>> elementKernel();
 
+Kernel<ElementArgs<formula::Unfold>> unfoldKernel() { return kernelOf<ElementArgs<formula::Unfold>, unfold>(); }
 Kernel<EmbedArgs> embedKernel() { return kernelOf<EmbedArgs, embed>(); }
 Kernel<RunNormArgs> runNormKernel() { return kernelOf<RunNormArgs, normalizeRuns>(); }
 Kernel<PrepareArgs> prepareKernel() { return kernelOf<PrepareArgs, prepareRows>(); }

@@ -10,7 +10,6 @@ namespace reprise::cuda {
 inline constexpr int kSegments = 16;
 inline constexpr int kLinearThreads = kSegments * kPanelChannels;
 
-constexpr int slicesOf(int columns) { return (columns + kSliceColumns - 1) / kSliceColumns; }
 constexpr int slicesPerSegment(int slices) { return (slices + kSegments - 1) / kSegments; }
 
 // A slice of an input row at 8 bits. Quads q and q + 4 are neighbours, as a tensor core's lane takes them.

@@ -83,7 +83,7 @@ __global__ void __launch_bounds__(kRowThreads) fillElements(const __grid_constan
 #pragma unroll
   for (int i = 0; i < kEach; ++i) {
     const int channel = first + i * kRowThreads;
-    if (channel < args.width) values[i] = valueOf(args.formula, {args.step, row, token, channel});
+    if (channel < args.width) values[i] = valueOf(args.formula, Element{args.step, row, token, channel});
   }
 #pragma unroll
   for (int i = 0; i < kEach; ++i) {
@@ -94,7 +94,7 @@ __global__ void __launch_bounds__(kRowThreads) fillElements(const __grid_constan
 __global__ void __launch_bounds__(kRowThreads) embed(const __grid_constant__ EmbedArgs args) {
   const Format& format = args.format;
   const int row = blockId().x;
-  const int slices = (args.width + kSliceColumns - 1) / kSliceColumns;
+  const int slices = slicesOf(args.width);
   const int slice = blockId().y * kRowThreads + threadId();
   if (row >= args.step.counts->rows || slice >= slices) return;
   const int index = args.byPosition ? args.step.rows[row].position : args.step.rows[row].token;

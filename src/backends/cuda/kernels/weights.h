@@ -17,6 +17,8 @@ inline constexpr int kSliceColumns = 32;
 inline constexpr int kSlicesPerBlock = 8;  // of the types that have group scales
 inline constexpr int kWordBytes = 16;
 
+constexpr int slicesOf(int columns) { return (columns + kSliceColumns - 1) / kSliceColumns; }
+
 // What DTypeInfo says, in the terms of a slice. A kernel for one type has it as a constant, and the others as an
 // argument.
 struct Format {
