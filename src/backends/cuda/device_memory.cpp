@@ -21,7 +21,6 @@ constexpr size_t kLargestShared = kSharedPieceBytes / 16;
 }  // namespace
 
 std::byte* DeviceHeap::allocate(size_t bytes) {
-  if (bytes == 0) return nullptr;
   bytes = roundUp(bytes, kAlignment);
   if (bytes > kLargestShared) return pieces_.emplace_back(device_, bytes).data();
   if (bytes > free_.size()) free_ = {pieces_.emplace_back(device_, kSharedPieceBytes).data(), kSharedPieceBytes};

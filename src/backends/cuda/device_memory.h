@@ -31,7 +31,7 @@ class DeviceHeap {
 // Pages or slots, zeroed, in pieces of at most `pieceBytes` or one block.
 class DevicePool {
  public:
-  DevicePool(Stream& stream, size_t blockBytes, int blocks, size_t pieceBytes = kPieceBytes);
+  DevicePool(Stream& stream, size_t blockBytes, int blocks, size_t pieceBytes);
 
   // Throws for a block that it does not have.
   std::byte* operator[](int32_t block) const;

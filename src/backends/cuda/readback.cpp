@@ -38,12 +38,12 @@ void Readback::order(int output, const PickOrder& order) {
   orders_.push_back({output, order});
 }
 
-void Readback::enqueuePicks(const float* deviceLogits, int stride) {
+void Readback::enqueuePicks(const float* deviceLogits) {
   std::ranges::copy(orders_, hostOrders_.as<RowOrder>());
   stream_.upload(deviceOrders_.data(), hostOrders_.data(), sizeof(RowOrder) * orders_.size());
   stream_.launch(
       pickKernel(), {static_cast<int>(orders_.size())}, kPickThreads,
-      PickArgs{deviceLogits, stride, vocabularySize_, deviceOrders_.as<RowOrder>(), devicePicks_.as<Picked>()});
+      PickArgs{deviceLogits, stride_, vocabularySize_, deviceOrders_.as<RowOrder>(), devicePicks_.as<Picked>()});
   const int first = orders_.front().output;
   stream_.download(hostPicks_.as<Picked>() + first, devicePicks_.as<Picked>() + first,
                    sizeof(Picked) * (orders_.back().output + 1 - first));
@@ -55,7 +55,7 @@ void Readback::enqueue(const float* deviceLogits, int stride, int outputs) {
     clear();
     fail(ErrorKind::kInternal, "the step's logits are not those that were expected.");
   }
-  if (!orders_.empty()) enqueuePicks(deviceLogits, stride);
+  if (!orders_.empty()) enqueuePicks(deviceLogits);
 
   // The rows between those that stay on the device.
   size_t first = 0;

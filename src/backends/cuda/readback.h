@@ -25,7 +25,7 @@ class Readback : public TokenPicker {
   const Picked& picked(int output) const override { return hostPicks_.as<Picked>()[output]; }
 
  private:
-  void enqueuePicks(const float* deviceLogits, int stride);
+  void enqueuePicks(const float* deviceLogits);
 
   Stream& stream_;
   int vocabularySize_;

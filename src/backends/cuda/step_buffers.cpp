@@ -24,8 +24,7 @@ StepBuffers::StepBuffers(const Program& program, const StepLimits& limits, Place
 }
 
 StepView StepBuffers::view() const {
-  return {onDevice<StepCounts>(0), onDevice<StepRow>(rows_), onDevice<StepSequence>(sequences_),
-          onDevice<int>(outputRows_)};
+  return {onDevice<StepCounts>(0), onDevice<StepRow>(rows_), onDevice<StepSequence>(sequences_)};
 }
 
 RowSet StepBuffers::rowsOf(Rows kind) const {

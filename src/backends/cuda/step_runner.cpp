@@ -12,7 +12,7 @@ StepShape shapeOf(const StepInputs& inputs) {
   return {.rows = inputs.rows(),
           .outputs = inputs.rowsOf(Rows::kOutputs),
           .sequences = static_cast<int>(inputs.sequences().size()),
-          .keys = inputs.rows() == 0 ? 0 : 1 + std::ranges::max(inputs.positions())};
+          .keys = 1 + std::ranges::max(inputs.positions())};
 }
 
 StepRunner::StepRunner(Stream& stream, const Program& program, const StepLimits& limits, bool graphs, Enqueue enqueue)
@@ -51,7 +51,6 @@ void StepRunner::warmUpOrCapture(GraphBucket bucket, bool prefetch) {
 
 void StepRunner::run(const StepInputs& inputs) {
   const StepShape shape = shapeOf(inputs);
-  if (shape.rows == 0) return;
   if (shape.rows > kMaxGraphRows || shape.outputs < shape.rows || !hasSession()) return enqueue_(shape);
 
   const GraphBucket bucket = GraphBucket::of(shape.rows, ceilDiv(shape.keys, pageSize()));

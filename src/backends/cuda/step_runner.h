@@ -20,7 +20,7 @@ struct StepShape {
   int keys = 0;  // tokens in the longest sequence
 };
 
-// The tightest bounds.
+// The tightest bounds on a step, which must have a row.
 StepShape shapeOf(const StepInputs& inputs);
 
 // Puts each step on a stream: as one graph where it can, and else kernel by kernel.

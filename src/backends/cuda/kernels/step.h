@@ -43,7 +43,6 @@ struct StepView {
   const StepCounts* counts = nullptr;
   const StepRow* rows = nullptr;
   const StepSequence* sequences = nullptr;
-  const int* outputRows = nullptr;
 };
 
 // The rows of one value: of all tokens, or of the outputs.
