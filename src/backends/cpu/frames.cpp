@@ -17,10 +17,7 @@ constexpr int kHeldPanels = 8;
 struct FrameScratch {
   FrameScratch(const FrameWindows& op, bool quantized, std::byte* memory) {
     const size_t columns = static_cast<size_t>(op.taps) * op.channels;
-    const auto take = [&]<class T>(T*& pointer, size_t count) {
-      if (memory != nullptr) pointer = reinterpret_cast<T*>(memory + bytes);
-      bytes += roundUp(count * sizeof(T), 64);
-    };
+    const Carver take{memory, bytes};
     take(windows, static_cast<size_t>(kRunFrames) * op.taps);
     take(zeros, op.channels);
     take(products, size_t{kRunFrames} * kHeldPanels * kPanelChannels);

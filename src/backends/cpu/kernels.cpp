@@ -1,6 +1,9 @@
 #include "backends/cpu/kernels.h"
 
+#include <fmt/format.h>
+
 #include <string>
+#include <vector>
 
 #include "base/error.h"
 #include "base/system.h"
@@ -40,14 +43,14 @@ std::span<const InstructionSet> instructionSets() {
 
 const InstructionSet& chooseInstructionSet(std::string_view name) {
   const std::string wanted = name.empty() ? environment("REPRISE_ISA") : std::string(name);
-  std::string usable;
+  std::vector<std::string_view> usable;
   for (const InstructionSet& set : instructionSets()) {
     if (set.kernels == nullptr) continue;
     if (wanted.empty() || wanted == set.name) return set;
-    usable += fmt::format("{}{}", usable.empty() ? "" : ", ", set.name);
+    usable.push_back(set.name);
   }
   fail(ErrorKind::kUnsupported, "this processor has no instruction set '{}'. Unset REPRISE_ISA, or use one of: {}.",
-       wanted, usable);
+       wanted, fmt::join(usable, ", "));
 }
 
 }  // namespace reprise::cpu

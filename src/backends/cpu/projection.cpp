@@ -4,25 +4,20 @@
 #include <bit>
 
 namespace reprise::cpu {
+namespace {
 
-void ProjectionInput::quantizeRow(const Kernels& kernels, int row) const {
+// A row's first block, and the step to its next.
+struct RowPlace {
+  InputBlock* blocks;
+  int stride;
+};
+
+RowPlace placeOf(const ProjectionInput& input, const Kernels& kernels, int row) {
   const int inTile = row % kernels.tileRows;
   const int firstRow = row - inTile;
-  kernels.quantize(floats[row], columns, blocks + static_cast<size_t>(firstRow) * (columns / kSliceColumns) + inTile,
-                   std::min(kernels.tileRows, rows - firstRow));
+  return {input.blocks + static_cast<size_t>(firstRow) * (input.columns / kSliceColumns) + inTile,
+          std::min(kernels.tileRows, input.rows - firstRow)};
 }
-
-InputTile ProjectionInput::tileAt(const Kernels& kernels, Range part) const {
-  const int inTile = part.begin % kernels.tileRows;
-  const int firstRow = part.begin - inTile;
-  return {.blocks = blocks + static_cast<size_t>(firstRow) * (columns / kSliceColumns) + inTile,
-          .blockStride = std::min(kernels.tileRows, rows - firstRow),
-          .floats = floats[part.begin],
-          .floatStride = floats.stride,
-          .rows = part.end - part.begin};
-}
-
-namespace {
 
 size_t unpackedPanelBytes(const PackedMatrix* matrix) {
   if (matrix == nullptr || !unpacks(matrix->type)) return 0;
@@ -86,6 +81,20 @@ class PanelRun {
 };
 
 }  // namespace
+
+void ProjectionInput::quantizeRow(const Kernels& kernels, int row) const {
+  const RowPlace place = placeOf(*this, kernels, row);
+  kernels.quantize(floats[row], columns, place.blocks, place.stride);
+}
+
+InputTile ProjectionInput::tileAt(const Kernels& kernels, Range part) const {
+  const RowPlace place = placeOf(*this, kernels, part.begin);
+  return {.blocks = place.blocks,
+          .blockStride = place.stride,
+          .floats = floats[part.begin],
+          .floatStride = floats.stride,
+          .rows = part.end - part.begin};
+}
 
 void project(const Worker& worker, const BoundProjection& projection, const ProjectionInput& input, Range panels,
              Range rows) {

@@ -63,10 +63,7 @@ Scratch::Scratch(const Program& program, const StepLimits& limits, int threadCou
     : threads(threadCount) {
   const Extents most = extentsOf(program, limits);
   const size_t frameBytes = frameScratchBytes(program);
-  const auto take = [&]<class T>(T*& pointer, size_t count) {
-    if (memory != nullptr) pointer = reinterpret_cast<T*>(memory + bytes);
-    bytes += roundUp(count * sizeof(T), 64);
-  };
+  const Carver take{memory, bytes};
   const auto takeInput = [&](InputScratch& scratch, size_t rows) {
     take(scratch.floats, rows * most.normedWidth);
     take(scratch.blocks, rows * (most.inputWidth / kSliceColumns));

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/cpu/kernels.h"
+#include "base/numbers.h"
 #include "program/program.h"
 
 namespace reprise::cpu {
@@ -24,6 +25,18 @@ inline constexpr int kBlockQueries = 96;
 inline constexpr int kSpreadRows = 8;
 // Experts run in waves of this many slots for each thread, so that a long prompt needs little room.
 inline constexpr int kWaveSlots = 384;
+
+// Deals out arrays from one block, each on a cache line. With a null `memory`, it only counts.
+struct Carver {
+  std::byte* memory;
+  size_t& bytes;  // taken so far
+
+  template <class T>
+  void operator()(T*& pointer, size_t count) const {
+    if (memory != nullptr) pointer = reinterpret_cast<T*>(memory + bytes);
+    bytes += roundUp(count * sizeof(T), 64);
+  }
+};
 
 // Room for a linear op's input, after its norm and at 8 bits.
 struct InputScratch {
