@@ -16,6 +16,11 @@ Channel::Channel(Mark capacity, size_t logprobsPerToken, size_t promptScores, st
       promptScores_(promptScores, logprobsPerToken),
       wake_(std::move(wake)) {}
 
+void Channel::start(int reusedTokens) {
+  reused_ = reusedTokens;
+  queued_ = false;
+}
+
 void Channel::setHidden(int row, std::span<const float> values) {
   if (hidden_.size() != row * values.size()) return;
   hidden_.append(values);
@@ -36,6 +41,7 @@ void Channel::append(int32_t token, std::string_view text) {
 }
 
 void Channel::finish(const Ending& ending, std::string_view lastText) {
+  queued_ = false;
   text_.append(lastText);
   {
     const std::lock_guard lock(mutex_);
@@ -44,6 +50,11 @@ void Channel::finish(const Ending& ending, std::string_view lastText) {
   }
   grew_.notify_all();
   ended_.notify_all();
+}
+
+void Channel::cancel() {
+  cancelled_ = true;
+  if (queued_ && earlyCancel_) *earlyCancel_ = true;
 }
 
 void Channel::abandon() {

@@ -6,10 +6,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include "cache/cache_request.h"
 #include "engine/reserved_array.h"
@@ -53,6 +55,10 @@ class Channel {
   explicit Channel(Mark capacity, size_t logprobsPerToken = 0, size_t promptScores = 0, std::function<void()> wake = {},
                    HiddenSize hidden = {});
 
+  // Before another thread has the channel. A cancel raises `flag` until the request starts, so that the engine need not
+  // look through its whole queue in every step.
+  void raiseOnEarlyCancel(std::shared_ptr<std::atomic<bool>> flag) { earlyCancel_ = std::move(flag); }
+
   // For the engine's thread. A token's score comes before the token, and the prompt's before all.
   void addPromptScore(const TokenScore& score) { promptScores_.push(score); }
   void addScore(const TokenScore& score) { scores_.push(score); }
@@ -60,12 +66,12 @@ class Channel {
   void setHidden(int row, std::span<const float> values);
   void append(int32_t token, std::string_view text);
   void finish(const Ending& ending, std::string_view lastText);
-  void setReused(int tokens) { reused_ = tokens; }
+  void start(int reusedTokens);
   void setPrefilled(int tokens) { prefilled_ = tokens; }
   bool cancelled() const { return cancelled_; }
 
   // For any thread.
-  void cancel() { cancelled_ = true; }
+  void cancel();
   // Cancels, and once it returns `wake` is never called again.
   void abandon();
   int prefilled() const { return prefilled_; }
@@ -97,6 +103,8 @@ class Channel {
   ScoreLog scores_;
   ScoreLog promptScores_;
   std::atomic<bool> cancelled_ = false;
+  std::atomic<bool> queued_ = true;
+  std::shared_ptr<std::atomic<bool>> earlyCancel_;
   std::atomic<int> prefilled_ = 0;
   std::atomic<int> reused_ = 0;
 

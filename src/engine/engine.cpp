@@ -90,6 +90,7 @@ std::shared_ptr<Channel> Engine::add(Arrivals& arrivals, Job job) const {
   const int hiddenWidth = job.keepsHidden ? exposedWidths_.at(static_cast<size_t>(*job.keepsHidden)) : 0;
   Sequence& sequence = arrivals.sequences_.emplace_back(std::move(job), limits_, vocabularySize_, hiddenWidth);
   if (speculates) sequence.draft().state = drafter_->makeState(sequence.request());
+  sequence.channel()->raiseOnEarlyCancel(earlyCancel_);
   return sequence.channel();
 }
 
@@ -157,7 +158,8 @@ void Engine::publishMetrics() {
 void Engine::run() {
   publishMetrics();
   while (receive()) {
-    retire();
+    // The scheduler looks no further than a batch, so only a cancel changes anything behind that.
+    retire(queue_.begin(), earlyCancel_->exchange(false) ? queue_.size() : static_cast<size_t>(limits_.maxSequences));
     const std::span<const Grant> batch = scheduler_.plan(queue_);
     publishMetrics();
     if (batch.empty()) continue;
@@ -171,7 +173,7 @@ void Engine::run() {
     }
   }
   for (Sequence& sequence : queue_) sequence.end(FinishReason::kCancelled);
-  retire();
+  retire(queue_.begin());
 }
 
 // Waits until there is work. False once the engine is to stop.
@@ -180,11 +182,13 @@ bool Engine::receive() {
   std::unique_lock lock(mutex_);
   if (warmer_ && !hasWork()) warmPools(lock);
   wake_.wait(lock, [&] { return hasWork(); });
+  const auto firstArrival = arrivals_.empty() ? queue_.end() : arrivals_.begin();
   queue_.splice(queue_.end(), arrivals_);
   tasks.swap(tasks_);
   const bool stopping = stopping_;
   lock.unlock();
   for (auto& task : tasks) task();
+  retire(firstArrival);
   return !stopping;
 }
 
@@ -201,11 +205,17 @@ void Engine::warmPools(std::unique_lock<std::mutex>& lock) {
   }
 }
 
-void Engine::retire() {
-  queue_.remove_if([&](Sequence& sequence) {
+// Closes the sequences that have ended, from `next` on, until it has passed so many that are `staying`.
+void Engine::retire(std::list<Sequence>::iterator next, size_t staying) {
+  while (next != queue_.end() && staying > 0) {
+    Sequence& sequence = *next;
     if (sequence.channel()->cancelled()) sequence.end(FinishReason::kCancelled);
     if (sequence.saveAs() && !sequence.started() && !sequence.ended()) saved_.screen(sequence);
-    if (!sequence.ended()) return false;
+    if (!sequence.ended()) {
+      ++next;
+      --staying;
+      continue;
+    }
     if (sequence.generated() > 0) ++counted_.generation.totalRuns;
     counted_.generation.draftSteps += sequence.speculation().steps;
     counted_.generation.draftedTokens += sequence.speculation().drafted;
@@ -213,8 +223,8 @@ void Engine::retire() {
     addTo(counted_.multimodal, sequence.media());
     publishMetrics();
     sequence.close();
-    return true;
-  });
+    next = queue_.erase(next);
+  }
 }
 
 // The features of the batch's attachment, if it has any. A failure ends their sequence alone, and gives nothing.

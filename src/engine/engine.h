@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <cstdint>
 #include <future>
 #include <list>
 #include <memory>
@@ -69,7 +70,7 @@ class Engine {
   bool receive();
   bool hasWork() const;
   void warmPools(std::unique_lock<std::mutex>& lock);
-  void retire();
+  void retire(std::list<Sequence>::iterator next, size_t staying = SIZE_MAX);
   std::optional<ValueRows> encode(std::span<const Grant> batch);
   void step(std::span<const Grant> batch, const ValueRows& features);
   void deliver(std::span<const Grant> batch, const Logits& logits);
@@ -83,6 +84,7 @@ class Engine {
   const CacheLayout layout_;
   const bool reuses_;
   mutable std::atomic<uint64_t> privateRoots_ = 0;
+  const std::shared_ptr<std::atomic<bool>> earlyCancel_ = std::make_shared<std::atomic<bool>>(false);
 
   // The engine's thread alone uses these.
   std::unique_ptr<Executable> executable_;

@@ -51,7 +51,7 @@ bool Sequence::start(ContextCacheManager& cache, int sparePages) {
   lease_ = cache.acquire(request_, sparePages);
   if (!lease_) return false;
   if (!startedAt_) startedAt_ = now;
-  channel_->setReused(request_.explanation().reusedTokens);
+  channel_->start(request_.explanation().reusedTokens);
   if (generated() == 0) channel_->setPrefilled(lease_->computed());
   return true;
 }

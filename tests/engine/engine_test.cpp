@@ -180,6 +180,40 @@ TEST_F(EngineTest, CancelsInTheQueueWhileOthersRun) {
   EXPECT_EQ(answerOf(running), toyAnswer(Tokens(60, 1), 4));
 }
 
+TEST_F(EngineTest, CancelsFarBackInTheQueueWithinAStepAlsoBeforeTheSubmit) {
+  std::vector<std::shared_ptr<Channel>> channels;
+  for (int32_t token = 1; token <= 10; ++token) channels.push_back(submit({token}, 9));
+  gate.runInto(2);
+  Arrivals arrivals;
+  const auto unsent = engine->add(arrivals, greedy({11}, 9));
+  unsent->cancel();
+  channels[8]->cancel();
+  gate.runInto(3);
+  EXPECT_EQ(channels[8]->status().ending.reason, FinishReason::kCancelled);
+  engine->submit(arrivals);
+  gate.runInto(4);
+  EXPECT_EQ(unsent->status().ending.reason, FinishReason::kCancelled);
+  EXPECT_EQ(answerOf(channels[9]), toyAnswer({10}, 9));
+}
+
+TEST_F(EngineTest, SavesAPromptOnceHoweverFarBackItsOtherSaversWait) {
+  const Job saver{.prompt = Tokens(6, 50), .saveAs = "system"};
+  Arrivals arrivals;
+  std::vector<std::shared_ptr<Channel>> channels;
+  for (int32_t token = 1; token <= 8; ++token) {
+    channels.push_back(engine->add(arrivals, saver));
+    channels.push_back(engine->add(arrivals, greedy({token}, 9)));
+  }
+  engine->submit(arrivals);
+  gate.runInto(3);
+  const auto late = submit(saver);
+  gate.runInto(4);
+  EXPECT_EQ(late->status().ending.reason, FinishReason::kLength);
+  for (const auto& channel : channels) answerOf(channel);
+  EXPECT_EQ(engine->savedPrompts().size(), 1);
+  EXPECT_EQ(engine->metrics().prefill.computedTokens, 6 + 8);
+}
+
 TEST_F(EngineTest, GivesUpAWaitWhenItsTimeIsUp) {
   const auto channel = submit({1}, 2);
   gate.runInto(2);
