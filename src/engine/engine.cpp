@@ -282,8 +282,8 @@ void Engine::deliver(std::span<const Grant> batch, const Logits& logits) {
     try {
       sequence->keepHidden(count, *executable_, rows++->firstRow);
       sequence->deliver(count, logits, firstOutput, sampler_);
-    } catch (const Error& error) {
-      sequence->abort(error);
+    } catch (const std::exception&) {
+      sequence->abort(currentError());
     }
     if (before == 0 && sequence->generated() > 0) ++counted_.prefill.totalRuns;
     counted_.generation.generatedTokens += sequence->generated() - before;
@@ -297,8 +297,8 @@ void Engine::advance(std::span<const Grant> batch) {
     sequence->advance();
     try {
       if (sequence->saveAs() && sequence->pending() == 0) saved_.save(*sequence);
-    } catch (const Error& error) {
-      sequence->abort(error);
+    } catch (const std::exception&) {
+      sequence->abort(currentError());
     }
   }
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <stdexcept>
 #include <thread>
 #include <vector>
 
@@ -240,6 +241,24 @@ TEST_F(EngineTest, FailsOnlyTheRequestWhoseLogitsAreNotFinite) {
   EXPECT_EQ(answerOf(before), toyAnswer({1}, 9));
   EXPECT_EQ(answerOf(after), toyAnswer({2}, 9));
   EXPECT_THAT(gate.steps()[1], ElementsAre(1, 1, 1));
+}
+
+TEST_F(EngineTest, FailsOnlyTheRequestWhoseConstraintThrows) {
+  struct Broken : TokenConstraint {
+    std::span<const uint32_t> allowed() override { throw std::length_error("too many states"); }
+    void accept(int32_t /*token*/) override {}
+    bool finished() const override { return false; }
+  };
+  const auto before = submit({1}, 9);
+  gate.runInto(1);
+  Job job = greedy({2}, 9);
+  job.constraint = std::make_shared<Broken>();
+  const auto broken = submit(std::move(job));
+  const auto after = submit({3}, 9);
+  answerOf(broken, FinishReason::kError);
+  EXPECT_STREQ(broken->status().ending.error->what(), "too many states");
+  EXPECT_EQ(answerOf(before), toyAnswer({1}, 9));
+  EXPECT_EQ(answerOf(after), toyAnswer({3}, 9));
 }
 
 TEST_F(EngineTest, GoesOnAfterAStepThrows) {
