@@ -18,6 +18,15 @@ PageId BlockIndex::find(int group, const BlockHash& hash) const {
   return page == kNoPage && lower_ != nullptr && lower_->holdsPage(group, hash) ? kPageOnDisk : page;
 }
 
+std::optional<std::vector<PageId>> BlockIndex::findInEveryGroup(const BlockHash& hash) const {
+  std::vector<PageId> pages;
+  for (int group = 0; group < std::ssize(groups_); ++group) {
+    pages.push_back(find(group, hash));
+    if (pages.back() == kNoPage) return std::nullopt;
+  }
+  return pages;
+}
+
 int DraftPathIndex::longestPath(std::span<const BlockHash> hashes) const {
   if (hashes.empty()) return 0;
   const auto known = [&](const BlockHash& hash) {

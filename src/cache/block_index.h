@@ -52,6 +52,8 @@ class BlockIndex {
 
   // A page, kPageOnDisk or kNoPage.
   PageId find(int group, const BlockHash& hash) const;
+  // The same for each group, or nothing if one lacks it.
+  std::optional<std::vector<PageId>> findInEveryGroup(const BlockHash& hash) const;
   // A page or kNoPage.
   PageId findInMemory(int group, const BlockHash& hash) const;
 

@@ -61,6 +61,8 @@ class CacheRequest {
   std::span<const int32_t> keys() const { return keys_.empty() ? tokens_ : keys_; }
   void setKey(int position, int32_t name) const { keys_.at(position) = name; }
   const HashChain& chain() const { return chain_; }
+  // The exact digest of the first `length` tokens.
+  BlockHash digest(int length) const { return chain_.digest(tokens().first(length)); }
   int length() const { return static_cast<int>(tokens_.size()); }
   int promptLength() const { return promptLength_; }
   int maxLength() const { return maxLength_; }

@@ -144,7 +144,7 @@ SavedPrompt ContextCacheManager::save(CacheLease lease, std::string_view label) 
   }
   if (lease.computed() != request.promptLength()) fail(ErrorKind::kInternal, "only a whole prompt can be saved.");
   const TokenSpan tokens = request.tokens().first(request.promptLength());
-  PinnedPrompt pinned{.prompt = {request.chain().digest(tokens), {tokens.begin(), tokens.end()}}};
+  PinnedPrompt pinned{.prompt = {request.digest(request.promptLength()), {tokens.begin(), tokens.end()}}};
   lease.state_->end(LeaseState::Ending::kSaved);
   if (std::optional<SavedPrompt> earlier = findSaved(pinned.prompt.digest)) return *earlier;
   pinned.blocks = lease.state_->blocksAtEnd();

@@ -92,7 +92,7 @@ struct FreshBlocks {
 
 // The state of a prompt that is pinned in the cache.
 struct SavedPrompt {
-  BlockHash digest;  // `chain().digest(tokens)`, which names it
+  BlockHash digest;  // of its tokens, which names it
   std::vector<int32_t> tokens;
   uint64_t bytes = 0;
 };

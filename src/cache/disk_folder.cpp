@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
-#include <cstring>
 #include <ctime>
 #include <thread>
 #include <unordered_map>
@@ -16,6 +15,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/numbers.h"
+#include "base/unaligned.h"
 
 namespace reprise {
 namespace {
@@ -190,17 +190,16 @@ uint64_t DiskFolder::entryFootprint(size_t size) { return footprint(kDiskHeaderB
 std::optional<DiskFolder::Pin> DiskFolder::readPin(const BlockHash& name) const {
   const Path path = pathOf(Kind::kPin, name);
   const size_t size = bodySize(path.data()).value_or(0);
-  uint64_t length = 0;
-  if (size < sizeof length || size > kMaxPinBytes) return std::nullopt;
+  if (size < sizeof(uint64_t) || size > kMaxPinBytes) return std::nullopt;
   std::string bytes(size, '\0');
   const Descriptor file(openFile(path.data(), O_RDONLY));
   if (!file || !readDiskEntry(file, name, std::as_writable_bytes(std::span(bytes)))) return std::nullopt;
-  std::memcpy(&length, bytes.data(), sizeof length);
+  const auto length = loadUnaligned<uint64_t>(bytes.data());
   if (length > size - sizeof length) return std::nullopt;
 
   Pin pin{.label = bytes.substr(sizeof length, length)};
   for (size_t at = sizeof length + length; at + sizeof(BlockHash) <= size; at += sizeof(BlockHash)) {
-    std::memcpy(pin.keys.emplace_back().words.data(), &bytes[at], sizeof(BlockHash));
+    pin.keys.push_back({loadUnaligned<decltype(BlockHash::words)>(&bytes[at])});
   }
   return pin;
 }

@@ -158,7 +158,7 @@ void LeaseState::publishTail(const KeepPoint& point, int& slot, std::optional<En
   const int page = (point.length - 1) / layout_.pageSize;
   const bool partial = point.length % layout_.pageSize != 0;
   if (!layout_.recurrent() && (!partial || !state_.config.partialReuse)) return;
-  const BlockHash digest = request_.chain().digest(request_.tokens().first(point.length));
+  const BlockHash digest = request_.digest(point.length);
   // The disk finds a page only by its exact name, so it needs this one even where memory can do without.
   for (int group = 0; layout_.plain() && state_.disk && group < layout_.groupCount(); ++group) {
     state_.disk->save(digest, {group, static_cast<int>(tables_[group][page])}, DiskStore::WhenFull::kWait);
@@ -240,7 +240,7 @@ void LeaseState::completePrefill() {
   const int length = messageEnd > 0 && messageEnd < promptLength ? messageEnd : promptLength;
   PrefixNode& node = *path_[length / layout_.pageSize];
   node.turnLength = length;
-  node.turnDigest = request_.chain().digest(request_.tokens().first(length));
+  node.turnDigest = request_.digest(length);
   if (keep_.policy() == BlockReusePolicy::kPerConversation) {
     state_.conversations.completeTurn(request_.options(), turnState());
   }
@@ -308,7 +308,7 @@ void LeaseState::savePartialPages(int from) {
   const auto saveAt = [&](int length) {
     if (length <= from || length > publishableLength() || length % layout_.pageSize == 0) return;
     const int page = length / layout_.pageSize;
-    const BlockHash digest = request_.chain().digest(request_.tokens().first(length));
+    const BlockHash digest = request_.digest(length);
     for (int group = 0; group < layout_.groupCount(); ++group) {
       const PageId own = tables_[group][page];
       const int published = page < publishedPages() ? path_[page + 1]->blocks[group] : kNoBlock;

@@ -174,7 +174,7 @@ void LeaseState::orderSnapshots() {
     for (const KeepPoint& point : keep_.points()) {
       if (!point.snapshot || point.length <= computed_ || point.length > runEnd_) continue;
       if ((point.standing == Standing::kIncidental) != incidental) continue;
-      const BlockHash digest = request_.chain().digest(request_.tokens().first(point.length));
+      const BlockHash digest = request_.digest(point.length);
       if (drafts_ ? cache_.hasDraftCheckpoint(digest) : cache_.records().findInMemory(digest).has_value()) continue;
       if (const auto slot = cache_.takeSpare(layout_.slotPool(), point.standing))
         orders_.push_back({point.length, *slot});

@@ -32,16 +32,6 @@ ReusePlanMode modeOf(const CacheLayout& layout, const CacheRequest& request) {
   return usesDraft(layout, request) ? ReusePlanMode::kSpec : ReusePlanMode::kVanilla;
 }
 
-// A prefix's last page in every group, or nothing.
-std::vector<PageId> lastPages(const BlockIndex& index, const BlockHash& hash) {
-  std::vector<PageId> pages;
-  for (int group = 0; group < std::ssize(index.groups()); ++group) {
-    pages.push_back(index.find(group, hash));
-    if (pages.back() == kNoPage) return {};
-  }
-  return pages;
-}
-
 }  // namespace
 
 bool usesCache(const BlockReuseConfig& config, const CacheRequest& request) {
@@ -103,12 +93,11 @@ PrefixMatch::PrefixMatch(const BlockCache& cache, const CacheLayout& layout, con
 }
 
 void PrefixMatch::compareTokens() {
-  const TokenSpan tokens = request_.tokens();
   path_ = cache_.tree().walk(request_.options().root, request_.keys());
   if (path_.empty()) return;
   for (PrefixNode* node : path_) {
     if (node->turnLength == 0 || node->turnLength > request_.length()) continue;
-    if (node->turnDigest == request_.chain().digest(tokens.first(node->turnLength))) earlierTurn_ = node;
+    if (node->turnDigest == request_.digest(node->turnLength)) earlierTurn_ = node;
   }
 
   const TokenSpan rest = request_.keys().subspan(path_.back()->length);
@@ -204,9 +193,9 @@ std::optional<Reuse> PrefixMatch::partialCopy(int page) const {
   const auto consider = [&](const BlockHash& hash, int shared) {
     const int length = std::min({start + shared, start + layout_.pageSize - 1, limit_});
     if (length <= std::max(best.length, start)) return;
-    std::vector<PageId> pages = lastPages(cache_.index(), hash);
-    if (pages.empty()) return;
-    best = {.length = length, .matched = start + shared, .partial = std::move(pages), .tailHash = hash};
+    std::optional<std::vector<PageId>> pages = cache_.index().findInEveryGroup(hash);
+    if (!pages) return;
+    best = {.length = length, .matched = start + shared, .partial = std::move(*pages), .tailHash = hash};
   };
 
   if (page < std::ssize(path_)) {
@@ -219,7 +208,7 @@ std::optional<Reuse> PrefixMatch::partialCopy(int page) const {
   }
   // The disk can only be asked for a prefix by name.
   for (int shared = static_cast<int>(wanted.size()); cache_.index().lowerTier() != nullptr && shared > 0; --shared) {
-    consider(request_.chain().digest(request_.tokens().first(start + shared)), shared);
+    consider(request_.digest(start + shared), shared);
   }
   if (best.length == 0) return std::nullopt;
 
@@ -236,7 +225,7 @@ bool PrefixMatch::nextWasLost(Loss loss) const {
   const auto later = request_.chain().pages().subspan(common_ / layout_.pageSize);
   const auto lost = [&](const BlockHash& hash) { return tree.remembers(hash, loss); };
   return std::ranges::any_of(later.first(std::min<size_t>(later.size(), kGhostsToTry)), lost) ||
-         lost(request_.chain().digest(request_.tokens()));
+         lost(request_.digest(request_.length()));
 }
 
 ReuseStop PrefixMatch::reasonFor(int reused) const {

@@ -110,18 +110,6 @@ void startAt(ReusePlan& plan, int length, std::span<const BlockHash> hashes, Pag
   plan.basePageBindings = std::move(bindings);
 }
 
-// Each group's copy of the page in which a checkpoint ends, or nothing if one is missing.
-std::optional<std::vector<PageId>> partialPages(const HybridCheckpointCandidate& checkpoint, int pageSize,
-                                                const BlockIndex& index) {
-  std::vector<PageId> pages;
-  if (checkpoint.exactLength % pageSize == 0) return pages;
-  for (int group = 0; std::cmp_less(group, index.groups().size()); ++group) {
-    pages.push_back(index.find(group, checkpoint.exactPrefixDigest));
-    if (pages.back() == kNoPage) return std::nullopt;
-  }
-  return pages;
-}
-
 }  // namespace
 
 ReusePlan makeVanillaReusePlan(std::span<const BlockHash> inputFullBlockHashes, int inputTokenCount, int pageSize,
@@ -163,7 +151,8 @@ ReusePlan makeHybridReusePlan(std::span<const HybridCheckpointCandidate> candida
     const std::optional<HybridRecord> record = records.find(candidate);
     if (!record) continue;
     auto bindings = hasAttention ? pages.bind(length) : PageBindings();
-    auto partial = hasAttention ? partialPages(candidate, pageSize, index) : std::vector<PageId>();
+    const bool endsInPage = hasAttention && length % pageSize != 0;
+    auto partial = endsInPage ? index.findInEveryGroup(candidate.exactPrefixDigest) : std::vector<PageId>();
     if (!bindings || !partial) continue;
 
     startAt(plan, length, upTo(length, inputFullBlockHashes, pageSize), std::move(*bindings));

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 #include <functional>
 #include <limits>
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "base/unaligned.h"
 
 namespace reprise {
 namespace {
@@ -21,11 +21,7 @@ constexpr float kLowest = std::numeric_limits<float>::lowest();
 // A million tokens below this exponent would together weigh less than the rounding of the best one.
 constexpr float kLeastExponent = -32;
 
-Floats load(const float* values) {
-  Floats vector;
-  std::memcpy(&vector, values, sizeof vector);
-  return vector;
-}
+Floats load(const float* values) { return loadUnaligned<Floats>(values); }
 
 Floats larger(Floats a, Floats b) { return a > b ? a : b; }
 

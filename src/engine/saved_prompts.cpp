@@ -23,7 +23,7 @@ void SavedPrompts::save(Sequence& sequence) { record(sequence, sequence.save(cac
 
 void SavedPrompts::screen(Sequence& sequence) {
   const CacheRequest& request = sequence.request();
-  if (std::optional<SavedPrompt> pin = cache_.findSaved(request.chain().digest(request.tokens()))) {
+  if (std::optional<SavedPrompt> pin = cache_.findSaved(request.digest(request.length()))) {
     record(sequence, std::move(*pin));
     sequence.end(FinishReason::kLength);
   } else if (!entries_.empty() && entryOf(sequence) == entries_.end() && !hasRoomFor(request.length())) {
