@@ -20,7 +20,7 @@ bool CacheLayout::hasWindows() const {
 }
 
 CacheLayout::Group CacheLayout::asGroup(int pool) const {
-  if (pool == slotPool()) return {{}, slots, slotBytes, keepSlots};
+  if (pool == slotPool()) return {{}, slots, slotBytes};
   return pool == draftPool() ? Group{{}, draft.pages, draft.pageBytes, draft.keep} : groups[pool];
 }
 

@@ -34,9 +34,8 @@ struct CacheLayout {
   std::vector<Group> groups;
   int slots = 0;  // for running sequences and snapshots alike; 0 without recurrent layers
   size_t slotBytes = 0;
-  int keepSlots = 0;   // like `keep`
   int maxGuesses = 0;  // rows that may follow a run, and be rewound
-  int guessSlots = 0;  // how many of `slots`, and of `keepSlots`, are planned for rewinding guesses
+  int guessSlots = 0;  // how many of `slots` are planned for rewinding guesses
   Draft draft;
 
   int groupCount() const { return static_cast<int>(groups.size()); }

@@ -171,12 +171,6 @@ std::optional<SavedPrompt> ContextCacheManager::findSaved(const BlockHash& diges
   return found != state_->saved.end() ? std::optional(found->prompt) : std::nullopt;
 }
 
-std::vector<SavedPrompt> ContextCacheManager::savedPrompts() const {
-  std::vector<SavedPrompt> prompts;
-  for (const PinnedPrompt& pinned : state_->saved) prompts.push_back(pinned.prompt);
-  return prompts;
-}
-
 bool ContextCacheManager::releaseSaved(const BlockHash& digest) {
   CacheState& state = *state_;
   const auto found = findPinned(state.saved, digest);

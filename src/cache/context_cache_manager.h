@@ -120,7 +120,6 @@ class ContextCacheManager {
   // and kCapacity if saved prompts would fill a pool.
   SavedPrompt save(CacheLease lease, std::string_view label);
   std::optional<SavedPrompt> findSaved(const BlockHash& digest) const;
-  std::vector<SavedPrompt> savedPrompts() const;
   // Leaves the state to ordinary eviction. False if no such prompt is saved.
   bool releaseSaved(const BlockHash& digest);
 

@@ -13,7 +13,6 @@ struct PageRange {
   int begin = 0;
   int end = 0;
 
-  int size() const { return end - begin; }
   bool contains(int page) const { return begin <= page && page < end; }
 };
 

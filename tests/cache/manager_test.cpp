@@ -272,14 +272,14 @@ TEST(SavedPrompts, OutlastAnyLoadUntilTheyAreReleased) {
     Rig rig(pools, {.snapshots = kManual, .snapshotFromStart = {2}});
     const SavedPrompt saved = rig.save(tokens(0, 18));
     EXPECT_EQ(rig.save(tokens(0, 18)).digest, saved.digest);
-    ASSERT_EQ(rig->savedPrompts().size(), 1);
     EXPECT_EQ(rig->findSaved(saved.digest).value().tokens, tokens(0, 18));
     EXPECT_EQ(rig->usage(0).held, 5);
     rig.flood(50);
     EXPECT_EQ(rig.probeFork(18), 18);
 
     EXPECT_TRUE(rig->releaseSaved(saved.digest));
-    EXPECT_FALSE(rig->releaseSaved(saved.digest));
+    EXPECT_FALSE(rig->releaseSaved(saved.digest)) << "saving twice pins once";
+    EXPECT_EQ(rig->usage(0).held, 0);
     rig.run(tokens(500, 64));
     EXPECT_EQ(rig.probeFork(18), 0);
   }

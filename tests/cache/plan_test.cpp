@@ -1,4 +1,4 @@
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <map>
 #include <numeric>
@@ -14,6 +14,7 @@ namespace reprise {
 namespace {
 
 using testing::failsWith;
+using ::testing::FieldsAre;
 using Ints = std::vector<int>;
 using Pages = std::vector<PageId>;
 using enum ReusePlanKind;
@@ -341,8 +342,8 @@ TEST(Retention, PagesGoStaleBehindTheWindow) {
   EXPECT_EQ(listOf(stalePages(kWindow, 15, kPage)), (Ints{0, 1}));
   EXPECT_EQ(listOf(stalePages(kWindow, 16, kPage)), (Ints{0, 1}));
   EXPECT_EQ(listOf(stalePages(kWindowWithSink, 16, kPage)), Ints{1});
-  EXPECT_EQ(stalePages(kWindowWithSink, 2, kPage).size(), 0);
-  EXPECT_EQ(stalePages(kGlobal, 1000, kPage).size(), 0);
+  EXPECT_THAT(stalePages(kWindowWithSink, 2, kPage), FieldsAre(1, 1));
+  EXPECT_THAT(stalePages(kGlobal, 1000, kPage), FieldsAre(0, 0));
 }
 
 TEST(Retention, ScratchIsWhatAChunkWritesAndLeavesStale) {
@@ -350,7 +351,7 @@ TEST(Retention, ScratchIsWhatAChunkWritesAndLeavesStale) {
   EXPECT_EQ(listOf(scratchPages(kWindowWithSink, 0, 24, kPage)), (Ints{1, 2, 3}));
   EXPECT_EQ(listOf(scratchPages(kWindow, 0, 24, kPage, 4)), (Ints{0, 1, 2}));
   EXPECT_EQ(listOf(scratchPages(kWindow, 5, 24, kPage)), (Ints{2, 3}));
-  EXPECT_EQ(scratchPages(kWindow, 23, 24, kPage).size(), 0);
+  EXPECT_THAT(scratchPages(kWindow, 23, 24, kPage), FieldsAre(6, 6));
 }
 
 TEST(Retention, PagesNearTheEndpointComeLastInEviction) {

@@ -48,7 +48,6 @@ inline CacheLayout drawLayout(int kind, bool roomy, Dice& dice) {
   }
   if (kind >= 4) layout.slots = roomy ? 300 : dice.between(1, 12);
   layout.slotBytes = sizeof(Stamp);
-  layout.keepSlots = softSize() / 4;
   layout.maxGuesses = dice.between(0, 6);
   layout.guessSlots = std::min(layout.slots, dice.between(0, 4));
   if (dice.oneIn(2)) {
