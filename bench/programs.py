@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
+MIB = 1 << 20
 Response = dict[str, Any]
 
 
@@ -23,6 +24,7 @@ class Run:
     seconds: float
     peak_bytes: int
     log: str  # its standard error
+    processor_seconds: float
 
 
 def run(*command: object) -> Run:
@@ -41,7 +43,7 @@ def run(*command: object) -> Run:
         err.seek(0)
         if process.returncode != 0:
             sys.exit(f"error: {' '.join(words)} failed:\n{err.read()[-2000:]}")
-        return Run(out.read(), seconds, usage.ru_maxrss * 1024, err.read())
+        return Run(out.read(), seconds, usage.ru_maxrss * 1024, err.read(), usage.ru_utime + usage.ru_stime)
 
 
 def run_batch(program: Path, batch: Mapping[str, object], *flags: object) -> tuple[list[Response], Run]:

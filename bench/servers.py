@@ -4,10 +4,12 @@ import argparse
 import ctypes
 import http.client
 import json
+import shutil
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -23,16 +25,27 @@ class Server:
     port: int
     pid: int
 
-    def call(self, path: str, body: object = None) -> Any:
+    @contextmanager
+    def open(self, path: str, body: object = None) -> Iterator[http.client.HTTPResponse]:
+        """Leaving before the response's end cancels the request."""
         with closing(http.client.HTTPConnection(LOOPBACK, self.port, timeout=600)) as connection:
             if body is None:
                 connection.request("GET", path)
             else:
                 connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
-            response = connection.getresponse()
-            if response.status != 200:
-                raise ConnectionError(f"the server answered {path} with {response.read()!r}")
+            with connection.getresponse() as response:
+                if response.status != 200:
+                    raise ConnectionError(f"the server answered {path} with {response.read()!r}")
+                yield response
+
+    def call(self, path: str, body: object = None) -> Any:
+        with self.open(path, body) as response:
             return json.load(response)
+
+    def metrics(self) -> dict[str, float]:
+        with self.open("/metrics") as response:
+            lines = (line.rsplit(" ", 1) for line in response.read().decode().splitlines() if line[0] != "#")
+            return {name: float(value) for name, value in lines}
 
     def is_ready(self) -> bool:
         try:
@@ -51,10 +64,19 @@ class Server:
         return time.clock_gettime(clock.value)
 
 
+def post(path: str, body: object, *headers: str, length: int | None = None) -> bytes:
+    """A request's bytes. A body other than bytes goes as JSON, and `length` is declared in place of its own."""
+    content = body if isinstance(body, bytes) else json.dumps(body, separators=(",", ":")).encode()
+    lines = [f"POST {path} HTTP/1.1", f"Host: {LOOPBACK}", f"Content-Length: {length or len(content)}", *headers]
+    return "\r\n".join([*lines, "", ""]).encode() + content
+
+
 @contextmanager
 def serve_ours(arguments: argparse.Namespace, flags: Sequence[object]) -> Iterator[Server]:
     words = [str(word) for word in (arguments.reprise, "serve", "--port", 0, *flags)]
     with subprocess.Popen(words, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        # What it says later is passed on, since a full pipe would stop it.
+        passing_on = threading.Thread(target=shutil.copyfileobj, args=(process.stderr, sys.stderr))
         try:
             said = ""
             for line in process.stderr or []:
@@ -63,9 +85,12 @@ def serve_ours(arguments: argparse.Namespace, flags: Sequence[object]) -> Iterat
                     break
             else:
                 sys.exit(f"error: {' '.join(words)} failed:\n{said}")
+            passing_on.start()
             yield Server(int(said.rsplit(":", 1)[1]), process.pid)
         finally:
             process.kill()
+            if passing_on.is_alive():
+                passing_on.join()
 
 
 @contextmanager
