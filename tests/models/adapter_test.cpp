@@ -51,10 +51,9 @@ class PeftAdapter : public ::testing::TestWithParam<std::string> {
         Matrix(readSafetensors(folder / "expected.safetensors").tensors.at("logprobs")).readAll();
     std::vector<float> found;
     for (const int row : probe.at("rows")) {
-      double sum = 0;
-      for (const double logit : logits[row]) sum += std::exp(logit);
+      const double normalizer = logSumExp(logits[row]);
       for (size_t id = 0; id < logits[row].size(); id += probe.at("stride").get<size_t>()) {
-        found.push_back(static_cast<float>(std::abs(logits[row][id] - std::log(sum) - wanted.at(found.size()))));
+        found.push_back(static_cast<float>(std::abs(logits[row][id] - normalizer - wanted.at(found.size()))));
       }
     }
     EXPECT_EQ(found.size(), wanted.size());

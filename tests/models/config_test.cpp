@@ -11,10 +11,6 @@ using enum ErrorKind;
 
 ModelFacts factsOf(const Checkpoint& checkpoint) { return buildModel(checkpoint, Precision::kStored).facts; }
 
-auto building(Checkpoint checkpoint) {
-  return [checkpoint = std::move(checkpoint)] { factsOf(checkpoint); };
-}
-
 Checkpoint llama() { return Case{"llama"}.open(); }
 Checkpoint llamaGguf() { return Case{"llama", "llama3_biases"}.openGguf(); }
 
@@ -111,7 +107,7 @@ struct Refusal {
 
 void expectRefused(ErrorKind kind, const std::vector<Refusal>& refusals) {
   for (const auto& [family, changes, cause, detail] : refusals) {
-    EXPECT_THAT(building(withConfig(Case{family}.open(), changes)), failsWith(kind, cause, detail)) << changes;
+    EXPECT_THAT(buildingWith(family, changes), failsWith(kind, cause, detail)) << changes;
   }
 }
 
@@ -180,14 +176,14 @@ TEST(Tensors, AreNamedWhereTheyDoNotFitTheConfig) {
 TEST(Tensors, ABiasThatTheFamilyNeedsMustBeThere) {
   Checkpoint checkpoint = Case{"qwen2"}.open();
   checkpoint.tensors.erase("model.layers.1.self_attn.k_proj.bias");
-  EXPECT_THAT(building(checkpoint), failsWith(kInvalidInput, "layers.1.self_attn.k_proj.bias"));
+  EXPECT_THAT(buildingModel(checkpoint), failsWith(kInvalidInput, "layers.1.self_attn.k_proj.bias"));
 }
 
 TEST(Gguf, RefusesWhatItWouldComputeWrongly) {
   const auto with = [](auto set, std::string_view key, auto value) {
     Checkpoint checkpoint = llamaGguf();
     (*checkpoint.gguf.*set)(key, value);
-    return building(checkpoint);
+    return buildingModel(checkpoint);
   };
   EXPECT_THAT(with(&GgufMetadata::setString, "general.architecture", "bert"),
               failsWith(kUnsupported, "bert", "llama, qwen2, qwen3, qwen3moe, gpt2"));
@@ -207,7 +203,7 @@ TEST(Gguf, RefusesWhatItWouldComputeWrongly) {
 TEST(Gguf, NamesAMissingKey) {
   Checkpoint checkpoint = llamaGguf();
   checkpoint.gguf->erase("llama.embedding_length");
-  EXPECT_THAT(building(checkpoint), failsWith(kInvalidInput, "llama.embedding_length", "missing"));
+  EXPECT_THAT(buildingModel(checkpoint), failsWith(kInvalidInput, "llama.embedding_length", "missing"));
 }
 
 TEST(Gguf, RefusesTensorsThatItWouldMisread) {

@@ -14,14 +14,8 @@ namespace {
 
 using enum ErrorKind;
 
-auto buildingWith(const std::string& family, std::string_view changes) {
-  return [checkpoint = withConfig(Case{family}.open(), changes)] { programOf(checkpoint); };
-}
-
 auto buildingGgufWith(const std::string& family, std::string_view key, uint32_t value) {
-  Checkpoint checkpoint = Case{family}.openGguf();
-  checkpoint.gguf->setUint32(key, value);
-  return [checkpoint] { programOf(checkpoint); };
+  return buildingModel(withGgufKey(Case{family}.openGguf(), key, value));
 }
 
 TEST(Lfm2, KeepsPagesForItsAttentionAndRecurrentStateForItsConvolutions) {

@@ -13,10 +13,6 @@ namespace {
 
 using enum ErrorKind;
 
-auto loading(Checkpoint checkpoint) {
-  return [checkpoint = std::move(checkpoint)] { buildModel(checkpoint, Precision::kStored); };
-}
-
 TEST(MambaFamilies, NameTheSettingThatTheyCannotFollow) {
   struct Row {
     Case model;
@@ -55,15 +51,13 @@ TEST(MambaFamilies, NameTheSettingThatTheyCannotFollow) {
       {nemotron, R"({"layers_block_type": ["mamba", "conv"]})", kUnsupported, "conv"},
   };
   for (const auto& [model, changes, kind, words] : rows) {
-    EXPECT_THAT(loading(withConfig(model.open(), changes)), failsWith(kind, words)) << changes;
+    EXPECT_THAT(buildingModel(withConfig(model.open(), changes)), failsWith(kind, words)) << changes;
   }
 }
 
 TEST(MambaFamilies, NameTheGgufKeyThatTheyCannotFollow) {
   const auto with = [](const Case& model, std::string_view key, uint32_t value) {
-    Checkpoint checkpoint = model.openGguf();
-    checkpoint.gguf->setUint32(key, value);
-    return loading(checkpoint);
+    return buildingModel(withGgufKey(model.openGguf(), key, value));
   };
   const Case experts{"nemotron_h", "experts_latent"};
   EXPECT_THAT(with({"mamba2"}, "mamba2.ssm.group_count", 5), failsWith(kInvalidInput, "5 groups"));

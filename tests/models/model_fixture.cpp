@@ -81,6 +81,11 @@ Checkpoint withoutKey(Checkpoint checkpoint, const std::string& key) {
   return checkpoint;
 }
 
+Checkpoint withGgufKey(Checkpoint checkpoint, std::string_view key, uint32_t value) {
+  checkpoint.gguf->setUint32(key, value);
+  return checkpoint;
+}
+
 Checkpoint renamed(Checkpoint checkpoint, std::string_view from, std::string_view to) {
   TensorMap tensors;
   for (auto [name, tensor] : checkpoint.tensors) {

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "formats/checkpoint.h"
@@ -34,13 +35,22 @@ std::vector<Case> mainCases();
 std::vector<Case> convertedCases();
 
 inline Program programOf(const Checkpoint& checkpoint) { return buildModel(checkpoint, Precision::kStored).program; }
+// For EXPECT_THAT(..., failsWith(...)).
+inline auto buildingModel(Checkpoint checkpoint) {
+  return [checkpoint = std::move(checkpoint)] { programOf(checkpoint); };
+}
 
 // The model under a config, or a generation config, with these top-level keys replaced.
 Checkpoint withConfig(Checkpoint checkpoint, std::string_view changes);
 Checkpoint withGenerationConfig(Checkpoint checkpoint, std::string_view json);
 Checkpoint withoutKey(Checkpoint checkpoint, const std::string& key);
+Checkpoint withGgufKey(Checkpoint checkpoint, std::string_view key, uint32_t value);
 // With `to` in place of `from` at the start of the tensors' names.
 Checkpoint renamed(Checkpoint checkpoint, std::string_view from, std::string_view to);
+
+inline auto buildingWith(const std::string& family, std::string_view changes) {
+  return buildingModel(withConfig(Case{family}.open(), changes));
+}
 
 double logSumExp(std::span<const float> logits);
 
