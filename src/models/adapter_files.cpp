@@ -27,7 +27,6 @@ constexpr std::string_view kDown = ".lora_A.weight";
 constexpr std::string_view kUp = ".lora_B.weight";
 constexpr std::string_view kMergeIt = "Merge the adapter into its model with PEFT's merge_and_unload, and run that.";
 constexpr int kMaxRank = 1024;
-constexpr size_t kMaxPatterns = 4096;
 
 // Settings that change what an adapter computes, unless they are false, null or empty.
 constexpr auto kLacking = std::to_array<std::string_view>(
@@ -81,9 +80,6 @@ void refuseLackingFeatures(const Json& config, const Settings& settings) {
 class Patterns {
  public:
   Patterns(const Settings& config, std::string_view name) : section_(config.section(name)), keys_(section_.keys()) {
-    if (keys_.size() > kMaxPatterns) {
-      fail(ErrorKind::kCapacity, "{} has more than {} entries. Join like ones.", config.describe(name), kMaxPatterns);
-    }
     for (size_t index = 0; index < keys_.size(); ++index) {
       blamingKey(index, [&] { expressions_.emplace_back(fmt::format(R"(^(?:.*\.)?(?:{})$)", keys_[index])); });
     }

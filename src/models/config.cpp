@@ -111,7 +111,7 @@ Config readConfig(const Checkpoint& checkpoint) {
 }
 
 Config readDecoderSizes(const Settings& settings, const DecoderDefaults& defaults) {
-  if (!defaults.sizesByLayer && !settings.section("per_layer_config").keys().empty()) {
+  if (!defaults.sizesByLayer && !settings.section("per_layer_config").empty()) {
     refuseSetting(settings.describe("per_layer_config"), "set", "the same sizes in every layer");
   }
   Config config;

@@ -93,7 +93,7 @@ float frequencyOf(const RopeSettings& settings, int headDim, int pair) {
 double yarnScale(double factor, double weight) { return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1; }
 
 Settings ropeKeys(const Settings& config) {
-  return config.section(config.section("rope_scaling").keys().empty() ? "rope_parameters" : "rope_scaling");
+  return config.section(config.section("rope_scaling").empty() ? "rope_parameters" : "rope_scaling");
 }
 
 std::vector<int64_t> readRopeSections(const Settings& rope, const std::vector<int64_t>& fallback) {

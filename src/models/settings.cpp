@@ -50,9 +50,15 @@ bool Settings::isNull(std::string_view key) const {
   return object_ != nullptr && object_->contains(std::string(key)) && !has(key);
 }
 
+bool Settings::empty() const { return object_ == nullptr || object_->empty(); }
+
 std::vector<std::string> Settings::keys() const {
   std::vector<std::string> keys;
   if (object_ == nullptr) return keys;
+  if (object_->size() > kMaxCount) {
+    fail(ErrorKind::kCapacity, "{} has {} entries, and up to {} work. Join or remove some.", describe("*"),
+         withCommas(static_cast<int64_t>(object_->size())), withCommas(kMaxCount));
+  }
   for (auto entry = object_->begin(); entry != object_->end(); ++entry) keys.push_back(entry.key());
   return keys;
 }
@@ -137,6 +143,14 @@ std::vector<double> Settings::numbers(std::string_view key) const {
     values.push_back(isInfinity ? std::numeric_limits<double>::infinity() : item.get<double>());
   }
   return values;
+}
+
+std::vector<float> Settings::floats(std::string_view key, int count) const {
+  const std::vector<double> values = numbers(key);
+  const auto fitsFloat = [](double value) { return std::abs(value) <= std::numeric_limits<float>::max(); };
+  expect(std::ssize(values) == count && std::ranges::all_of(values, fitsFloat), key,
+         fmt::format("a list of {} finite numbers", count));
+  return {values.begin(), values.end()};
 }
 
 std::vector<std::string> Settings::texts(std::string_view key) const {

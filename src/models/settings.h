@@ -31,6 +31,8 @@ class Settings {
 
   bool has(std::string_view key) const { return find(key) != nullptr; }
   bool isNull(std::string_view key) const;
+  bool empty() const;
+  // At most kMaxCount: a key is found by linear search, so reading each of them takes quadratic time.
   std::vector<std::string> keys() const;
 
   Settings section(std::string_view key) const;
@@ -43,6 +45,7 @@ class Settings {
   std::optional<std::string> text(std::string_view key) const;
   std::vector<int64_t> integers(std::string_view key) const;  // a lone number is a list of one
   std::vector<double> numbers(std::string_view key) const;
+  std::vector<float> floats(std::string_view key, int count) const;  // must be there, and finite
   std::vector<std::string> texts(std::string_view key) const;
 
   // "rope_scaling.factor in model/config.json"

@@ -1,6 +1,11 @@
 #include <gtest/gtest.h>
 
+#include <nlohmann/json.hpp>
+#include <string>
+
 #include "models/model_fixture.h"
+#include "models/omni/talker.h"
+#include "models/speech/whisper.h"
 #include "support/expect_error.h"
 
 namespace reprise::testing {
@@ -158,6 +163,25 @@ TEST(Config, RefusesSettingsThatContradictEachOther) {
                                 {"qwen3_moe", R"({"num_experts_per_tok": 6})", "6 of 5 experts", "qwen3_moe"},
                                 {"qwen2", R"({"use_sliding_window": true, "layer_types": ["full_attention"]})",
                                  "layer_types", "2 layers"}});
+}
+
+TEST(Config, RefusesATableOfMoreEntriesThanThereCanBeLayers) {
+  std::string table = R"({"per_layer_config": {"0": {})";
+  for (int layer = 1; layer <= 4096; ++layer) table += ", \"" + std::to_string(layer) + "\": {}";
+  EXPECT_THAT(buildingWith("gemma4", table + "}}"), failsWith(kCapacity, "per_layer_config", "4,097 entries"));
+}
+
+TEST(Config, RefusesAWhisperWhoseHeadsAreTooWide) {
+  const Checkpoint whisper = withConfig(openCheckpoint(REPRISE_FIXTURES "/speech/whisper"), R"({"d_model": 60000})");
+  EXPECT_THAT([&] { buildWhisper(whisper, Precision::kStored); }, failsWith(kInvalidInput, "a head has 20000"));
+}
+
+TEST(Config, RefusesACodePredictorOfAnotherWidthThanItsTalker) {
+  const Checkpoint omni = openCheckpoint(REPRISE_FIXTURES "/omni/tiny");
+  Json changes = *omni.config;
+  changes["talker_config"]["code_predictor_config"]["hidden_size"] = 64;
+  EXPECT_THAT([&] { buildTalker(withConfig(omni, changes.dump()), Precision::kStored); },
+              failsWith(kUnsupported, "code_predictor_config.hidden_size", "own, 32"));
 }
 
 TEST(Tensors, AreNamedWhereTheyDoNotFitTheConfig) {

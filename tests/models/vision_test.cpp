@@ -288,6 +288,8 @@ TEST_F(ProcessorFile, IsRefusedWhereItCannotBeFollowed) {
   EXPECT_THAT(loading(R"({"resample": 0})"), failsWith(ErrorKind::kUnsupported, "resample", "Lanczos"));
   EXPECT_THAT(loading(R"({"do_resize": false})"), failsWith(ErrorKind::kUnsupported, "do_resize"));
   EXPECT_THAT(loading(R"({"image_std": [1, 0, 1]})"), failsWith(ErrorKind::kInvalidInput, "image_std", "positive"));
+  EXPECT_THAT(loading(R"({"image_std": [1e-300]})"), failsWith(ErrorKind::kInvalidInput, "image_std", "positive"));
+  EXPECT_THAT(loading(R"({"image_mean": [1e300]})"), failsWith(ErrorKind::kInvalidInput, "image_mean"));
   EXPECT_THAT(loading(R"({"max_image_size": {"longest_edge": 64}})"),
               failsWith(ErrorKind::kInvalidInput, "tiles of 64"));
 }

@@ -91,10 +91,11 @@ TEST_F(AudioDecoderTest, RefusesWhatItCannotUse) {
   EXPECT_THAT([&] { decode(latents(broken, 1)); }, names("NaN"));
 
   const std::filesystem::path vae = folder / "audio_vae";
-  for (const char* patch : {R"({"decoder_kernel_sizes": [9, 4]})", R"({"decoder_kernel_sizes": [8, 4, 4]})",
-                            R"({"resblock_kernel_sizes": [3, 6]})", R"({"resblock_dilation_sizes": [[1]]})",
-                            R"({"resblock_dilation_sizes": [[1], [0]]})", R"({"latents_std": null})",
-                            R"({"decoder_rates": []})", R"({"decoder_dim": 7})"}) {
+  for (const char* patch :
+       {R"({"decoder_kernel_sizes": [9, 4]})", R"({"decoder_kernel_sizes": [8, 4, 4]})",
+        R"({"resblock_kernel_sizes": [3, 6]})", R"({"resblock_dilation_sizes": [[1]]})",
+        R"({"resblock_dilation_sizes": [[1], [0]]})", R"({"latents_std": null})",
+        R"({"latents_mean": [0, 0, 0, 0, 0, 0, 0, 1e300]})", R"({"decoder_rates": []})", R"({"decoder_dim": 7})"}) {
     const Json changes = Json::parse(patch);
     patchConfig(vae, changes);
     EXPECT_THAT([&] { load(); }, names(changes.begin().key().c_str())) << patch;

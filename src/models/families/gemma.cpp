@@ -36,9 +36,10 @@ void readGgufWindows(const GgufKeys& keys, Config& config) {
 void readGemmaWindows(const Settings& settings, int window, int period, Config& config) {
   const std::vector<std::string> types =
       readLayerTypes(settings, "layer_types", config.layers.size(), {"full_attention", "sliding_attention"});
+  window = settings.size("sliding_window", kMaxContext).value_or(window);
   for (int index = 0; index < std::ssize(config.layers); ++index) {
     const bool slides = types.empty() ? (index + 1) % period != 0 : types[index] == "sliding_attention";
-    config.layers[index].window = slides ? settings.size("sliding_window", kMaxContext).value_or(window) : 0;
+    config.layers[index].window = slides ? window : 0;
   }
 }
 
@@ -66,7 +67,7 @@ GemmaConfig readGemmaConfig(const Settings& settings, const Config& config) {
   return {.sliding = {config.kvHeads, config.headDim,
                       readRope(settings, ropes.section("sliding_attention"), config.context, slidingTheta)},
           .full = {config.kvHeads, config.headDim,
-                   readRope(settings, older.keys().empty() ? full : older, config.context, fullTheta)},
+                   readRope(settings, older.empty() ? full : older, config.context, fullTheta)},
           .softCap = static_cast<float>(settings.positive("final_logit_softcapping").value_or(0))};
 }
 

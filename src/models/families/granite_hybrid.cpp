@@ -33,7 +33,8 @@ Config configureGranite(const Settings& settings) {
   Config config = readDecoderSizes(settings, {.vocabulary = 32000, .context = 2048, .hidden = 11008});
   config.activation = readActivation(settings, "hidden_act", Activation::kSilu);
   config.qkvBias = config.outputBias = settings.flag("attention_bias").value_or(false);
-  for (LayerConfig& layer : config.layers) layer.scoreScale = multiplier("attention_multiplier");
+  const float scoreScale = multiplier("attention_multiplier");
+  for (LayerConfig& layer : config.layers) layer.scoreScale = scoreScale;
   const std::string positions = settings.text("position_embedding_type").value_or("nope");
   if (positions == "rope") {
     config.rope = readRopeSettings(settings, config.context);

@@ -14,15 +14,11 @@ constexpr float kSigmoidGating = 2;  // llama.cpp's number for it
 
 std::vector<bool> readAttendingLayers(const Settings& settings, size_t layers) {
   const std::vector<std::string> types = readLayerTypes(settings, "layer_types", layers, {"conv", "full_attention"});
-  const std::vector<int64_t> listed = settings.integers("full_attn_idxs");
-  std::vector<bool> attends(layers, true);
-  for (int64_t index = 0; index < std::ssize(attends); ++index) {
-    if (!types.empty()) {
-      attends[index] = types[index] == "full_attention";
-    } else if (settings.has("full_attn_idxs")) {
-      attends[index] = std::ranges::find(listed, index) != listed.end();
-    }
+  std::vector<bool> attends(layers, !settings.has("full_attn_idxs"));
+  for (const int64_t index : settings.integers("full_attn_idxs")) {
+    if (index >= 0 && index < std::ssize(attends)) attends[index] = true;
   }
+  for (size_t index = 0; index < types.size(); ++index) attends[index] = types[index] == "full_attention";
   return attends;
 }
 

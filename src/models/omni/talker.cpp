@@ -121,6 +121,11 @@ Talker buildTalker(const Checkpoint& checkpoint, Precision precision) {
                                                 .heads = 16,
                                                 .kvHeads = 8,
                                                 .headDim = 128});
+  // The two read each other's rows as they are.
+  if (predictor.width != decoder.width) {
+    refuseSetting(settings.describe("code_predictor_config.hidden_size"), std::to_string(predictor.width),
+                  fmt::format("the talker's own, {}", decoder.width));
+  }
   std::vector<UsedTensor> used;
   const Weights decoderWeights = Weights(checkpoint, decoder, used)["talker"];
   const Weights predictorWeights = Weights(checkpoint, predictor, used)["talker.code_predictor"];
@@ -130,7 +135,7 @@ Talker buildTalker(const Checkpoint& checkpoint, Precision precision) {
   Talker talker{.decoder = writeTalkerDecoder(decoderBuilder, decoderWeights, thinker.width, sharedHidden),
                 .predictor = writeCodePredictor(predictorBuilder, predictorWeights["model"]),
                 .tokenEmbeddings = Weights(checkpoint, thinker, used)["embed_tokens"].embeddings(),
-                .codeEmbeddings = {decoderWeights["model.codec_embedding"].matrix(decoder.vocabulary, predictor.width)},
+                .codeEmbeddings = {decoderWeights["model.codec_embedding"].matrix(decoder.vocabulary, decoder.width)},
                 .tokens = readTalkerTokens(outer, thinker.vocabulary),
                 .codes = readTalkerCodes(settings, decoder.vocabulary)};
   for (int head = 0; head + 1 < settings.size("num_code_groups", kMaxCodesPerFrame).value_or(32); ++head) {

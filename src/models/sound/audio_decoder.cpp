@@ -59,15 +59,6 @@ BigVganConfig configureBigVgan(const Settings& settings, const Json& json, const
   return config;
 }
 
-std::vector<float> readStatistics(const Settings& settings, std::string_view key, int channels) {
-  const std::vector<double> numbers = settings.numbers(key);
-  if (std::ssize(numbers) != channels) {
-    refuseSetting(settings.describe(key), fmt::format("a list of {}", numbers.size()),
-                  fmt::format("a number for each of the {} latent_channels", channels));
-  }
-  return {numbers.begin(), numbers.end()};
-}
-
 // The snake works at twice the rate, between two low-pass filters, so that its overtones do not fold back.
 Signal antiAliasedSnake(Signal x, const Weights& activation) {
   constexpr int kHalf = kLowPassTaps / 2;
@@ -131,9 +122,9 @@ AudioDecoder buildAudioDecoder(const Checkpoint& checkpoint, Precision precision
 
   Builder b(precision);
   const int channels = config.latentChannels;
-  Signal x{b.scale(b.input(channels), readStatistics(settings, "latents_std", channels),
-                   readStatistics(settings, "latents_mean", channels)),
-           channels};
+  Signal x{
+      b.scale(b.input(channels), settings.floats("latents_std", channels), settings.floats("latents_mean", channels)),
+      channels};
   x = conv(x, model["dec_in_proj"], {settings.size("latent_dim", kMaxChannels).value_or(2048)});
   x = writeBigVgan(x, config, model["decoder"], readDecoderWidth(settings, config.rates.size(), 1024));
   return {settings.size("sampling_rate", kMaxSampleRate).value_or(32000), finishSignal(x)};

@@ -125,6 +125,8 @@ Whisper buildWhisper(const Checkpoint& checkpoint, Precision precision) {
   const Settings settings(checkpoint.config.get(), (checkpoint.folder / "config.json").string());
   const Config encoder = configure(settings, "encoder");
   const Config decoder = configure(settings, "decoder");
+  checkProportions(encoder, checkpoint);
+  checkProportions(decoder, checkpoint);
   const int melBins = settings.size("num_mel_bins", kMaxCount).value_or(80);
   std::vector<UsedTensor> used;
   ModelBuilder encoderBuilder(encoder, precision);

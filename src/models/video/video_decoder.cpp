@@ -36,15 +36,6 @@ void checkChunks(const Settings& settings) {
   require("out_channels", sizeAt(settings, "out_channels", kMaxCount), kPixelMeans.size());
 }
 
-std::vector<float> perChannel(const Settings& settings, std::string_view key, int channels) {
-  const std::vector<double> values = settings.numbers(key);
-  if (std::ssize(values) != channels) {
-    fail(ErrorKind::kInvalidInput, "{} must have {} numbers. Download the model again.", settings.describe(key),
-         channels);
-  }
-  return {values.begin(), values.end()};
-}
-
 std::vector<float> decoderFrequencies(const Settings& settings, int headDim) {
   const double rotated = std::floor(headDim * settings.positive("decoder_rope_dim_ratio").value_or(0.75));
   if (rotated < 1 || rotated > headDim || std::fmod(rotated, 2 * kRotaryAxes) != 0) {
@@ -72,8 +63,7 @@ std::vector<std::vector<float>> readSuffix(const Settings& settings, const Weigh
 Value embedLatent(Value latent, const Settings& settings, const Weights& model, int width) {
   Builder& b = *latent.builder;
   const int channels = latent.width;
-  Value x =
-      b.scale(latent, perChannel(settings, "latents_std", channels), perChannel(settings, "latents_mean", channels));
+  Value x = b.scale(latent, settings.floats("latents_std", channels), settings.floats("latents_mean", channels));
   const Weights mixer = model["post_quant_conv"];
   Tensor kernel = mixer.matrix(".weight", {channels, channels, 1, 1, 1}, WeightRole::kExact).tensor();
   kernel.shape.resize(2);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <nlohmann/json.hpp>
 #include <vector>
 
@@ -21,7 +22,10 @@ constexpr double kByteRange = 255;
 // A list of one stands for all three colours.
 template <class Number>
 Colors colorsOf(const std::vector<Number>& values, const std::string& what, bool divides) {
-  const auto isUsable = [&](Number value) { return std::isfinite(value) && (!divides || value > 0); };
+  const auto isUsable = [&](Number value) {
+    return std::abs(value) <= std::numeric_limits<float>::max() &&
+           (!divides || value >= std::numeric_limits<float>::min());
+  };
   if ((values.size() != 1 && values.size() != kColors) || !std::ranges::all_of(values, isUsable)) {
     fail(ErrorKind::kInvalidInput,
          "{} must hold a {}number for each of three colours. Correct it, or download it again.", what,
@@ -81,7 +85,7 @@ ProcessorSettings::ProcessorSettings(const Checkpoint& files) {
   if (const auto path = files.folder / "processor_config.json"; isPresent(path)) {
     keys_ = read(path).section("image_processor");
   }
-  if (keys_.keys().empty()) {
+  if (keys_.empty()) {
     const auto path = files.folder / "preprocessor_config.json";
     if (!isPresent(path)) {
       fail(ErrorKind::kNotFound, "{} is missing, and images need it. Download it into the folder of the weights.",
