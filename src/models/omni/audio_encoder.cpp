@@ -14,8 +14,10 @@
 #include "base/numbers.h"
 #include "formats/checkpoint.h"
 #include "media/mel.h"
+#include "models/conv_weights.h"
+#include "models/encoder.h"
+#include "models/family.h"
 #include "models/sound/kernels.h"
-#include "models/vision/tower_config.h"
 
 namespace reprise {
 namespace {
@@ -47,12 +49,12 @@ Config configureAudioTower(const Checkpoint& model, const Settings& audio) {
     refuseSetting(audio.describe("activation_function"), name, "gelu");
   }
   requireValue(audio, "n_window", kFramesPerSecond / 2);
-  Config config = towerTransformer(model, {.width = audio.size("d_model", kMaxChannels).value_or(1280),
-                                           .hidden = audio.size("encoder_ffn_dim", kMaxChannels).value_or(5120),
-                                           .layers = audio.size("encoder_layers", kMaxCount).value_or(32),
-                                           .heads = audio.size("encoder_attention_heads", kMaxCount).value_or(20),
-                                           .epsilon = 1e-5,
-                                           .activation = Activation::kGelu});
+  Config config = encoderConfig(model, {.width = audio.size("d_model", kMaxChannels).value_or(1280),
+                                        .hidden = audio.size("encoder_ffn_dim", kMaxChannels).value_or(5120),
+                                        .layers = audio.size("encoder_layers", kMaxCount).value_or(32),
+                                        .heads = audio.size("encoder_attention_heads", kMaxCount).value_or(20),
+                                        .epsilon = 1e-5,
+                                        .activation = Activation::kGelu});
   config.family = &kAudioTower;
   return config;
 }
@@ -80,7 +82,7 @@ FrameWindows windowsAt(const Spectrum& in, int time) {
 
 // Halves the times and the bands. `inside` has a channel for each time that is left.
 Spectrum halve(Builder& ops, const Spectrum& in, const Weights& conv, int channels, std::optional<Value> inside) {
-  const Matrix kernel = patchMatrix(conv, ".weight", {channels, in.channels(), kKernelSide, kKernelSide});
+  const Matrix kernel = kernelMatrix(conv, ".weight", {channels, in.channels(), kKernelSide, kKernelSide});
   const LinearWeights weights{withTapsOutermost(kernel, kKernelSide * kKernelSide), conv.bias(channels, true)};
   const auto convolveAt = [&](int time) {
     const Value x = ops.convolve(in.x, windowsAt(in, time), weights, Activation::kGelu);

@@ -14,6 +14,7 @@
 #include "formats/checkpoint.h"
 #include "media/resample.h"
 #include "models/family.h"
+#include "models/sound/vocoder_config.h"
 
 namespace reprise {
 namespace {

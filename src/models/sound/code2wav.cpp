@@ -7,7 +7,9 @@
 
 #include "base/error.h"
 #include "formats/checkpoint.h"
+#include "models/conv_weights.h"
 #include "models/family.h"
+#include "models/sound/vocoder_config.h"
 
 namespace reprise {
 namespace {
@@ -53,9 +55,9 @@ Signal causalConv(Signal x, const Weights& layer, int outputs, int taps = kCode2
 Signal convNext(Signal x, const Weights& block) {
   Builder& b = *x.value.builder;
   const Weights depthwise = block["dwconv.conv"];
-  Tensor kernel = depthwise.matrix(".weight", {x.channels, 1, kCode2WavTaps}, WeightRole::kExact).tensor();
+  const Matrix kernel = kernelMatrix(depthwise, ".weight", {x.channels, 1, kCode2WavTaps});
   Signal h = filter(x, {x.frames(), kCode2WavTaps, [](int frame, int tap) { return frame + tap + 1 - kCode2WavTaps; }},
-                    Matrix(std::move(kernel)).transposed().readAll(), depthwise.bias(x.channels, true));
+                    kernel.transposed().readAll(), depthwise.bias(x.channels, true));
   const Weights norm = block["norm"];
   h.value = b.norm(h.value, {Norm::Kind::kLayer, 1e-6F, norm.gain(x.channels), norm.bias(x.channels, true)});
   h = linearOnFrames(h, block["pwconv1"], 4 * x.channels, Activation::kGelu);

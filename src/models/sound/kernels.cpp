@@ -6,6 +6,7 @@
 #include <cmath>
 #include <future>
 #include <numeric>
+#include <vector>
 
 namespace reprise {
 namespace {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <vector>
-
 #include "formats/matrix.h"
 
 // PyTorch's kernels of convolutions, as Builder::convolve takes them. Nothing is read before a back end packs them.

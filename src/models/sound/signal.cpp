@@ -1,17 +1,16 @@
 #include "models/sound/signal.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 #include <utility>
+
+#include "models/conv_weights.h"
 
 namespace reprise {
 namespace {
 
 // Narrower layers hold few of a vocoder's weights, and lie so near the waveform that rounding is noise in it.
 constexpr int kNarrowestQuantized = 256;
-constexpr int kMaxListed = 16;
 
 WeightRole roleOf(int inputs, int outputs) {
   return std::min(inputs, outputs) < kNarrowestQuantized ? WeightRole::kExact : WeightRole::kVocabulary;
@@ -44,11 +43,8 @@ Signal convolve(Signal x, int taps, int dilation, int first, LinearWeights weigh
 
 // A kernel of three axes as a matrix, and with weight normalisation the lengths of its rows.
 std::pair<Matrix, std::optional<Matrix>> readKernel(const Weights& layer, int64_t rows, int64_t middle, int64_t taps) {
-  const bool normalized = layer.has(".weight_v");
-  Tensor kernel = layer.matrix(normalized ? ".weight_v" : ".weight", {rows, middle, taps}, WeightRole::kExact).tensor();
-  kernel.shape = {rows, middle * taps};
-  if (!normalized) return {Matrix(std::move(kernel)), std::nullopt};
-  return {Matrix(std::move(kernel)), layer.matrix(".weight_g", {rows, 1, 1}, WeightRole::kExact)};
+  if (!layer.has(".weight_v")) return {kernelMatrix(layer, ".weight", {rows, middle, taps}), std::nullopt};
+  return {kernelMatrix(layer, ".weight_v", {rows, middle, taps}), kernelMatrix(layer, ".weight_g", {rows, 1, 1})};
 }
 
 }  // namespace
@@ -106,32 +102,6 @@ Signal snake(Signal x, const Weights& layer) {
   for (float& frequency : frequencies) frequency = std::exp(frequency);
   for (float& magnitude : magnitudes) magnitude = 1 / (std::exp(magnitude) + 1e-9F);
   return x.with(x.value.builder->snake(x.value, std::move(frequencies), std::move(magnitudes)));
-}
-
-std::vector<int> readSizes(const Settings& settings, std::string_view key, int max, std::vector<int> fallback) {
-  if (!settings.has(key)) return fallback;
-  const std::vector<int64_t> listed = settings.integers(key);
-  checkedSize("the length of " + settings.describe(key), std::ssize(listed), kMaxListed);
-  std::vector<int> sizes(listed.size());
-  std::ranges::transform(listed, sizes.begin(),
-                         [&](int64_t size) { return checkedSize("each of " + settings.describe(key), size, max); });
-  return sizes;
-}
-
-int checkedSamplesPerRow(const Settings& settings, std::string_view key, const std::vector<int>& rates, int before) {
-  for (const int rate : rates) {
-    before =
-        checkedSize("the samples in a frame, by " + settings.describe(key), int64_t{before} * rate, kMaxSamplesPerRow);
-  }
-  return before;
-}
-
-int readDecoderWidth(const Settings& settings, size_t blocks, int fallback) {
-  const int width = settings.size("decoder_dim", kMaxChannels).value_or(fallback);
-  if (width >> blocks == 0) {
-    refuseSetting(settings.describe("decoder_dim"), std::to_string(width), fmt::format("{} or more", 1 << blocks));
-  }
-  return width;
 }
 
 }  // namespace reprise

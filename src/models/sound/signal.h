@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <string_view>
 #include <vector>
 
 #include "models/sound/kernels.h"
@@ -9,10 +8,6 @@
 
 // The blocks that vocoders are written in. A row holds all frames that one frame of the input has grown into.
 namespace reprise {
-
-// Far above every published vocoder, and low enough that a Program's tables stay small.
-inline constexpr int kMaxSamplesPerRow = 1 << 13;
-inline constexpr int kMaxKernelTaps = 64;
 
 struct Signal {
   Value value;
@@ -62,12 +57,5 @@ Signal filter(Signal x, const FilterShape& shape, std::vector<float> weights, st
 
 // SnakeBeta, whose alpha and beta are stored as logarithms.
 Signal snake(Signal x, const Weights& layer);
-
-// A list of 1 to 16 numbers, each from 1 to `max`.
-std::vector<int> readSizes(const Settings& settings, std::string_view key, int max, std::vector<int> fallback);
-// Their product, times `before`. Throws past kMaxSamplesPerRow.
-int checkedSamplesPerRow(const Settings& settings, std::string_view key, const std::vector<int>& rates, int before = 1);
-// The first decoder block's channels, which each of them halves.
-int readDecoderWidth(const Settings& settings, size_t blocks, int fallback);
 
 }  // namespace reprise

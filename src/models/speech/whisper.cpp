@@ -2,13 +2,14 @@
 
 #include "models/speech/whisper.h"
 
-#include <cmath>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "base/error.h"
 #include "formats/checkpoint.h"
+#include "models/conv_weights.h"
+#include "models/encoder.h"
 #include "models/family.h"
 
 namespace reprise {
@@ -51,9 +52,8 @@ Config configure(const Settings& settings, const std::string& side) {
 
 Value convolve(ModelBuilder& b, Value x, const Weights& conv, int channels, int stride) {
   const int width = b.config().width;
-  Tensor kernel = conv.matrix(".weight", {width, channels, kTaps}, WeightRole::kMatrix).tensor();
-  kernel.shape = {width, int64_t{channels} * kTaps};
-  return b.ops().conv1d(x, {Matrix(std::move(kernel)), conv.bias(width, true)}, kTaps, stride, Activation::kGelu);
+  const Matrix kernel = kernelMatrix(conv, ".weight", {width, channels, kTaps});
+  return b.ops().conv1d(x, {kernel, conv.bias(width, true)}, kTaps, stride, Activation::kGelu);
 }
 
 Value queries(ModelBuilder& b, Value x, const Weights& attention) {
@@ -76,9 +76,8 @@ Value feedForward(ModelBuilder& b, Value x, const Weights& layer) {
   return x + b.mlp(b.layerNorm(x, layer["final_layer_norm"]), layer["fc1"], layer["fc2"]);
 }
 
-Value encoderLayer(ModelBuilder& b, const LayerConfig& config, const Weights& layer, Value x) {
-  const auto [q, k, v] = selfQkv(b, x, layer);
-  const Value heard = b.ops().encoderAttention(q, k, v, b.config().headDim, config.scoreScale);
+Value encoderLayer(ModelBuilder& b, const LayerConfig& /*config*/, const Weights& layer, Value x) {
+  const Value heard = attendToAll(b, selfQkv(b, x, layer));
   return feedForward(b, x + b.attentionOutput(heard, layer["self_attn.out_proj"]), layer);
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "models/conv_weights.h"
 #include "models/video/parts.h"
 
 namespace reprise::video {
@@ -65,9 +66,8 @@ Value embedLatent(Value latent, const Settings& settings, const Weights& model, 
   const int channels = latent.width;
   Value x = b.scale(latent, settings.floats("latents_std", channels), settings.floats("latents_mean", channels));
   const Weights mixer = model["post_quant_conv"];
-  Tensor kernel = mixer.matrix(".weight", {channels, channels, 1, 1, 1}, WeightRole::kExact).tensor();
-  kernel.shape.resize(2);
-  x = b.linear(x, {Matrix(std::move(kernel)), mixer.bias(channels, true), WeightRole::kExact});
+  const Matrix kernel = kernelMatrix(mixer, ".weight", {channels, channels, 1, 1, 1});
+  x = b.linear(x, {kernel, mixer.bias(channels, true), WeightRole::kExact});
   return b.linear(x, model["decoder.proj_in"].linear(width, channels, true, WeightRole::kExact));
 }
 

@@ -10,6 +10,8 @@
 
 #include "base/error.h"
 #include "formats/checkpoint.h"
+#include "models/conv_weights.h"
+#include "models/encoder.h"
 #include "models/vision/tower_config.h"
 
 namespace reprise {
@@ -80,7 +82,7 @@ QwenConfig readFolder(const Checkpoint& files) {
                                .epsilon = kEpsilon,
                                .activation = readActivation(vision, "hidden_act", Activation::kGeluTanh)};
   const int positions = vision.size("num_position_embeddings", kMaxChannels).value_or(2304);
-  return {.tower = {.transformer = towerTransformer(files, sizes),
+  return {.tower = {.transformer = encoderConfig(files, sizes),
                     .patch = vision.size("patch_size", kMaxPatchSide).value_or(16),
                     .frames = vision.size("temporal_patch_size", kMaxMerge).value_or(2),
                     .merge = vision.size("spatial_merge_size", kMaxMerge).value_or(2),
@@ -128,7 +130,7 @@ Value embedPatches(const TowerConfig& tower, ModelBuilder& b, const Weights& con
   std::vector<int64_t> shape = {width, kColors, tower.patch, tower.patch};
   if (!convolution.inGguf()) shape.insert(shape.begin() + 2, tower.frames);
   const auto project = [&](std::string_view suffix, std::vector<float> bias) {
-    return b.ops().linear(pixels, {patchMatrix(convolution, suffix, shape), std::move(bias), WeightRole::kExact});
+    return b.ops().linear(pixels, {kernelMatrix(convolution, suffix, shape), std::move(bias), WeightRole::kExact});
   };
   const Value x = project(".weight", convolution.bias(width, true));
   return convolution.inGguf() ? x + project(".weight.1", {}) : x;

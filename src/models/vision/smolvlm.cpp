@@ -7,7 +7,10 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/numbers.h"
 #include "formats/checkpoint.h"
+#include "models/conv_weights.h"
+#include "models/encoder.h"
 #include "models/vision/tower_config.h"
 
 namespace reprise {
@@ -56,7 +59,7 @@ SmolVlmConfig readFolder(const Checkpoint& files, int languageWidth) {
                                .activation = readActivation(vision, "hidden_act", Activation::kGeluTanh)};
   if (keys.section("size").has("height")) refuseSetting(keys.describe("size"), "a height and a width", "longest_edge");
   return {
-      .tower = {.transformer = towerTransformer(files, sizes),
+      .tower = {.transformer = encoderConfig(files, sizes),
                 .patch = patch,
                 .merge = outer.size("scale_factor", kMaxMerge).value_or(2),
                 .tableSide = vision.size("image_size", kMaxImageSide).value_or(224) / patch,
@@ -92,14 +95,12 @@ Value writeEncoder(const SmolVlmConfig& config, ModelBuilder& b, const Weights& 
   };
   const TowerConfig& tower = config.tower;
   const Weights patches = model["vision_model.embeddings.patch_embedding"];
-  const Matrix matrix = patchMatrix(patches, ".weight", {positions.width, kColors, tower.patch, tower.patch});
+  const Matrix matrix = kernelMatrix(patches, ".weight", {positions.width, kColors, tower.patch, tower.patch});
   Value x = b.ops().linear(pixels, {matrix, patches.bias(positions.width, true), WeightRole::kExact}) + positions;
   x = b.layers(x, model["vision_model.encoder.layers"], siglipLayer);
   x = b.ops().mergeRows(b.layerNorm(x, model["vision_model.post_layernorm"]), tower.patchesPerToken());
   return b.linear(x, model["connector.modality_projection.proj"], tower.outputWidth);
 }
-
-int roundedUpQuotient(int value, int unit) { return (value + unit - 1) / unit; }
 
 class SmolVlm final : public Tower {
  public:
@@ -169,11 +170,11 @@ class SmolVlm final : public Tower {
     const auto shorterSide = [](int longer, double across, double down) {
       return static_cast<int>(across >= down ? longer / (across / down) : longer * (across / down));
     };
-    const int shorter = std::max(roundedUpQuotient(shorterSide(edge, width, height), 2) * 2, 1);
+    const int shorter = std::max(roundUp(shorterSide(edge, width, height), 2), 1);
     Cut cut = width >= height ? Cut{edge, shorter} : Cut{shorter, edge};
     if (!splits_) return cut;
-    const int along = roundedUpQuotient(std::max(cut.width, cut.height), tile_);
-    const int beside = std::max(roundedUpQuotient(shorterSide(along * tile_, cut.width, cut.height), tile_), 1);
+    const int along = ceilDiv(std::max(cut.width, cut.height), tile_);
+    const int beside = std::max(ceilDiv(shorterSide(along * tile_, cut.width, cut.height), tile_), 1);
     cut.columns = cut.width >= cut.height ? along : beside;
     cut.rows = cut.width >= cut.height ? beside : along;
     return cut;

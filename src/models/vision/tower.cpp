@@ -110,18 +110,6 @@ void Tower::readPosition(float column, float row, std::span<float> values) const
   }
 }
 
-Matrix patchMatrix(const Weights& convolution, std::string_view suffix, const std::vector<int64_t>& shape) {
-  const Matrix stored = convolution.matrix(suffix, shape, WeightRole::kExact);
-  Tensor flat = stored.tensor();
-  flat.shape = {shape.front(), stored.rows() / shape.front() * stored.cols()};
-  return Matrix(std::move(flat));
-}
-
-Value attendToAll(ModelBuilder& b, const ModelBuilder::Qkv& heads) {
-  return b.ops().encoderAttention(heads.queries, heads.keys, heads.values, b.config().headDim,
-                                  b.config().layers.front().scoreScale);
-}
-
 void requireFit(bool fits, const EncoderOrder& order, std::string_view cause) {
   if (fits) return;
   fail(ErrorKind::kInvalidInput,

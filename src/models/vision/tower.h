@@ -81,10 +81,6 @@ class Tower : public VisionEncoder {
   std::vector<float> positionTable_;
 };
 
-// A convolution whose stride is its size, as a matrix over a patch. `shape` is the stored one.
-Matrix patchMatrix(const Weights& convolution, std::string_view suffix, const std::vector<int64_t>& shape);
-Value attendToAll(ModelBuilder& b, const ModelBuilder::Qkv& heads);
-
 // Throws an error that says that the encoder is not the model's.
 void requireFit(bool fits, const EncoderOrder& order, std::string_view cause);
 

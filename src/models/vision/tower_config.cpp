@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "formats/checkpoint.h"
+#include "models/encoder.h"
 
 namespace reprise {
 namespace {
@@ -55,28 +56,6 @@ ResizeFilter readFilter(const Settings& keys, ResizeFilter fallback) {
 
 }  // namespace
 
-Config towerTransformer(const Checkpoint& files, const TransformerSizes& sizes) {
-  if (sizes.width % sizes.heads != 0) {
-    fail(ErrorKind::kInvalidInput,
-         "an encoder in {} has {} channels, which {} heads cannot share. Correct it, or download it again.",
-         files.path.string(), sizes.width, sizes.heads);
-  }
-  const int headDim = sizes.width / sizes.heads;
-  Config config{.width = sizes.width,
-                .hidden = sizes.hidden,
-                .heads = sizes.heads,
-                .kvHeads = sizes.heads,
-                .headDim = headDim,
-                .epsilon = static_cast<float>(sizes.epsilon),
-                .activation = sizes.activation,
-                .qkvBias = true,
-                .outputBias = true,
-                .mlpBias = true,
-                .layers = plainLayers(sizes.layers, headDim)};
-  checkProportions(config, files);
-  return config;
-}
-
 ProcessorSettings::ProcessorSettings(const Checkpoint& files) {
   const auto read = [&](const std::filesystem::path& path) {
     json_ = std::make_shared<const Json>(readJsonObject(path));
@@ -116,11 +95,11 @@ TowerConfig readProjectorConfig(const Checkpoint& files, ResizeFilter filter) {
     return colorsOf(values.value_or(std::vector<float>()), keys.describe(key), divides);
   };
   const int patch = keys.size("patch_size", kMaxPatchSide);
-  return {.transformer = towerTransformer(files, {.width = keys.size("embedding_length", kMaxChannels),
-                                                  .hidden = keys.size("feed_forward_length", kMaxChannels),
-                                                  .layers = keys.size("block_count", kMaxCount),
-                                                  .heads = keys.size("attention.head_count", kMaxCount),
-                                                  .epsilon = keys.positive("attention.layer_norm_epsilon")}),
+  return {.transformer = encoderConfig(files, {.width = keys.size("embedding_length", kMaxChannels),
+                                               .hidden = keys.size("feed_forward_length", kMaxChannels),
+                                               .layers = keys.size("block_count", kMaxCount),
+                                               .heads = keys.size("attention.head_count", kMaxCount),
+                                               .epsilon = keys.positive("attention.layer_norm_epsilon")}),
           .patch = patch,
           .tableSide = keys.size("image_size", kMaxImageSide) / patch,
           .outputWidth = keys.size("projection_dim", kMaxChannels),

@@ -10,16 +10,6 @@
 
 namespace reprise {
 
-struct TransformerSizes {
-  int width = 0;
-  int hidden = 0;
-  int layers = 0;
-  int heads = 0;
-  double epsilon = 1e-6;
-  Activation activation = Activation::kGeluTanh;
-};
-Config towerTransformer(const Checkpoint& files, const TransformerSizes& sizes);
-
 // The image processor's settings beside safetensors: those in processor_config.json, or preprocessor_config.json.
 class ProcessorSettings {
  public:
