@@ -27,22 +27,19 @@ def round_input(_: torch.nn.Module, inputs: tuple[torch.Tensor]) -> torch.Tensor
     return ((blocks / step).round() * step).flatten(-2)
 
 
-def round_weights(weights: torch.Tensor, bits: int) -> torch.Tensor:
-    """To Q8_0 or Q4_0: the nearest multiple of each block's step, which is stored as a half."""
+def round_weights(weights: torch.Tensor) -> torch.Tensor:
+    """To Q8_0: the nearest multiple of each block's step, which is stored as a half."""
     blocks = weights.unflatten(-1, (-1, 32))
-    high, low = blocks.amax(-1, keepdim=True), blocks.amin(-1, keepdim=True)
-    peak = torch.where(high > -low, high, low)
-    step = (peak.abs() / 127 if bits == 8 else peak / -8).half().float()
-    codes = (blocks * (1 / step)).round()
-    return ((codes if bits == 8 else codes.clamp(-8, 7)) * step).flatten(-2)
+    step = (blocks.abs().amax(-1, keepdim=True) / 127).half().float()
+    return ((blocks * (1 / step)).round() * step).flatten(-2)
 
 
-def with_narrow_transformer(vocoder: torch.nn.Module, bits: int) -> torch.nn.Module:
-    """A copy whose transformer multiplies weights of so many bits with inputs of 8."""
+def with_narrow_transformer(vocoder: torch.nn.Module) -> torch.nn.Module:
+    """A copy whose transformer multiplies weights and inputs of 8 bits."""
     narrow = copy.deepcopy(vocoder)
     for layer in narrow.pre_transformer.modules():
         if isinstance(layer, torch.nn.Linear):
-            layer.weight.copy_(round_weights(layer.weight, bits))
+            layer.weight.copy_(round_weights(layer.weight))
             layer.register_forward_pre_hook(round_input)
     return narrow
 
@@ -56,8 +53,7 @@ def code2wav_cases() -> dict[str, torch.Tensor]:
         cases[f"speech.{frames}.{chunk}.{context}"] = vocoder.chunked_decode(
             codes[..., :frames], chunk, context
         ).flatten()
-    for bits in (8, 4):
-        cases[f"Q{bits}_0"] = with_narrow_transformer(vocoder, bits).chunked_decode(codes[..., :12]).flatten()
+    cases["Q8_0"] = with_narrow_transformer(vocoder).chunked_decode(codes[..., :12]).flatten()
     return cases
 
 

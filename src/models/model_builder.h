@@ -17,6 +17,11 @@ struct Taps {
   int imageDepth = 0;           // as in VisionEncoder::Facts; 0 for text alone
 };
 
+// For encoders and vocoders, which are small and bound by arithmetic: fewer bits would cost much and save little.
+constexpr Precision atLeastEightBits(Precision precision) {
+  return precision == Precision::kQ4 ? Precision::kQ8 : precision;
+}
+
 // The blocks that families are written in. Each takes its tensors from `Weights`, and from the config the sizes that it
 // is not given.
 class ModelBuilder {

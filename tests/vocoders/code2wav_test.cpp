@@ -43,16 +43,16 @@ TEST_P(Code2WavOn, GivesTheReferencesChunkedDecoding) {
 }
 
 // Only the transformer is quantised, since the tiny model's convolutions are narrow. An input on the edge between two
-// codes may round either way, which rules out a bound on each sample. Rounding all moves the speech by 23 and 9 dB.
+// codes may round either way, which rules out a bound on each sample. Rounding all moves the speech by 23 dB.
 TEST_P(Code2WavOn, GivesTheSpeechOfAReferenceThatRoundsAlike) {
   shared.runtime.device = GetParam();
-  for (const auto& [weights, name] : {std::pair{WeightPrecision::kQ8, "Q8_0"}, {WeightPrecision::kQ4, "Q4_0"}}) {
+  const Samples expected = fixtureTensor("Q8_0");
+  for (const auto weights : {WeightPrecision::kQ8, WeightPrecision::kQ4}) {
     shared.runtime.weights = weights;
     load();
-    const Samples expected = fixtureTensor(name);
     const Chunk speech = decode(frames(12));
     ASSERT_EQ(speech.samples().size(), expected.size());
-    EXPECT_GT(decibelsOverNoise(speech.samples(), expected), 35) << name;
+    EXPECT_GT(decibelsOverNoise(speech.samples(), expected), 35);
   }
 }
 

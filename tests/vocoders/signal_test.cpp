@@ -1,10 +1,15 @@
 // What the tiny checkpoints are too narrow to show.
 #include "models/sound/signal.h"
 
+#include <set>
+
 #include "device/device.h"
 #include "formats/checkpoint.h"
 #include "models/family.h"
+#include "models/sound/audio_decoder.h"
+#include "models/sound/code2wav.h"
 #include "pipeline/runners/signal_chain.h"
+#include "support/published_layout.h"
 #include "support/random_weights.h"
 #include "vocoders/rig.h"
 
@@ -29,7 +34,7 @@ class SignalOn : public ::testing::TestWithParam<Device> {
 };
 INSTANTIATE_TEST_SUITE_P(Each, SignalOn, testedDevices(), deviceName);
 
-TEST_P(SignalOn, QuantisesWideConvolutionsOnlyAndNeverToFourBits) {
+TEST_P(SignalOn, QuantisesWideConvolutionsOnly) {
   constexpr int kWide = 256;
   constexpr int kRows = 9;
   addLayer("up", {kWide, kWide, 4}, kWide);
@@ -57,7 +62,25 @@ TEST_P(SignalOn, QuantisesWideConvolutionsOnlyAndNeverToFourBits) {
   const Samples stored = soundAt(Precision::kStored, DType::kF32);
   // Each bit is worth 6 dB, less what two layers and their inputs add up to.
   EXPECT_GT(decibelsOverNoise(soundAt(Precision::kQ8, DType::kQ80), stored), 40);
-  EXPECT_GT(decibelsOverNoise(soundAt(Precision::kQ4, DType::kQ6K), stored), 30);
+}
+
+std::set<DType> quantizedTypes(const Program& program) {
+  std::set<DType> types;
+  for (const Weight& weight : program.weights) {
+    if (infoOf(weight.type).quantized()) types.insert(weight.type);
+  }
+  return types;
+}
+
+TEST(Vocoders, KeepEightBitsWhereTheModelTakesFour) {
+  const testing::PublishedModel omni(kFixtures / "omni" / "published");
+  const Code2Wav code2Wav = buildCode2Wav(openCheckpoint(omni.folder()), Precision::kQ4);
+  const testing::PublishedModel h3(kFixtures / "video" / "published");
+  const AudioDecoder decoder = buildAudioDecoder(openCheckpoint(h3.folder() / "audio_vae"), Precision::kQ4);
+  for (const Program* program :
+       {&code2Wav.transformer, &code2Wav.signal[0].program, &code2Wav.signal[1].program, &decoder.signal.program}) {
+    EXPECT_EQ(quantizedTypes(*program), std::set{DType::kQ80});
+  }
 }
 
 }  // namespace

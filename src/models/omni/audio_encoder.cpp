@@ -144,8 +144,7 @@ AudioEncoder::AudioEncoder(const Checkpoint& model, Precision precision) {
   requireValue(audio, "output_dim", width);
   bins_ = audio.size("num_mel_bins", kMaxCount).value_or(128);
 
-  // An encoder is bound by arithmetic, so four bits would cost accuracy and save no time.
-  ModelBuilder b(config, precision == Precision::kQ4 ? Precision::kQ8 : precision);
+  ModelBuilder b(config, atLeastEightBits(precision));
   std::vector<UsedTensor> used;
   program_ = writeAudioTower(b, Weights(model, config, used)["audio_tower"], bins_,
                              audio.size("downsample_hidden_size", kMaxChannels).value_or(480), width);

@@ -121,7 +121,7 @@ AudioDecoder buildAudioDecoder(const Checkpoint& checkpoint, Precision precision
   std::vector<UsedTensor> used;
   const Weights model(checkpoint, naming, used);
 
-  Builder b(precision);
+  Builder b(atLeastEightBits(precision));
   const int channels = config.latentChannels;
   Signal x{
       b.scale(b.input(channels), settings.floats("latents_std", channels), settings.floats("latents_mean", channels)),

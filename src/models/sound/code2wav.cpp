@@ -42,7 +42,7 @@ Value scaledLayer(ModelBuilder& b, const LayerConfig& config, const Weights& lay
 }
 
 Program writeCodeTransformer(const Config& config, const Weights& model, Precision precision) {
-  ModelBuilder b(config, precision);
+  ModelBuilder b(config, atLeastEightBits(precision));
   const Value x = b.layers(b.ops().input(config.width), model["layers"], scaledLayer);
   b.ops().expose(b.rmsNorm(x, model["norm"]), Rows::kTokens);
   return b.ops().finish();
@@ -108,7 +108,7 @@ Code2Wav buildCode2Wav(const Checkpoint& checkpoint, Precision precision) {
   result.embeddings = model["code_embedding"].matrix(int64_t{result.quantizers} * result.codebookSize, config.width);
   result.transformer = writeCodeTransformer(config, model["pre_transformer"], precision);
 
-  Builder b(precision);
+  Builder b(atLeastEightBits(precision));
   Signal x{b.input(config.width), config.width};
   for (int index = 0; const int ratio : ratios) {
     const Weights stage = model["upsample"][index++];

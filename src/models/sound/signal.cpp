@@ -13,7 +13,7 @@ namespace {
 constexpr int kNarrowestQuantized = 256;
 
 WeightRole roleOf(int inputs, int outputs) {
-  return std::min(inputs, outputs) < kNarrowestQuantized ? WeightRole::kExact : WeightRole::kVocabulary;
+  return std::min(inputs, outputs) < kNarrowestQuantized ? WeightRole::kExact : WeightRole::kMatrix;
 }
 
 // Lists the windows, and widens the signal's reach by theirs.

@@ -40,8 +40,7 @@ void Tower::build(const EncoderOrder& order, const Design& design) {
   const int64_t tableRows = int64_t{config_.tableSide} * config_.tableSide;
   positionTable_ = model[design.positionTable].matrix(tableRows, width, WeightRole::kExact).readAll();
 
-  // An encoder is bound by arithmetic, so four bits would cost accuracy and save no time.
-  ModelBuilder b(config_.transformer, order.precision == Precision::kQ4 ? Precision::kQ8 : order.precision);
+  ModelBuilder b(config_.transformer, atLeastEightBits(order.precision));
   const Value pixels = b.ops().input(kColors * config_.frames * config_.patch * config_.patch);
   const Value positions = b.ops().input(width);
   const Value features = design.write(b, model, pixels, positions);
