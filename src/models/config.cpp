@@ -77,6 +77,10 @@ Settings thinkerSettings(const Checkpoint& files) {
   return outer.has("thinker_config") ? outer.section("thinker_config") : outer;
 }
 
+Settings generationSettings(const Checkpoint& files) {
+  return {files.generationConfig.get(), (files.folder / "generation_config.json").string()};
+}
+
 bool hasTalker(const Settings& outer) {
   return outer.text("model_type") == "qwen3_omni_moe" && outer.has("talker_config") &&
          outer.flag("enable_audio_output") != false;
@@ -110,10 +114,13 @@ Config readConfig(const Checkpoint& checkpoint) {
   return config;
 }
 
+void refuseSizesByLayer(const Settings& settings) {
+  if (settings.section("per_layer_config").empty()) return;
+  refuseSetting(settings.describe("per_layer_config"), "set", "the same sizes in every layer");
+}
+
 Config readDecoderSizes(const Settings& settings, const DecoderDefaults& defaults) {
-  if (!defaults.sizesByLayer && !settings.section("per_layer_config").empty()) {
-    refuseSetting(settings.describe("per_layer_config"), "set", "the same sizes in every layer");
-  }
+  if (!defaults.sizesByLayer) refuseSizesByLayer(settings);
   Config config;
   config.vocabulary = settings.size("vocab_size", kMaxChannels).value_or(defaults.vocabulary);
   config.context = settings.size("max_position_embeddings", kMaxContext).value_or(defaults.context);
@@ -147,6 +154,13 @@ Activation readActivation(const Settings& settings, std::string_view key, Activa
     known += fmt::format("{}{}", known.empty() ? "" : ", ", entry.name);
   }
   refuseSetting(settings.describe(key), *name, known);
+}
+
+ExpertsConfig readExperts(const Settings& settings, std::string_view countKey, const ExpertsConfig& defaults) {
+  return {.count = settings.size(countKey, kMaxCount).value_or(defaults.count),
+          .chosen = settings.size("num_experts_per_tok", kMaxCount).value_or(defaults.chosen),
+          .hidden = settings.size("moe_intermediate_size", kMaxChannels).value_or(defaults.hidden),
+          .renormalize = settings.flag("norm_topk_prob").value_or(defaults.renormalize)};
 }
 
 std::vector<LayerConfig> plainLayers(int count, int headDim) {

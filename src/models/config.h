@@ -60,6 +60,7 @@ struct Config {
 // The config.json of safetensors, and the part of it that describes the language model and its encoders.
 Settings outerSettings(const Checkpoint& files);
 Settings thinkerSettings(const Checkpoint& files);
+Settings generationSettings(const Checkpoint& files);  // generation_config.json
 bool hasTalker(const Settings& outer);
 
 // Finds the checkpoint's family, and reads its settings.
@@ -83,12 +84,17 @@ struct DecoderDefaults {
   bool sizesByLayer = false;  // the family reads per_layer_config
 };
 
+void refuseSizesByLayer(const Settings& settings);
+
 // Reads the sizes, the epsilon and the tying under Llama's keys, and makes plain layers.
 Config readDecoderSizes(const Settings& settings, const DecoderDefaults& defaults);
 // The same with Llama's activation and rope, for a family whose layers are all alike.
 Config readDecoderConfig(const Settings& settings, const DecoderDefaults& defaults);
 
 Activation readActivation(const Settings& settings, std::string_view key, Activation fallback);
+
+// num_experts_per_tok, moe_intermediate_size and norm_topk_prob, and the count under `countKey`.
+ExpertsConfig readExperts(const Settings& settings, std::string_view countKey, const ExpertsConfig& defaults);
 
 // Layers of full attention, with the usual scale on their scores.
 std::vector<LayerConfig> plainLayers(int count, int headDim);

@@ -26,8 +26,6 @@ constexpr auto kFixedSwitches = std::to_array<std::pair<std::string_view, bool>>
     {"use_mtp_layernorm", false},
 });
 
-Settings settingsOf(const Checkpoint& head) { return {head.config.get(), (head.folder / "config.json").string()}; }
-
 [[noreturn]] void refuseTarget(const std::string& cause) {
   fail(ErrorKind::kInvalidInput, "the draft head does not fit the model: {}. Use a head that was trained for it.",
        cause);
@@ -128,12 +126,12 @@ std::vector<int32_t> readTargetTokens(const Checkpoint& head, const Settings& se
 // The original layout calls itself a Llama, so only its tensors give it away.
 bool isEagleHead(const Checkpoint& checkpoint) {
   if (checkpoint.gguf) return checkpoint.gguf->getString("general.architecture") == "eagle3";
-  return settingsOf(checkpoint).has(kKindKey) || checkpoint.tensors.contains("fc.weight") ||
+  return outerSettings(checkpoint).has(kKindKey) || checkpoint.tensors.contains("fc.weight") ||
          checkpoint.tensors.contains("model.fc.weight");
 }
 
 EagleConfig readEagleConfig(const Checkpoint& head, const Config& target) {
-  const Settings settings = settingsOf(head);
+  const Settings settings = outerSettings(head);
   refuseOtherKinds(head, settings);
   const auto isOn = [&](std::string_view key) {
     return settings.flag(key).value_or(settings.section("eagle_config").flag(key).value_or(false));

@@ -66,6 +66,7 @@ Model modelOf(Assembly assembly, const Checkpoint& checkpoint);
 
 // Parts that later families inherit.
 Value writeLlama(ModelBuilder& b, const Weights& model);
+// With rope where the config has one.
 Value llamaAttention(ModelBuilder& b, const LayerConfig& config, const Weights& attention, Value x);
 void readQwenWindows(const Settings& settings, Config& config);
 void readQwenExperts(const Settings& settings, const ExpertsConfig& defaults, Config& config);

@@ -36,10 +36,6 @@ constexpr auto kRealSettings = std::to_array<RealSetting>({
     {&SamplingDefaults::repetitionPenalty, {"repetition_penalty", "general.sampling.penalty_repeat", 0.01, 100}},
 });
 
-Settings generationSettings(const Checkpoint& checkpoint) {
-  return {checkpoint.generationConfig.get(), (checkpoint.folder / "generation_config.json").string()};
-}
-
 std::optional<double> readSetting(const Checkpoint& checkpoint, const SamplingKey& key) {
   const std::optional<double> value =
       checkpoint.gguf ? checkpoint.gguf->getFloat(key.gguf) : generationSettings(checkpoint).number(key.json);

@@ -14,10 +14,9 @@ using Scaling = RopeSettings::Scaling;
 constexpr std::string_view kArchitectureKey = "general.architecture";
 constexpr std::string_view kRotationKey = "prism.hadamard.version";
 constexpr std::string_view kSectionsKey = "rope.dimension_sections";
-constexpr std::string_view kRmsEpsilonKey = "attention.layer_norm_rms_epsilon";
 
-std::string_view epsilonKey(const Family& family) {
-  return family.gguf.layerNorm ? "attention.layer_norm_epsilon" : kRmsEpsilonKey;
+std::string_view epsilonKeyOf(const Family& family) {
+  return family.gguf.layerNorm ? kLayerNormEpsilonKey : kRmsEpsilonKey;
 }
 
 void readFeedForward(const GgufKeys& keys, const Family& family, Config& config) {
@@ -28,10 +27,7 @@ void readFeedForward(const GgufKeys& keys, const Family& family, Config& config)
     return;
   }
   keys.allowOnly("expert_weights_scale", 1);
-  config.experts = {.count = keys.size("expert_count", kMaxCount),
-                    .chosen = keys.size("expert_used_count", kMaxCount),
-                    .hidden = keys.size("expert_feed_forward_length", kMaxChannels),
-                    .renormalize = true};
+  config.experts = readGgufExperts(keys);
   for (LayerConfig& layer : config.layers) layer.sparse = true;
 }
 
@@ -71,9 +67,7 @@ std::vector<float> writeRope(const RopeSettings& rope, const Config& config, Ggu
   }
   requireCarried(family.gguf.ropeDivisors, family,
                  rope.scaling == Scaling::kLlama3 ? "llama3 rope scaling" : "YaRN's beta_fast, beta_slow or truncate");
-  std::vector<float> divisors = makeRope({.theta = rope.theta}, config.headDim).frequencies;
-  std::ranges::transform(divisors, makeRope(rope, config.headDim).frequencies, divisors.begin(), std::divides());
-  return divisors;
+  return ropeDivisorsOf(rope, config.headDim);
 }
 
 std::vector<float> readRopeDivisors(const Checkpoint& checkpoint, int headDim) {
@@ -106,7 +100,7 @@ void readHeadDim(const GgufKeys& keys, Config& config) {
 }
 
 Config readDecoder(const GgufKeys& keys, const Family& family) {
-  Config config = readBasics(keys, epsilonKey(family));
+  Config config = readBasics(keys, epsilonKeyOf(family));
   config.heads = keys.size("attention.head_count", kMaxCount);
   config.kvHeads = keys.size("attention.head_count_kv", kMaxCount, config.heads);
   readHeadDim(keys, config);
@@ -134,8 +128,8 @@ Config readGgufConfig(const Checkpoint& checkpoint) {
   return config;
 }
 
-Config readGgufSizes(const GgufKeys& keys) {
-  Config config = readBasics(keys, kRmsEpsilonKey);
+Config readGgufSizes(const GgufKeys& keys, std::string_view epsilonKey) {
+  Config config = readBasics(keys, epsilonKey);
   const auto largest = [&](std::string_view key, int max, int fallback) {
     return std::ranges::max(keys.perLayer(key, config.layers.size(), max, fallback));
   };
@@ -144,6 +138,11 @@ Config readGgufSizes(const GgufKeys& keys) {
   config.kvHeads = largest("attention.head_count_kv", kMaxCount, config.heads);
   if (config.heads > 0) readHeadDim(keys, config);
   return config;
+}
+
+ExpertsConfig readGgufExperts(const GgufKeys& keys, bool renormalize) {
+  return {keys.size("expert_count", kMaxCount), keys.size("expert_used_count", kMaxCount),
+          keys.size("expert_feed_forward_length", kMaxChannels), renormalize};
 }
 
 RopeSettings readGgufRope(const GgufKeys& keys, int channels, int context) {
@@ -203,7 +202,7 @@ std::vector<float> writeGgufConfig(const Config& config, GgufMetadata& metadata)
   setSize("attention.head_count_kv", config.kvHeads);
   setSize("attention.key_length", config.headDim);
   setSize("attention.value_length", config.headDim);
-  metadata.setFloat(ggufKey(family, epsilonKey(family)), config.epsilon);
+  metadata.setFloat(ggufKey(family, epsilonKeyOf(family)), config.epsilon);
   if (config.experts.count > 0) {
     setSize("expert_count", config.experts.count);
     setSize("expert_used_count", config.experts.chosen);

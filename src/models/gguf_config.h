@@ -12,12 +12,15 @@ namespace reprise {
 class GgufMetadata;
 
 inline constexpr std::string_view kRopeDivisorsTensor = "rope_freqs.weight";
+inline constexpr std::string_view kRmsEpsilonKey = "attention.layer_norm_rms_epsilon";
+inline constexpr std::string_view kLayerNormEpsilonKey = "attention.layer_norm_epsilon";
 
 Config readGgufConfig(const Checkpoint& checkpoint);
 
 // For a family that reads its own keys: the sizes, the RMS epsilon, the tying and plain layers. Of a size that is
 // given by layer it takes the largest, and one that is absent is 0.
-Config readGgufSizes(const GgufKeys& keys);
+Config readGgufSizes(const GgufKeys& keys, std::string_view epsilonKey = kRmsEpsilonKey);
+ExpertsConfig readGgufExperts(const GgufKeys& keys, bool renormalize = true);
 // The usual rope keys and kRopeDivisorsTensor, for a rope that turns `channels` of each head.
 RopeSettings readGgufRope(const GgufKeys& keys, int channels, int context);
 

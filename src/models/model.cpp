@@ -31,10 +31,10 @@ Model modelOf(Assembly assembly, const Checkpoint& checkpoint) {
                    .vocabularySize = config.vocabulary,
                    .context = config.context,
                    .contextIsHardLimit = config.family->gguf.learnedPositions,
+                   .parameters = countParameters(assembly.tensors),
                    .storedTypes = countStoredTypes(assembly.tensors),
                    .endTokens = readEndTokens(checkpoint, config.vocabulary),
                    .sampling = readSamplingDefaults(checkpoint)};
-  for (const StoredType& stored : facts.storedTypes) facts.parameters += stored.parameters;
   Model model{std::move(facts), std::move(assembly.program)};
   if (config.spokenLayer) model.spokenState = static_cast<ExposedId>(model.program.exposed.size() - 1);
   return model;

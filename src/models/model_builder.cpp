@@ -106,10 +106,14 @@ Value ModelBuilder::gatedMlp(Value x, const Weights& mlp, std::optional<int> hid
   return builder_.linear(h, mlp["down_proj"].linear(x.width, h.width, config_.mlpBias));
 }
 
+Value ModelBuilder::router(Value x, const Weights& projection) {
+  return builder_.linear(x, projection.linear(config_.experts.count, x.width, false, WeightRole::kExact));
+}
+
 Value ModelBuilder::experts(Value x, const Weights& mlp) {
   const ExpertsConfig& experts = config_.experts;
-  const Value router = builder_.linear(x, mlp["gate"].linear(experts.count, x.width, false, WeightRole::kExact));
-  return builder_.experts(x, router, mlp["experts"].experts(), experts.chosen, experts.renormalize, config_.activation);
+  const Value logits = router(x, mlp["gate"]);
+  return builder_.experts(x, logits, mlp["experts"].experts(), experts.chosen, experts.renormalize, config_.activation);
 }
 
 }  // namespace reprise

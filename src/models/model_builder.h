@@ -72,6 +72,7 @@ class ModelBuilder {
 
   Value mlp(Value x, const Weights& up, const Weights& down, std::optional<int> hidden = {});
   Value gatedMlp(Value x, const Weights& mlp, std::optional<int> hidden = {});
+  Value router(Value x, const Weights& projection);  // a logit for each expert
   Value experts(Value x, const Weights& mlp);
 
   // With Config::spokenLayer, the last value that the Program exposes is that layer's output.

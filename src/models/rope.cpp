@@ -110,11 +110,11 @@ std::vector<int64_t> checkedRopeSections(std::string_view what, std::vector<int6
   return sections;
 }
 
-RopeSettings readRopeSettings(const Settings& config, int context) {
+RopeSettings readRopeSettings(const Settings& config, int context, double theta) {
   const Settings rope = ropeKeys(config);
   refuseOtherLayouts(config);
   refuseOtherLayouts(rope);
-  return readRopeParameters(config, rope, context, RopeSettings().theta);
+  return readRopeParameters(config, rope, context, theta);
 }
 
 RopeSettings readRopeParameters(const Settings& config, const Settings& rope, int context, double theta) {
@@ -162,6 +162,14 @@ Rope makeRope(const RopeSettings& settings, int headDim) {
          "the model's rope settings give frequencies that are not finite. Correct them, or download the model again.");
   }
   return rope;
+}
+
+std::vector<float> ropeDivisorsOf(const RopeSettings& settings, int headDim) {
+  constexpr float kStandsStill = 1e30F;
+  std::vector<float> divisors = makeRope({.theta = settings.theta}, headDim).frequencies;
+  std::ranges::transform(divisors, makeRope(settings, headDim).frequencies, divisors.begin(),
+                         [](float plain, float scaled) { return scaled == 0 ? kStandsStill : plain / scaled; });
+  return divisors;
 }
 
 }  // namespace reprise

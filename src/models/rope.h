@@ -12,10 +12,11 @@ namespace reprise {
 // Rotary positions, as a config states them.
 struct RopeSettings {
   enum class Scaling { kNone, kLinear, kLlama3, kYarn };
+  static constexpr double kTheta = 10000;
   static constexpr double kBetaFast = 32;
   static constexpr double kBetaSlow = 1;
 
-  double theta = 10000;
+  double theta = kTheta;
   int channels = 0;         // of a head that turn, from its first on; 0 for all
   double turningShare = 1;  // of the pairs. The slowest stand still, and the others keep their frequencies
   Scaling scaling = Scaling::kNone;
@@ -35,8 +36,8 @@ struct RopeSettings {
 // Where a config keeps its rope: in rope_parameters, or the older rope_scaling.
 Settings ropeKeys(const Settings& config);
 
-// Reads rope_parameters, or the older rope_theta and rope_scaling.
-RopeSettings readRopeSettings(const Settings& config, int context);
+// Reads rope_parameters, or the older rope_theta and rope_scaling. `theta` is the default.
+RopeSettings readRopeSettings(const Settings& config, int context, double theta = RopeSettings::kTheta);
 
 // Reads one set of parameters, `rope`, and unless it is proportional leaves partial_rotary_factor to the family.
 // `theta` is the default.
@@ -51,5 +52,7 @@ double yarnScale(double factor, double weight = 1);
 
 // Rounds as transformers does, in fp32: at position 100,000 a frequency's last bit is visible.
 Rope makeRope(const RopeSettings& settings, int headDim);
+// The scaling of the frequencies, as RopeSettings::divisors.
+std::vector<float> ropeDivisorsOf(const RopeSettings& settings, int headDim);
 
 }  // namespace reprise

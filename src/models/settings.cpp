@@ -40,6 +40,10 @@ void refuseSetting(std::string_view what, std::string_view value, std::string_vi
   fail(ErrorKind::kUnsupported, "{} is {}, which is not supported. What works: {}.", what, printable(value), supported);
 }
 
+void requireSetting(std::string_view what, int64_t value, int64_t supported) {
+  if (value != supported) refuseSetting(what, std::to_string(value), std::to_string(supported));
+}
+
 const Json* Settings::find(std::string_view key) const {
   if (object_ == nullptr) return nullptr;
   const auto entry = object_->find(std::string(key));

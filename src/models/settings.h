@@ -21,6 +21,7 @@ int checkedSize(std::string_view what, int64_t value, int max);
 double checkedPositive(std::string_view what, double value);
 
 [[noreturn]] void refuseSetting(std::string_view what, std::string_view value, std::string_view supported);
+void requireSetting(std::string_view what, int64_t value, int64_t supported);
 
 // Typed access to an object in a JSON config. A key that is absent or null gives nothing, and any other mismatch is an
 // error that names the key and the file.

@@ -46,8 +46,7 @@ Value gemma4Experts(ModelBuilder& b, const Weights& layer, Value x) {
   const ExpertsConfig& experts = b.config().experts;
   std::vector<float> gains = layer["router.scale"].values("", {x.width});
   for (float& gain : gains) gain /= rootOf(x.width);
-  const Value router = b.ops().linear(normWith(b, x, std::move(gains)),
-                                      layer["router.proj"].linear(experts.count, x.width, false, WeightRole::kExact));
+  const Value router = b.router(normWith(b, x, std::move(gains)), layer["router.proj"]);
   const Routing routing{.scales = layer["router.per_expert_scale"].values("", {experts.count})};
   const Value h = b.rmsNorm(x, layer["pre_feedforward_layernorm_2"]);
   return b.ops().experts(h, router, layer["experts"].experts(), experts.chosen, experts.renormalize,

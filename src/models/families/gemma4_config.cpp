@@ -46,7 +46,7 @@ void readFullAttention(const Settings& settings, const Config& config, GemmaAtte
   if (full.keysAreValues) full.kvHeads = settings.size("num_global_key_value_heads", kMaxCount).value_or(full.kvHeads);
 }
 
-ExpertsConfig readExperts(const Settings& settings) {
+ExpertsConfig readGemmaExperts(const Settings& settings) {
   const auto required = [&](std::string_view key, int max) {
     if (const std::optional<int> size = settings.size(key, max)) return *size;
     fail(ErrorKind::kInvalidInput, "{} is missing, and enable_moe_block needs it. Add it.", settings.describe(key));
@@ -90,7 +90,7 @@ Config configureGemma4(const Settings& settings) {
   const int layers = static_cast<int>(config.layers.size());
   readGemmaWindows(settings, 512, kGemmaPeriod, config);
   config.layers.back().window = 0;
-  if (settings.flag("enable_moe_block") == true) config.experts = readExperts(settings);
+  if (settings.flag("enable_moe_block") == true) config.experts = readGemmaExperts(settings);
 
   GemmaConfig gemma = readGemmaConfig(settings, config);
   readFullAttention(settings, config, gemma.full);
@@ -104,10 +104,7 @@ Config configureGemma4(const Settings& settings) {
 Config configureGemma4Gguf(const GgufKeys& keys) {
   Config config = readGemmaSizes(keys);
   const int layers = static_cast<int>(config.layers.size());
-  if (const int count = keys.count("expert_count", kMaxCount); count > 0) {
-    config.experts = {count, keys.size("expert_used_count", kMaxCount),
-                      keys.size("expert_feed_forward_length", kMaxChannels), true};
-  }
+  if (keys.count("expert_count", kMaxCount) > 0) config.experts = readGgufExperts(keys);
 
   GemmaConfig gemma = readGemmaConfig(keys, config);
   gemma.sliding.headDim = keys.size("attention.key_length_swa", kMaxCount);

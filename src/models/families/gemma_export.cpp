@@ -10,8 +10,6 @@ namespace {
 
 using Scaling = RopeSettings::Scaling;
 
-constexpr float kStandsStill = 1e30F;  // as a divisor of a frequency
-
 std::vector<int32_t> slidingFlags(const Config& config) {
   std::vector<int32_t> flags;
   flags.reserve(config.layers.size());
@@ -37,15 +35,6 @@ void checkSharing(const Config& config) {
   const bool inPlace =
       own >= 2 && (sharing == 0 || (config.layers[own - 2].window > 0 && config.layers[own - 1].window == 0));
   requireCarried(inPlace, *config.family, "this model's layer_types and num_kv_shared_layers");
-}
-
-std::vector<float> fullRopeDivisors(const Config& config) {
-  const GemmaAttention& full = config.ownAs<GemmaConfig>().full;
-  requireCarried(full.rope.scale == 1, *config.family, "YaRN");
-  std::vector<float> divisors = makeRope({.theta = full.rope.theta}, full.headDim).frequencies;
-  std::ranges::transform(divisors, makeRope(full.rope, full.headDim).frequencies, divisors.begin(),
-                         [](float plain, float scaled) { return scaled == 0 ? kStandsStill : plain / scaled; });
-  return divisors;
 }
 
 }  // namespace
@@ -88,7 +77,8 @@ std::vector<float> writeGemma4Keys(const Config& config, GgufMetadata& metadata)
   metadata.setInt32s(ggufKey(family, "feed_forward_length"), gemma.hidden);
   metadata.setUint32(ggufKey(family, "attention.shared_kv_layers"), gemma.sharingLayers);
   metadata.setUint32(ggufKey(family, "embedding_length_per_layer_input"), gemma.layerInputWidth);
-  return fullRopeDivisors(config);
+  requireCarried(gemma.full.rope.scale == 1, family, "YaRN");
+  return ropeDivisorsOf(gemma.full.rope, gemma.full.headDim);
 }
 
 }  // namespace reprise

@@ -91,15 +91,6 @@ Config configureGraniteGguf(const GgufKeys& keys) {
   return config;
 }
 
-Value attention(ModelBuilder& b, const LayerConfig& config, const Weights& weights, Value x) {
-  auto [q, k, v] = b.qkv(x, weights);
-  if (b.config().rope) {
-    q = b.rope(q);
-    k = b.rope(k);
-  }
-  return b.attentionOutput(b.attention(q, k, v, config), weights["o_proj"]);
-}
-
 // Safetensors stack the experts, each with its gate above its up projection. A GGUF has them as Llama's descendants do.
 Value experts(ModelBuilder& b, const Weights& layer, Value x) {
   if (layer.inGguf()) return b.experts(x, layer["mlp"]);
@@ -113,7 +104,7 @@ Value experts(ModelBuilder& b, const Weights& layer, Value x) {
     weights.push_back({in.sliceRows(2 * i * hidden, hidden), in.sliceRows((2 * i + 1) * hidden, hidden),
                        out.sliceRows(i * x.width, x.width)});
   }
-  const Value router = b.ops().linear(x, moe["router.layer"].linear(count, x.width, false, WeightRole::kExact));
+  const Value router = b.router(x, moe["router.layer"]);
   return b.ops().experts(x, router, weights, chosen, renormalize, b.config().activation);
 }
 
@@ -129,7 +120,7 @@ Value sharedMlp(ModelBuilder& b, const Weights& layer, Value x) {
 Value graniteLayer(ModelBuilder& b, const LayerConfig& config, const Weights& layer, Value x) {
   const auto& granite = b.config().ownAs<GraniteConfig>();
   Value h = b.rmsNorm(x, layer["input_layernorm"]);
-  h = granite.attends[layer.layer()] ? attention(b, config, layer["self_attn"], h)
+  h = granite.attends[layer.layer()] ? llamaAttention(b, config, layer["self_attn"], h)
                                      : mamba2Mixer(b, granite.mamba, layer["mamba"], h);
   x = x + h * granite.residualScale;
   h = b.rmsNorm(x, layer["post_attention_layernorm"]);

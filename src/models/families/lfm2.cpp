@@ -60,7 +60,7 @@ Value feedForward(ModelBuilder& b, const Weights& mlp, Value x) {
 Value experts(ModelBuilder& b, const Weights& mlp, Value x) {
   const auto& own = b.config().ownAs<Lfm2Config>();
   const auto [count, chosen, hidden, renormalize] = b.config().experts;
-  const Value router = b.ops().linear(x, mlp["gate"].linear(count, x.width, false, WeightRole::kExact));
+  const Value router = b.router(x, mlp["gate"]);
   Routing routing{.sigmoid = true, .scales = std::vector(count, own.expertScale)};
   const Weights bias = mlp["expert_bias"];
   if (bias.inGguf() ? bias.has("") : own.selectionBias) routing.selectionBias = bias.values("", {count});

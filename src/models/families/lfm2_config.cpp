@@ -44,11 +44,7 @@ Config readShared(const Settings& settings, int width, int hidden) {
       {.vocabulary = 65536, .context = 128000, .width = width, .hidden = hidden, .kvHeads = 8, .tiedEmbeddings = true});
   config.epsilon = static_cast<float>(settings.positive("norm_eps").value_or(1e-5));
   config.tiedEmbeddings = settings.flag("tie_embedding").value_or(config.tiedEmbeddings);
-  config.rope = readRopeSettings(settings, config.context);
-  const auto givesTheta = [&](std::string_view section) { return settings.section(section).has("rope_theta"); };
-  if (!settings.has("rope_theta") && !givesTheta("rope_parameters") && !givesTheta("rope_scaling")) {
-    config.rope->theta = kDefaultTheta;
-  }
+  config.rope = readRopeSettings(settings, config.context, kDefaultTheta);
   config.own = Lfm2Config{.attends = readAttendingLayers(settings, config.layers.size()),
                           .taps = settings.size("conv_L_cache", kMaxCount).value_or(3),
                           .convBias = settings.flag("conv_bias").value_or(false)};
@@ -69,10 +65,8 @@ Config configureLfm2(const Settings& settings) {
 
 Config configureLfm2Moe(const Settings& settings) {
   Config config = readShared(settings, 2048, 7168);
-  config.experts = {.count = settings.size("num_experts", kMaxCount).value_or(32),
-                    .chosen = settings.size("num_experts_per_tok", kMaxCount).value_or(4),
-                    .hidden = settings.size("moe_intermediate_size", kMaxChannels).value_or(1792),
-                    .renormalize = settings.flag("norm_topk_prob").value_or(true)};
+  config.experts =
+      readExperts(settings, "num_experts", {.count = 32, .chosen = 4, .hidden = 1792, .renormalize = true});
   markSparseLayers(settings.integer("num_dense_layers").value_or(2), config);
   auto& own = std::any_cast<Lfm2Config&>(config.own);
   own.selectionBias = settings.flag("use_expert_bias").value_or(true);
@@ -95,10 +89,7 @@ Config configureLfm2MoeGguf(const GgufKeys& keys) {
   keys.allowOnly("expert_gating_func", kSigmoidGating);
   keys.allowOnly("expert_weights_scale", 1);
   Config config = configureLfm2Gguf(keys);
-  config.experts = {.count = keys.size("expert_count", kMaxCount),
-                    .chosen = keys.size("expert_used_count", kMaxCount),
-                    .hidden = keys.size("expert_feed_forward_length", kMaxChannels),
-                    .renormalize = keys.flag("expert_weights_norm").value_or(true)};
+  config.experts = readGgufExperts(keys, keys.flag("expert_weights_norm").value_or(true));
   markSparseLayers(keys.count("leading_dense_block_count", kMaxCount), config);
   return config;
 }

@@ -31,8 +31,10 @@ constexpr GgufConventions kConventions = {
 
 Value llamaAttention(ModelBuilder& b, const LayerConfig& config, const Weights& attention, Value x) {
   auto [q, k, v] = b.qkv(x, attention);
-  q = b.rope(q);
-  k = b.rope(k);
+  if (b.config().rope) {
+    q = b.rope(q);
+    k = b.rope(k);
+  }
   return b.attentionOutput(b.attention(q, k, v, config), attention["o_proj"]);
 }
 

@@ -11,6 +11,7 @@ constexpr int kContext = 1 << 20;
 // norm_before_gate is not read: Codestral Mamba's config sets it, though its norm comes after the gate.
 Config configureMamba2(const Settings& settings) {
   if (settings.flag("rms_norm") == false) refuseSetting(settings.describe("rms_norm"), "false", "true");
+  refuseSizesByLayer(settings);
   return {.vocabulary = settings.size("vocab_size", kMaxChannels).value_or(32768),
           .context = kContext,
           .width = settings.size("hidden_size", kMaxChannels).value_or(4096),

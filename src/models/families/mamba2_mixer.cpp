@@ -82,9 +82,6 @@ Mamba2Config readMamba2(const Settings& settings, const Mamba2Keys& keys) {
   config.inner = keys.inner > 0 ? keys.inner : config.heads * settings.size(keys.headDim, kMaxCount).value_or(64);
   checkHeads(config, settings.describe(keys.heads));
   readStepLimit(settings, firstPresent(settings, keys.stepLimit), config);
-  if (!settings.section("per_layer_config").empty()) {
-    refuseSetting(settings.describe("per_layer_config"), "set", "the same sizes in every layer");
-  }
   return config;
 }
 

@@ -3,7 +3,6 @@
 
 #include <map>
 
-#include "formats/checkpoint.h"
 #include "models/families/mamba2_mixer.h"
 
 namespace reprise {
@@ -38,16 +37,12 @@ std::string readPattern(const Settings& settings) {
   return pattern;
 }
 
-void readExperts(const Settings& settings, Config& config, NemotronConfig& own) {
+void readMixture(const Settings& settings, Config& config, NemotronConfig& own) {
   if (settings.size("n_group", kMaxCount).value_or(1) != settings.size("topk_group", kMaxCount).value_or(1)) {
     refuseSetting(settings.describe("n_group"), "not topk_group", "a choice among all experts");
   }
-  config.experts = {
-      .count = settings.size(settings.has("num_local_experts") ? "num_local_experts" : "n_routed_experts", kMaxCount)
-                   .value_or(8),
-      .chosen = settings.size("num_experts_per_tok", kMaxCount).value_or(2),
-      .hidden = settings.size("moe_intermediate_size", kMaxChannels).value_or(7688),
-      .renormalize = settings.flag("norm_topk_prob").value_or(true)};
+  const std::string_view countKey = settings.has("num_local_experts") ? "num_local_experts" : "n_routed_experts";
+  config.experts = readExperts(settings, countKey, {.count = 8, .chosen = 2, .hidden = 7688, .renormalize = true});
   own.sharedHidden = settings.size("moe_shared_expert_intermediate_size", kMaxChannels).value_or(7688);
   own.latent = settings.size("moe_latent_size", kMaxChannels).value_or(0);
   own.routedScale = static_cast<float>(settings.positive("routed_scaling_factor").value_or(1));
@@ -72,33 +67,21 @@ Config configureNemotron(const Settings& settings) {
                                                                   .stepLimit = {"mamba_dt_limit", "time_step_limit"},
                                                                   .headDim = "mamba_head_dim"})};
   config.layers = plainLayers(static_cast<int>(own.pattern.size()), config.headDim);
-  if (own.pattern.find('E') != std::string::npos) readExperts(settings, config, own);
+  if (own.pattern.find('E') != std::string::npos) readMixture(settings, config, own);
   config.own = own;
   return config;
 }
 
-// The converter may store the RMS norms' epsilon under the key for a layer norm's.
-Config readSizes(const GgufKeys& keys) {
-  if (keys.has("attention.layer_norm_rms_epsilon")) return readGgufSizes(keys);
-  Checkpoint mended = keys.checkpoint();
-  GgufMetadata& metadata = mended.gguf.value();
-  const std::string architecture(metadata.getString("general.architecture").value());
-  metadata.setFloat(architecture + ".attention.layer_norm_rms_epsilon",
-                    static_cast<float>(keys.positive("attention.layer_norm_epsilon")));
-  return readGgufSizes({mended, architecture});
-}
-
 Config configureNemotronGguf(const GgufKeys& keys) {
-  Config config = readSizes(keys);
+  // The converter may store the RMS norms' epsilon under the key for a layer norm's.
+  Config config = readGgufSizes(keys, keys.has(kRmsEpsilonKey) ? kRmsEpsilonKey : kLayerNormEpsilonKey);
   config.heads = config.kvHeads > 0 ? keys.size("attention.head_count", kMaxCount) : 0;
   config.activation = Activation::kReluSquared;
   keys.allowOnly("attention.scale", config.layers.front().scoreScale);
   NemotronConfig own{.mamba = readGgufMamba2(keys)};
-  if (const int count = keys.count("expert_count", kMaxCount); count > 0) {
+  if (keys.count("expert_count", kMaxCount) > 0) {
     keys.allowOnly("expert_group_count", 1);
-    config.experts = {count, keys.size("expert_used_count", kMaxCount),
-                      keys.size("expert_feed_forward_length", kMaxChannels),
-                      keys.flag("expert_weights_norm").value_or(false)};
+    config.experts = readGgufExperts(keys, keys.flag("expert_weights_norm").value_or(false));
     own.sharedHidden = keys.size("expert_shared_feed_forward_length", kMaxChannels);
     own.latent = keys.count("moe_latent_size", kMaxChannels);
     own.routedScale = static_cast<float>(keys.positive("expert_weights_scale", 1));
@@ -120,7 +103,7 @@ Config configureNemotronGguf(const GgufKeys& keys) {
 Value experts(ModelBuilder& b, const NemotronConfig& own, const Weights& moe, Value x) {
   const Config& config = b.config();
   const auto [count, chosen, hidden, renormalize] = config.experts;
-  const Value router = b.ops().linear(x, moe["gate"].linear(count, x.width, false, WeightRole::kExact));
+  const Value router = b.router(x, moe["gate"]);
   Value h = own.latent > 0 ? b.linear(x, moe["fc1_latent_proj"], own.latent, config.mlpBias) : x;
   const std::vector<Matrix> ups = moe["experts"].expertMatrices("up_proj", hidden, h.width);
   const std::vector<Matrix> downs = moe["experts"].expertMatrices("down_proj", h.width, hidden);
@@ -140,8 +123,7 @@ Value mixer(ModelBuilder& b, const LayerConfig& config, const Weights& weights, 
   if (kind == 'M') return mamba2Mixer(b, own.mamba, weights, x);
   if (kind == '-') return b.mlp(x, weights["up_proj"], weights["down_proj"]);
   if (kind == 'E') return experts(b, own, weights, x);
-  const auto [q, k, v] = b.qkv(x, weights);
-  return b.attentionOutput(b.attention(q, k, v, config), weights["o_proj"]);
+  return llamaAttention(b, config, weights, x);
 }
 
 Value writeNemotron(ModelBuilder& b, const Weights& model) { return mambaBackbone(b, model, mixer); }

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "formats/checkpoint.h"
 #include "models/gguf_config.h"
 
 namespace reprise {
@@ -32,7 +31,7 @@ RopeSettings readPartialRope(const Settings& settings, const Config& config) {
   const Settings rope = ropeKeys(settings);
   const Settings& holder = rope.has(kKey) ? rope : settings;
   const double channels = std::min<double>(config.headDim * holder.positive(kKey).value_or(0.25), kMaxChannels);
-  RopeSettings result = readRopeParameters(settings, rope, config.context, RopeSettings().theta);
+  RopeSettings result = readRopeParameters(settings, rope, config.context, RopeSettings::kTheta);
   result.channels = checkedSize("the count of channels that follows from " + holder.describe(kKey),
                                 static_cast<int64_t>(channels), config.headDim);
   result.sections = readRopeSections(rope, {11, 11, 10});
@@ -75,7 +74,6 @@ Config readShared(const Settings& settings, DecoderDefaults defaults) {
 
 void useExperts(const ExpertsConfig& experts, Config& config) {
   config.experts = experts;
-  config.experts.renormalize = true;
   for (LayerConfig& layer : config.layers) layer.sparse = true;
 }
 
@@ -93,9 +91,7 @@ Config configureQwen35(const Settings& settings) { return readShared(settings, {
 
 Config configureQwen35Moe(const Settings& settings) {
   Config config = readShared(settings, {.width = 2048, .layers = 40, .kvHeads = 2});
-  useExperts({.count = settings.size("num_experts", kMaxCount).value_or(256),
-              .chosen = settings.size("num_experts_per_tok", kMaxCount).value_or(8),
-              .hidden = settings.size("moe_intermediate_size", kMaxChannels).value_or(512)},
+  useExperts(readExperts(settings, "num_experts", {.count = 256, .chosen = 8, .hidden = 512, .renormalize = true}),
              config);
   return config;
 }
@@ -124,10 +120,7 @@ Config configureQwen35Gguf(const GgufKeys& keys) {
 Config configureQwen35MoeGguf(const GgufKeys& keys) {
   keys.allowOnly("expert_weights_scale", 1);
   Config config = configureQwen35Gguf(keys);
-  useExperts({.count = keys.size("expert_count", kMaxCount),
-              .chosen = keys.size("expert_used_count", kMaxCount),
-              .hidden = keys.size("expert_feed_forward_length", kMaxChannels)},
-             config);
+  useExperts(readGgufExperts(keys), config);
   auto& own = std::any_cast<Qwen35Config&>(config.own);
   own.sharedHidden = keys.size("expert_shared_feed_forward_length", kMaxChannels);
   return config;

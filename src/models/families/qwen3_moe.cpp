@@ -24,10 +24,7 @@ Value qwen3MoeLayer(ModelBuilder& b, const LayerConfig& config, const Weights& l
 
 void readQwenExperts(const Settings& settings, const ExpertsConfig& defaults, Config& config) {
   const std::string_view countKey = settings.has("num_local_experts") ? "num_local_experts" : "num_experts";
-  config.experts = {.count = settings.size(countKey, kMaxCount).value_or(defaults.count),
-                    .chosen = settings.size("num_experts_per_tok", kMaxCount).value_or(defaults.chosen),
-                    .hidden = settings.size("moe_intermediate_size", kMaxChannels).value_or(defaults.hidden),
-                    .renormalize = settings.flag("norm_topk_prob").value_or(defaults.renormalize)};
+  config.experts = readExperts(settings, countKey, defaults);
   const int step = settings.size("decoder_sparse_step", kMaxCount).value_or(1);
   for (int index = step - 1; index < std::ssize(config.layers); index += step) config.layers[index].sparse = true;
   for (const int64_t index : settings.integers("mlp_only_layers")) {

@@ -40,8 +40,7 @@ const Family kAudioTower = {"Qwen3-Omni"};
 Settings audioSettings(const Checkpoint& model) { return thinkerSettings(model).section("audio_config"); }
 
 void requireValue(const Settings& settings, std::string_view key, int64_t only) {
-  const int64_t value = settings.integer(key).value_or(only);
-  if (value != only) refuseSetting(settings.describe(key), std::to_string(value), std::to_string(only));
+  requireSetting(settings.describe(key), settings.integer(key).value_or(only), only);
 }
 
 Config configureAudioTower(const Checkpoint& model, const Settings& audio) {

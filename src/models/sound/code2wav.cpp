@@ -87,7 +87,7 @@ void Code2Wav::embed(std::span<const int32_t> codes, std::span<float> out, std::
 }
 
 Code2Wav buildCode2Wav(const Checkpoint& checkpoint, Precision precision) {
-  const Settings whole(checkpoint.config.get(), (checkpoint.folder / "config.json").string());
+  const Settings whole = outerSettings(checkpoint);
   if (!whole.has("code2wav_config") || whole.flag("enable_audio_output") == false) {
     fail(
         ErrorKind::kUnsupported,

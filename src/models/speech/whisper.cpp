@@ -121,7 +121,7 @@ Whisper buildWhisper(const Checkpoint& checkpoint, Precision precision) {
          "{} is no Whisper model, so it cannot transcribe. Name one with safetensors, such as openai/whisper-base.",
          checkpoint.path.string());
   }
-  const Settings settings(checkpoint.config.get(), (checkpoint.folder / "config.json").string());
+  const Settings settings = outerSettings(checkpoint);
   const Config encoder = configure(settings, "encoder");
   const Config decoder = configure(settings, "decoder");
   checkProportions(encoder, checkpoint);

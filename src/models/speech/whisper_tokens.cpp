@@ -5,9 +5,7 @@
 #include <string_view>
 
 #include "base/error.h"
-#include "base/utf8.h"
-#include "formats/checkpoint.h"
-#include "models/settings.h"
+#include "models/config.h"
 
 namespace reprise {
 namespace {
@@ -32,7 +30,7 @@ void readLanguages(const Settings& settings, int vocabulary, WhisperTokens& toke
   const Settings languages = settings.section("lang_to_id");
   for (const std::string& key : languages.keys()) {
     if (key.size() <= 4 || !key.starts_with("<|") || !key.ends_with("|>")) {
-      refuseSetting("a key of " + settings.describe("lang_to_id"), printable(key), "tokens such as <|en|>");
+      refuseSetting("a key of " + settings.describe("lang_to_id"), key, "tokens such as <|en|>");
     }
     tokens.languages[key.substr(2, key.size() - 4)] = requireId(languages, key, vocabulary);
   }
@@ -43,7 +41,7 @@ void readLanguages(const Settings& settings, int vocabulary, WhisperTokens& toke
 }  // namespace
 
 WhisperTokens readWhisperTokens(const Checkpoint& checkpoint, int vocabulary) {
-  const Settings settings(checkpoint.generationConfig.get(), (checkpoint.folder / "generation_config.json").string());
+  const Settings settings = generationSettings(checkpoint);
   WhisperTokens tokens;
   tokens.noTimestamps = requireId(settings, "no_timestamps_token_id", vocabulary);
   tokens.start = requireId(settings, "decoder_start_token_id", vocabulary);

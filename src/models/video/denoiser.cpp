@@ -5,7 +5,6 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
 #include <string>
 #include <utility>
 
@@ -53,15 +52,6 @@ int readPatch(const Settings& settings) {
     refuseSetting(settings.describe("patch_size"), fmt::format("[{}]", fmt::join(sides, ", ")), "[1, n, n]");
   }
   return checkedSize(settings.describe("patch_size"), sides[1], kMaxPatch);
-}
-
-std::vector<float> readFrequencies(const Settings& settings) {
-  const int count = sizeAt(settings, "rope_freq_dim", kMaxCount);
-  const float theta = positiveAt(settings, "rope_theta");
-  std::vector<float> frequencies(count);
-  for (int i = 0; i < count; ++i)
-    frequencies[i] = 1 / std::pow(theta, static_cast<float>(i) / static_cast<float>(count));
-  return frequencies;
 }
 
 Program writeTimeEmbedder(const Settings& settings, const DenoiserSizes& sizes, const Weights& embedder) {
@@ -161,14 +151,15 @@ Denoiser buildDenoiser(const std::filesystem::path& folder, Precision precision)
   const Settings& settings = part.settings();
   const Weights model = part.weights();
   const DenoiserSizes sizes = readDenoiserSizes(settings);
-  Denoiser denoiser{.videoChannels = sizeAt(settings, "in_channels", kMaxCount),
-                    .audioChannels = sizeAt(settings, "audio_in_channels", kMaxCount),
-                    .patch = readPatch(settings),
-                    .tableWidth = sizes.tableWidth(),
-                    .frequencies = readFrequencies(settings),
-                    .timeEmbedder = writeTimeEmbedder(settings, sizes, model["time_embedder"]),
-                    .modulations = listModulations(sizes, model),
-                    .refiner = writeRefiner(settings, sizes, model, precision)};
+  Denoiser denoiser{
+      .videoChannels = sizeAt(settings, "in_channels", kMaxCount),
+      .audioChannels = sizeAt(settings, "audio_in_channels", kMaxCount),
+      .patch = readPatch(settings),
+      .tableWidth = sizes.tableWidth(),
+      .frequencies = axisFrequencies(sizeAt(settings, "rope_freq_dim", kMaxCount), positiveAt(settings, "rope_theta")),
+      .timeEmbedder = writeTimeEmbedder(settings, sizes, model["time_embedder"]),
+      .modulations = listModulations(sizes, model),
+      .refiner = writeRefiner(settings, sizes, model, precision)};
   writeBlocks(denoiser, sizes, model, precision);
   return denoiser;
 }

@@ -32,9 +32,7 @@ bool isMiniMaxH3(const std::filesystem::path& folder) {
 }
 
 Part::Part(const std::filesystem::path& folder, std::string_view className)
-    : checkpoint_(openCheckpoint(folder)),
-      settings_(checkpoint_.config.get(), (folder / "config.json").string()),
-      config_{.family = &kDiffusersPart} {
+    : checkpoint_(openCheckpoint(folder)), settings_(outerSettings(checkpoint_)), config_{.family = &kDiffusersPart} {
   requireClass(settings_, className);
 }
 
@@ -50,6 +48,8 @@ int sizeAt(const Settings& settings, std::string_view key, int max) {
 float positiveAt(const Settings& settings, std::string_view key) {
   return static_cast<float>(given(settings, key, settings.positive(key)));
 }
+
+std::vector<float> axisFrequencies(int count, float theta) { return makeRope({.theta = theta}, 2 * count).frequencies; }
 
 Value rmsNorm(Value x, const Weights& norm, float epsilon) {
   return x.builder->norm(x, {Norm::Kind::kRms, epsilon, norm.gain(x.width)});

@@ -40,6 +40,9 @@ void requireClass(const Settings& settings, std::string_view className);
 int sizeAt(const Settings& settings, std::string_view key, int max);
 float positiveAt(const Settings& settings, std::string_view key);
 
+// Of rope, for `count` pairs along one axis.
+std::vector<float> axisFrequencies(int count, float theta);
+
 struct BlockShape {
   int heads = 0;
   int headDim = 0;

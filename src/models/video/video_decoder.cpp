@@ -1,17 +1,19 @@
 #include "models/video/video_decoder.h"
 
+#include <fmt/core.h>
+
 #include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <string>
 
-#include "base/error.h"
 #include "models/conv_weights.h"
 #include "models/video/parts.h"
 
 namespace reprise::video {
 namespace {
 
+constexpr std::string_view kScaleKey = "spatial_downsample_factors";
 // The pixels were normalised as ImageNet's are.
 constexpr std::array kPixelMeans = {0.485F, 0.456F, 0.406F};
 constexpr std::array kPixelDeviations = {0.229F, 0.224F, 0.225F};
@@ -29,7 +31,7 @@ int productAt(const Settings& settings, std::string_view key) {
 // The denoiser's positions and the reference's count of frames hold for this division of time only.
 void checkChunks(const Settings& settings) {
   const auto require = [&](std::string_view key, int64_t value, int wanted) {
-    if (value != wanted) refuseSetting(settings.describe(key), std::to_string(value), std::to_string(wanted));
+    requireSetting(settings.describe(key), value, wanted);
   };
   require("temporal_downsample_factors", productAt(settings, "temporal_downsample_factors"), kFramesPerLatent);
   require("clip_length", sizeAt(settings, "clip_length", kMaxCount), kChunkFrames);
@@ -43,12 +45,7 @@ std::vector<float> decoderFrequencies(const Settings& settings, int headDim) {
     refuseSetting(settings.describe("decoder_rope_dim_ratio"), fmt::format("{} of {} channels", rotated, headDim),
                   "a multiple of 6 within the head");
   }
-  const float theta = positiveAt(settings, "decoder_rope_theta");
-  std::vector<float> frequencies(static_cast<size_t>(rotated) / (size_t{2} * kRotaryAxes));
-  for (size_t i = 0; i < frequencies.size(); ++i) {
-    frequencies[i] = 1 / std::pow(theta, static_cast<float>(i) / static_cast<float>(frequencies.size()));
-  }
-  return frequencies;
+  return axisFrequencies(static_cast<int>(rotated) / (2 * kRotaryAxes), positiveAt(settings, "decoder_rope_theta"));
 }
 
 // The registers, and then a row of zeros.
@@ -86,7 +83,7 @@ Value toPixels(Value x, const Weights& projection, int perColour) {
 
 int readLatentScale(const std::filesystem::path& folder) {
   const Json config = readJsonObject(folder / "config.json");
-  return productAt(Settings(&config, (folder / "config.json").string()), "spatial_downsample_factors");
+  return productAt(Settings(&config, (folder / "config.json").string()), kScaleKey);
 }
 
 VideoDecoder buildVideoDecoder(const std::filesystem::path& folder, Precision precision) {
@@ -103,7 +100,7 @@ VideoDecoder buildVideoDecoder(const std::filesystem::path& folder, Precision pr
   shape.hidden = width * sizeAt(settings, "decoder_ffn_mult", kMaxFactor);
   const Weights model = part.weights()["decoder"];
   VideoDecoder decoder{.channels = sizeAt(settings, "latent_channels", kMaxCount),
-                       .scale = readLatentScale(folder),
+                       .scale = productAt(settings, kScaleKey),
                        .frequencies = decoderFrequencies(settings, shape.headDim),
                        .suffix = readSuffix(settings, model["register_tokens"], width)};
 
