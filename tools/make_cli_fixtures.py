@@ -4,11 +4,11 @@
 Needs torch and transformers. Run it again after make_model_fixtures.py.
 """
 
-import json
 from pathlib import Path
 from typing import Any
 
 import torch
+from make_model_fixtures import write_lines
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 FIXTURES = Path(__file__).resolve().parent.parent / "tests" / "fixtures"
@@ -70,9 +70,8 @@ def main() -> None:
         "text": TEXT,
         "llama_against_qwen2": scores(llama, load("qwen2"), tokenizer(TEXT).input_ids),
     }
-    lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in expected.items())
     (FIXTURES / "cli").mkdir(exist_ok=True)
-    (FIXTURES / "cli" / "expected.json").write_text(f"{{\n{lines}\n}}\n")
+    write_lines(FIXTURES / "cli" / "expected.json", expected)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,8 @@
 #!/usr/bin/env python3
 """Writes the tiny Gemma 3 and Gemma 4 checkpoints of tests/fixtures/models, as make_model_fixtures.py describes."""
 
-import argparse
 import json
 from pathlib import Path
-from typing import Any
 
 import torch
 from make_model_fixtures import (
@@ -15,10 +13,14 @@ from make_model_fixtures import (
     TOKENIZER_SIZE,
     Config,
     Family,
+    Shapes,
+    dropped,
+    parse_llama_cpp,
+    untrained,
     write_families,
 )
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, GemmaTokenizer
+from transformers import GemmaTokenizer
 
 SLIDING, FULL = "sliding_attention", "full_attention"
 PIECES = 70
@@ -33,9 +35,11 @@ class Gemma3(Family):
 
 
 class Gemma4(Family):
-    def shapes(self, config: Config) -> dict[str, tuple[int, ...]]:
+    counted_buffer = "layer_scalar"
+
+    def shapes(self, config: Config) -> Shapes:
         """As published: the experts stacked, and the layer scalars, which are no parameters to transformers."""
-        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**json.loads(json.dumps(config))))
+        model = untrained(config)
         return {name: tuple(tensor.shape) for name, tensor in model.state_dict().items() if name != "lm_head.weight"}
 
     def tensor(self, name: str, shape: tuple[int, ...]) -> torch.Tensor:
@@ -59,12 +63,6 @@ class Gemma4(Family):
             chat_template="{{ bos_token }}" + CHAT_TEMPLATE,
         ).save_pretrained(folder, save_jinja_files=False)
 
-    def load(self, folder: Path) -> Any:
-        model = super().load(folder)
-        for layer in model.model.layers:  # so that they are counted
-            layer.layer_scalar = torch.nn.Parameter(layer.layer_scalar)
-        return model
-
 
 def ropes(sliding: Config, full: Config) -> Config:
     return {"rope_parameters": {SLIDING: sliding, FULL: full}}
@@ -82,8 +80,8 @@ COMMON = {
     "rms_norm_eps": 0.01,
     "eos_token_id": 2,
 }
-DEFAULTS = dict.fromkeys(["max_position_embeddings", "hidden_activation", "rms_norm_eps"], DROP)
-OLDER_ROPE_KEYS = dict.fromkeys(["rope_theta", "rope_local_base_freq", "rope_scaling"], DROP)
+DEFAULTS = dropped("max_position_embeddings", "hidden_activation", "rms_norm_eps")
+OLDER_ROPE_KEYS = dropped("rope_theta", "rope_local_base_freq", "rope_scaling")
 GEMMA4 = {
     "model_type": "gemma4_text",
     "architectures": ["Gemma4ForCausalLM"],
@@ -182,6 +180,5 @@ FAMILIES: dict[str, Family] = {
 }
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--llama-cpp", type=Path, required=True)
-    write_families(FAMILIES, parser.parse_args().llama_cpp)
+    parse_llama_cpp(__doc__)
+    write_families(FAMILIES)

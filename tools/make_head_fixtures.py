@@ -8,11 +8,9 @@ after it, and the head's greedy chain after that. expected.safetensors has the h
 which the last gives the chain's first token, and then for the rest of the chain.
 """
 
-import argparse
 import json
 import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,7 +20,17 @@ from typing import Any
 import torch
 from make_lfm2_qwen35_fixtures import FAMILIES as QWEN_FAMILIES
 from make_model_fixtures import FIXTURES as MODELS
-from make_model_fixtures import TOKENIZER_SIZE, Config, convert_to_gguf, load, random_tensor, write_json
+from make_model_fixtures import (
+    TOKENIZER_SIZE,
+    Config,
+    Shapes,
+    convert_to_gguf,
+    load,
+    parse_llama_cpp,
+    random_tensor,
+    shapes_by_expert,
+    write_json,
+)
 from safetensors.torch import load_file, save_file
 from speculators.config import SpeculatorsConfig, VerifierConfig
 from speculators.convert.mtp import MTPConverter
@@ -170,20 +178,15 @@ def write_eagle(folder: Path, case: Eagle) -> None:
 
 def mtp_tensors(family: str, model: dict[str, Tensor]) -> dict[str, Tensor]:
     """As published: shaped like a layer of attention, but with a tensor for each expert's matrix."""
-    shapes = {f"mtp.{name}.weight": (96,) for name in ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm")}
-    all_shapes: dict[str, tuple[int, ...]] = {**shapes, "mtp.fc.weight": (96, 192)}
-    for name, tensor in model.items():
-        _, found, leaf = name.partition(".layers.1.")
-        if not found or name.endswith(".bias"):
-            continue
-        if ".experts." not in name:
-            all_shapes[f"mtp.layers.0.{leaf}"] = tuple(tensor.shape)
-            continue
-        experts, rows, cols = tensor.shape
-        parts = ["gate_proj", "up_proj"] if leaf.endswith("gate_up_proj") else ["down_proj"]
-        for expert in range(experts):
-            all_shapes |= {f"mtp.layers.0.mlp.experts.{expert}.{p}.weight": (rows // len(parts), cols) for p in parts}
-    return {name: QWEN_FAMILIES[family].tensor(name, shape) for name, shape in all_shapes.items()}
+    norms = ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm")
+    shapes: Shapes = {f"mtp.{name}.weight": (96,) for name in norms}
+    shapes["mtp.fc.weight"] = (96, 192)
+    shapes |= shapes_by_expert(
+        (f"mtp.layers.0.{name.partition('.layers.1.')[2]}", tensor)
+        for name, tensor in model.items()
+        if ".layers.1." in name and not name.endswith(".bias")
+    )
+    return {name: QWEN_FAMILIES[family].tensor(name, shape) for name, shape in shapes.items()}
 
 
 def write_mtp(folder: Path, family: str) -> None:
@@ -222,10 +225,7 @@ def write_mtp(folder: Path, family: str) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--llama-cpp", type=Path, required=True)
-    llama_cpp = parser.parse_args().llama_cpp
-    sys.path[:0] = [str(llama_cpp), str(llama_cpp / "gguf-py")]
+    parse_llama_cpp(__doc__)
     torch.set_grad_enabled(False)
     torch.compiler.set_stance("force_eager")
     shutil.rmtree(HEADS, ignore_errors=True)

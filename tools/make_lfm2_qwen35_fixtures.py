@@ -4,16 +4,22 @@
 tools/make_lfm2_qwen35_fixtures.py --llama-cpp PATH   # needs torch, transformers and a llama.cpp source tree
 """
 
-import argparse
-import json
-from pathlib import Path
 from typing import Any
 
 import torch
-from make_model_fixtures import DROP, TOKENIZER_SIZE, Config, Family, random_tensor, tensor_shapes, write_families
-from transformers import AutoConfig, AutoModelForCausalLM
-
-Shapes = dict[str, tuple[int, ...]]
+from make_model_fixtures import (
+    DROP,
+    TOKENIZER_SIZE,
+    Config,
+    Family,
+    Shapes,
+    changed,
+    dropped,
+    parse_llama_cpp,
+    random_tensor,
+    untrained,
+    write_families,
+)
 
 PROMPT_LENGTH = 203  # transformers runs the delta rule in chunks of 64
 SHARED = {
@@ -27,7 +33,7 @@ SHARED = {
 }
 EXPERTS = {"num_hidden_layers": 2, "num_experts": 5, "num_experts_per_tok": 3, "moe_intermediate_size": 32}
 LFM2 = {**SHARED, "norm_eps": 0.01, "rope_theta": 300.0, "conv_L_cache": 3, "conv_bias": False}
-LFM2_DEFAULTS = dict.fromkeys(["norm_eps", "rope_theta", "conv_L_cache", "conv_bias"], DROP)
+LFM2_DEFAULTS = dropped("norm_eps", "rope_theta", "conv_L_cache", "conv_bias")
 ROPE = {"rope_type": "default", "rope_theta": 300.0, "partial_rotary_factor": 0.5, "mrope_section": [3, 3, 2]}
 QWEN35 = {
     **SHARED,
@@ -39,7 +45,7 @@ QWEN35 = {
     "linear_num_key_heads": 2,
     "mtp_num_hidden_layers": 1,
 }
-QWEN35_DEFAULTS = dict.fromkeys(["rms_norm_eps", "rope_parameters", "linear_conv_kernel_dim"], DROP)
+QWEN35_DEFAULTS = dropped("rms_norm_eps", "rope_parameters", "linear_conv_kernel_dim")
 QWEN35_DENSE: Config = {
     "model_type": "qwen3_5_text",
     **QWEN35,
@@ -60,27 +66,22 @@ QWEN35_UNUSED: Shapes = {
 
 
 class Lfm2(Family):
+    counted_buffer = "expert_bias"
+
     def shapes(self, config: Config) -> Shapes:
         shapes = {}
-        for name, shape in tensor_shapes(config).items():
+        for name, shape in super().shapes(config).items():
             if name.endswith("feed_forward.gate.weight") and config.get("use_expert_bias", True):
                 shapes[name.replace("gate.weight", "expert_bias")] = shape[:1]
             shapes[name.replace("gate_proj", "w1").replace("up_proj", "w3").replace("down_proj", "w2")] = shape
         return shapes
-
-    def load(self, folder: Path) -> Any:
-        model = super().load(folder)
-        for module in model.modules():
-            if hasattr(module, "expert_bias"):  # a buffer, which would not count among the parameters
-                module.expert_bias = torch.nn.Parameter(module.expert_bias)
-        return model
 
 
 class Qwen35(Family):
     def shapes(self, config: Config) -> Shapes:
         """As published, with the experts stacked and the language model of a multimodal one nested."""
         text = config.get("text_config", config)
-        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**json.loads(json.dumps(text))))
+        model = untrained(text)
         prefix = "model." if text is config else "model.language_model."
         return QWEN35_UNUSED | {name.replace("model.", prefix): tuple(p.shape) for name, p in model.named_parameters()}
 
@@ -93,7 +94,7 @@ class Qwen35(Family):
 
 
 def dense_text(**changes: Any) -> Config:
-    return {"text_config": {key: value for key, value in (QWEN35_DENSE | changes).items() if value is not DROP}}
+    return {"text_config": changed(QWEN35_DENSE, changes)}
 
 
 FAMILIES: dict[str, Family] = {
@@ -115,7 +116,7 @@ FAMILIES: dict[str, Family] = {
             "defaults": {**LFM2_DEFAULTS, "block_auto_adjust_ff_dim": DROP},
             "conv_bias": {"conv_bias": True, "block_ff_dim": 97, "block_ffn_dim_multiplier": 1, "block_multiple_of": 8},
             "newer_keys": {
-                **dict.fromkeys(["full_attn_idxs", "block_ff_dim", "rope_theta"], DROP),
+                **dropped("full_attn_idxs", "block_ff_dim", "rope_theta"),
                 "layer_types": ["conv", "full_attention", "conv"],
                 "intermediate_size": 64,
                 "block_auto_adjust_ff_dim": False,
@@ -190,11 +191,6 @@ FAMILIES: dict[str, Family] = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--llama-cpp", type=Path, required=True)
-    write_families(FAMILIES, parser.parse_args().llama_cpp)
-
-
 if __name__ == "__main__":
-    main()
+    parse_llama_cpp(__doc__)
+    write_families(FAMILIES)

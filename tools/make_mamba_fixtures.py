@@ -4,15 +4,24 @@
 tools/make_mamba_fixtures.py --llama-cpp PATH   # needs torch, transformers and a llama.cpp source tree
 """
 
-import argparse
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 from unittest.mock import patch
 
 import torch
-from make_model_fixtures import DROP, TOKENIZER_SIZE, Config, Family, write_families, yarn
+from make_model_fixtures import (
+    DROP,
+    TOKENIZER_SIZE,
+    Config,
+    Family,
+    Shapes,
+    changed,
+    dropped,
+    parse_llama_cpp,
+    write_families,
+    yarn,
+)
 
 COMMON = {
     "vocab_size": TOKENIZER_SIZE + 4,  # llama.cpp's converter wants a multiple of 16
@@ -46,10 +55,11 @@ NEMOTRON_EXPERTS = {
 @dataclass
 class MambaFamily(Family):
     prompt_length: int = 150
+    counted_buffer = SELECTION_BIAS
 
-    def shapes(self, config: Config) -> dict[str, tuple[int, ...]]:
+    def shapes(self, config: Config) -> Shapes:
         """Under the published names, which transformers changes as it loads."""
-        shapes = super().shapes({key: value for key, value in config.items() if key != "time_step_limit"})
+        shapes = super().shapes(changed(config, dropped("time_step_limit")))
         if config["model_type"] == "nemotron_h":
             routers = [name.removesuffix("weight") for name in shapes if name.endswith("mixer.gate.weight")]
             shapes |= {router + SELECTION_BIAS: (config["n_routed_experts"],) for router in routers}
@@ -69,21 +79,10 @@ class MambaFamily(Family):
             return values + torch.linspace(-5, 1, shape[0]).round().bfloat16()
         return values + 1 if name.endswith(".D") else values
 
-    def load(self, folder: Path) -> Any:
-        model = super().load(folder)
-        for module in model.modules():
-            if hasattr(module, SELECTION_BIAS):  # a buffer, which would not be counted
-                setattr(module, SELECTION_BIAS, torch.nn.Parameter(getattr(module, SELECTION_BIAS)))
-        return model
-
     def convert(self, source: Path, target: Path, config: Config) -> None:
         # transformers would add its defaults for experts, by which the converter takes any Nemotron-H to have some.
         with patch("conversion.base.ModelBase.load_hparams", return_value=dict(config)):
             super().convert(source, target, config)
-
-
-def dropped(*keys: str) -> Config:
-    return dict.fromkeys(keys, DROP)
 
 
 FAMILIES: dict[str, Family] = {
@@ -216,11 +215,6 @@ FAMILIES: dict[str, Family] = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--llama-cpp", type=Path, required=True)
-    write_families(FAMILIES, parser.parse_args().llama_cpp)
-
-
 if __name__ == "__main__":
-    main()
+    parse_llama_cpp(__doc__)
+    write_families(FAMILIES)

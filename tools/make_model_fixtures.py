@@ -18,7 +18,7 @@ import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from safetensors.torch import save_file
@@ -26,6 +26,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 Config = dict[str, Any]
+Shapes = dict[str, tuple[int, ...]]
 
 FIXTURES = Path(__file__).resolve().parent.parent / "tests" / "fixtures" / "models"
 REAL_MODELS = {"smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct", "gpt2": "openai-community/gpt2"}
@@ -50,9 +51,11 @@ class Family:
     gguf_case: str | tuple[str, ...]  # those that are also converted
     generation: Config = field(default_factory=lambda: {"eos_token_id": [2, 0]})
     prompt_length: int = 45
+    counted_buffer: ClassVar[str] = ""  # stored, but no parameter to transformers
 
-    def shapes(self, config: Config) -> dict[str, tuple[int, ...]]:
-        return tensor_shapes(config)
+    def shapes(self, config: Config) -> Shapes:
+        """The tensors of a checkpoint as published."""
+        return shapes_by_expert(untrained(config).named_parameters())
 
     def tensor(self, name: str, shape: tuple[int, ...]) -> torch.Tensor:
         return random_tensor(name, shape)
@@ -61,10 +64,22 @@ class Family:
         write_tokenizer(folder, chat=self.config["model_type"] != "gpt2")
 
     def load(self, folder: Path) -> Any:
-        return load(folder)
+        model = load(folder)
+        for module in model.modules():
+            if hasattr(module, self.counted_buffer):
+                setattr(module, self.counted_buffer, torch.nn.Parameter(getattr(module, self.counted_buffer)))
+        return model
 
     def convert(self, source: Path, target: Path, config: Config) -> None:
         convert_to_gguf(source, target, config)
+
+
+def dropped(*keys: str) -> Config:
+    return dict.fromkeys(keys, DROP)
+
+
+def changed(config: Config, changes: Config) -> Config:
+    return {key: value for key, value in (config | changes).items() if value is not DROP}
 
 
 def scaling(**settings: Any) -> Config:
@@ -89,7 +104,7 @@ DECODER = {
     "bos_token_id": 1,
     "eos_token_id": 2,
 }
-DEFAULTS = dict.fromkeys(["max_position_embeddings", "hidden_act", "rms_norm_eps", "rope_theta"], DROP)
+DEFAULTS = dropped("max_position_embeddings", "hidden_act", "rms_norm_eps", "rope_theta")
 MISTRAL = {"model_type": "mistral", "architectures": ["MistralForCausalLM"]}
 LLAMA3 = scaling(
     rope_type="llama3", factor=8.0, low_freq_factor=1.5, high_freq_factor=6.0, original_max_position_embeddings=100
@@ -216,6 +231,11 @@ def write_json(path: Path, value: Any) -> None:
     path.write_text(json.dumps(value, indent=2) + "\n")
 
 
+def write_lines(path: Path, values: dict[str, Any]) -> None:
+    lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in values.items())
+    path.write_text(f"{{\n{lines}\n}}\n")
+
+
 def write_tokenizer(folder: Path, chat: bool) -> None:
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -232,7 +252,7 @@ def write_tokenizer(folder: Path, chat: bool) -> None:
     write_json(folder / "tokenizer_config.json", settings | ({"chat_template": CHAT_TEMPLATE} if chat else {}))
 
 
-def shapes_by_expert(tensors: Iterable[tuple[str, torch.Tensor]]) -> dict[str, tuple[int, ...]]:
+def shapes_by_expert(tensors: Iterable[tuple[str, torch.Tensor]]) -> Shapes:
     """Published files have a tensor for each matrix of each expert, where transformers stacks them."""
     shapes = {}
     for name, tensor in tensors:
@@ -246,10 +266,9 @@ def shapes_by_expert(tensors: Iterable[tuple[str, torch.Tensor]]) -> dict[str, t
     return shapes
 
 
-def tensor_shapes(config: Config) -> dict[str, tuple[int, ...]]:
-    """The tensors of a checkpoint as published."""
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**json.loads(json.dumps(config))))
-    return shapes_by_expert(model.named_parameters())
+def untrained(config: Config, kind: Any = AutoModelForCausalLM) -> Any:
+    # transformers would write its defaults into the config's nested parts.
+    return kind.from_config(AutoConfig.for_model(**json.loads(json.dumps(config))))
 
 
 def random_tensor(name: str, shape: tuple[int, ...]) -> torch.Tensor:
@@ -262,8 +281,13 @@ def random_tensor(name: str, shape: tuple[int, ...]) -> torch.Tensor:
     return ((values * 2**12).round() / 2**12).bfloat16()
 
 
-def load(source: Path | str) -> Any:
-    model, report = AutoModelForCausalLM.from_pretrained(
+def random_kernel(name: str, shape: tuple[int, ...]) -> torch.Tensor:
+    """A convolution sums over all but its first axis."""
+    return random_tensor(name, (shape[0], torch.Size(shape[1:]).numel())).view(shape)
+
+
+def load(source: Path | str, kind: Any = AutoModelForCausalLM) -> Any:
+    model, report = kind.from_pretrained(
         source, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
     assert not report["missing_keys"], report
@@ -284,13 +308,30 @@ def write_expected(folder: Path, cases: dict[str, Any], tokens: list[int], rows:
     )
 
 
-def convert_to_gguf(source: Path, target: Path, config: Config) -> None:
-    import conversion  # from the llama.cpp tree
-    import gguf
+def use_llama_cpp(tree: Path) -> None:
+    sys.path[:0] = [str(tree), str(tree / "gguf-py")]
 
-    converter = conversion.get_model_class(config["architectures"][0])
+
+def parse_llama_cpp(description: str) -> None:
+    """The command line of a generator whose one flag is a llama.cpp source tree."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--llama-cpp", type=Path, required=True)
+    use_llama_cpp(parser.parse_args().llama_cpp)
+
+
+def text_converter(architecture: str) -> Any:
+    import conversion  # from the llama.cpp tree
+
+    converter = conversion.get_model_class(architecture)
     # The converter knows a pre-tokenizer only by a hash of its output on a published vocabulary.
     converter.get_vocab_base_pre = lambda self, tokenizer: "gpt-2"
+    return converter
+
+
+def convert_to_gguf(source: Path, target: Path, config: Config) -> None:
+    import gguf
+
+    converter = text_converter(config["architectures"][0])
     job = converter(source, gguf.LlamaFileType.MOSTLY_F16, target, model_name="tiny")
     if "n_inner" in config:  # which the converter takes to be four times the width
         add_length = job.gguf_writer.add_feed_forward_length
@@ -304,10 +345,7 @@ def write_family(name: str, family: Family) -> None:
     for path in (folder, reference):
         shutil.rmtree(path, ignore_errors=True)
         path.mkdir(parents=True)
-    configs = {
-        case: {key: value for key, value in (family.config | changes).items() if value is not DROP}
-        for case, changes in {"main": {}, **family.cases}.items()
-    }
+    configs = {case: changed(family.config, changes) for case, changes in {"main": {}, **family.cases}.items()}
     shapes = {case: family.shapes(config) for case, config in configs.items()}
     tensors = {
         key: family.tensor(key, shape).to(family.dtype) for used in shapes.values() for key, shape in used.items()
@@ -327,15 +365,13 @@ def write_family(name: str, family: Family) -> None:
             cases[case] = family.load(copy)
             if case in converted:
                 family.convert(copy, reference / f"{case}.gguf", config)
-    lines = ",\n".join(f"{json.dumps(case)}: {json.dumps(config)}" for case, config in configs.items())
-    (reference / "configs.json").write_text(f"{{\n{lines}\n}}\n")
+    write_lines(reference / "configs.json", configs)
     tokens = torch.randint(TOKENIZER_SIZE, (family.prompt_length,), generator=torch.Generator().manual_seed(1)).tolist()
     ids = list(range(family.config.get("text_config", family.config)["vocab_size"]))
     write_expected(reference, cases, tokens, [0, 9, 30, family.prompt_length - 1], ids)
 
 
-def write_families(families: dict[str, Family], llama_cpp: Path) -> None:
-    sys.path[:0] = [str(llama_cpp), str(llama_cpp / "gguf-py")]
+def write_families(families: dict[str, Family]) -> None:
     for name, family in families.items():
         write_family(name, family)
 
@@ -356,7 +392,8 @@ def main() -> None:
     commands.add_parser("real")
     arguments = parser.parse_args()
     if arguments.command == "tiny":
-        write_families(FAMILIES, arguments.llama_cpp)
+        use_llama_cpp(arguments.llama_cpp)
+        write_families(FAMILIES)
     else:
         for name, hub_name in REAL_MODELS.items():
             write_real(name, hub_name)

@@ -15,9 +15,19 @@ from typing import Any
 
 import torch
 from make_model_fixtures import FIXTURES as MODEL_FIXTURES
-from make_model_fixtures import TOKENIZER_SIZE, Config, random_tensor, shapes_by_expert, write_json, write_tokenizer
+from make_model_fixtures import (
+    TOKENIZER_SIZE,
+    Config,
+    Shapes,
+    random_kernel,
+    random_tensor,
+    shapes_by_expert,
+    write_json,
+    write_lines,
+    write_tokenizer,
+)
 from make_speech_fixtures import warble
-from make_vision_fixtures import PIXELS, QWEN_VISION, picture, write_lines
+from make_vision_fixtures import PIXELS, QWEN_VISION, picture
 from published_layout import write_listing
 from safetensors.torch import save_file
 from tokenizers import Tokenizer
@@ -224,7 +234,7 @@ PUBLISHED: Config = {
 PUBLISHED_PROCESSOR = {"patch_size": 16, "merge_size": 2, "min_pixels": 3136, "max_pixels": 12845056}
 
 
-def published_shapes(config: Config) -> dict[str, tuple[int, ...]]:
+def published_shapes(config: Config) -> Shapes:
     """What the reference creates, under the published files' names: a tensor for each matrix of each expert."""
     with torch.device("meta"):
         model = Qwen3OmniMoeForConditionalGeneration(Qwen3OmniMoeConfig(**json.loads(json.dumps(config))))
@@ -235,10 +245,7 @@ def published_shapes(config: Config) -> dict[str, tuple[int, ...]]:
 
 
 def stored_tensor(name: str, shape: tuple[int, ...]) -> torch.Tensor:
-    if len(shape) > 2:  # a convolution sums over all but its first axis
-        values = random_tensor(name, (shape[0], torch.Size(shape[1:]).numel())).view(shape)
-    else:
-        values = random_tensor(name, shape)
+    values = random_kernel(name, shape) if len(shape) > 2 else random_tensor(name, shape)
     if name.startswith("code2wav.decoder.") and len(shape) == 3:  # or every sample would be clipped
         return values / (8 if shape[0] == 1 else 2)
     if "embed" in name and len(shape) == 2:  # or the biases would drown the tokens

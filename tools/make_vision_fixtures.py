@@ -11,20 +11,29 @@ A family's folder is a complete model. Its gguf folder holds the same as llama.c
 
 import argparse
 import hashlib
-import json
 import shutil
-import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 from make_model_fixtures import FIXTURES as MODEL_FIXTURES
-from make_model_fixtures import TOKENIZER_SIZE, Config, random_tensor, write_json, write_tokenizer
+from make_model_fixtures import (
+    TOKENIZER_SIZE,
+    Config,
+    load,
+    random_kernel,
+    random_tensor,
+    text_converter,
+    untrained,
+    use_llama_cpp,
+    write_json,
+    write_lines,
+    write_tokenizer,
+)
 from safetensors.torch import save_file
 from tokenizers import Tokenizer
 from torchvision.transforms.v2 import functional
-from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
+from transformers import AutoModelForImageTextToText, AutoProcessor
 
 Size = tuple[int, int]  # width and height
 
@@ -197,8 +206,8 @@ def chat_template(marker: str) -> str:
 
 
 def stored_tensor(model_type: str, name: str, shape: tuple[int, ...]) -> torch.Tensor:
-    if len(shape) > 3:  # a patch's convolution sums over all but its first axis
-        return random_tensor(name, (shape[0], torch.Size(shape[1:]).numel())).view(shape)
+    if len(shape) > 3:
+        return random_kernel(name, shape)
     values = random_tensor(name, shape)
     if model_type == "qwen3_vl_moe" and ".experts." in name:  # as published
         return values.transpose(1, 2).contiguous()
@@ -208,7 +217,7 @@ def stored_tensor(model_type: str, name: str, shape: tuple[int, ...]) -> torch.T
 
 def write_model(folder: Path, family: Family) -> None:
     config = family.config
-    model = AutoModelForImageTextToText.from_config(AutoConfig.for_model(**json.loads(json.dumps(config))))
+    model = untrained(config, AutoModelForImageTextToText)
     tensors = {name: stored_tensor(config["model_type"], name, tuple(p.shape)) for name, p in model.named_parameters()}
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     write_tokenizer(folder, chat=True)
@@ -225,10 +234,7 @@ def write_model(folder: Path, family: Family) -> None:
 
 
 def write_expected(folder: Path, family: Family) -> None:
-    model, report = AutoModelForImageTextToText.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
-    )
-    assert not report["missing_keys"], report
+    model = load(folder, AutoModelForImageTextToText)
     processor = AutoProcessor.from_pretrained(folder)
     cases, expected = {}, {}
     for name, parts in MESSAGES.items():
@@ -249,19 +255,12 @@ def write_expected(folder: Path, family: Family) -> None:
     write_lines(FIXTURES / f"{folder.name}.json", cases)
 
 
-def write_lines(path: Path, values: dict[str, Any]) -> None:
-    lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in values.items())
-    path.write_text(f"{{\n{lines}\n}}\n")
-
-
 def write_ggufs(folder: Path, config: Config) -> None:
     import conversion  # from the llama.cpp tree
     import gguf
 
     names = config["text_config"].get("architectures", config["architectures"])
-    text = conversion.get_model_class(names[0])
-    # The converter knows a pre-tokenizer only by a hash of its output on a published vocabulary.
-    text.get_vocab_base_pre = lambda self, tokenizer: "gpt-2"
+    text = text_converter(names[0])
     projector = conversion.get_model_class(config["architectures"][0], mmproj=True)
     for converter, name in ((text, "tiny-F16.gguf"), (projector, "mmproj-tiny-F16.gguf")):
         converter(folder, gguf.LlamaFileType.MOSTLY_F16, folder / "gguf" / name, model_name="tiny").write()
@@ -318,7 +317,7 @@ def main() -> None:
     if llama_cpp is None:
         write_real()
         return
-    sys.path[:0] = [str(llama_cpp), str(llama_cpp / "gguf-py")]
+    use_llama_cpp(llama_cpp)
     for name, family in FAMILIES.items():
         folder = FIXTURES / name
         shutil.rmtree(folder, ignore_errors=True)
