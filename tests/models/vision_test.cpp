@@ -238,6 +238,14 @@ TEST(VisionEncoder, RefusesAProjectorWithBrokenSettings) {
   }
 }
 
+TEST(VisionEncoder, RefusesAProjectorWithoutPositions) {
+  Checkpoint projector = withGgufKey(projectorOf("qwen3_vl"), "clip.vision.image_size", 1);
+  Tensor& table = projector.tensors.at("v.position_embd.weight");
+  table.shape.front() = 0;
+  table.bytes = {};
+  EXPECT_THAT([&] { load(ggufOf("qwen3_vl"), projector); }, failsWith(ErrorKind::kInvalidInput, "image_size", "is 0"));
+}
+
 class ProcessorFile : public ::testing::Test {
  protected:
   ProcessorFile() { model.folder = scratch.path(); }

@@ -95,13 +95,15 @@ TowerConfig readProjectorConfig(const Checkpoint& files, ResizeFilter filter) {
     return colorsOf(values.value_or(std::vector<float>()), keys.describe(key), divides);
   };
   const int patch = keys.size("patch_size", kMaxPatchSide);
+  const int side = checkedSize("the count of patches along " + keys.describe("image_size"),
+                               keys.size("image_size", kMaxImageSide) / patch, kMaxImageSide);
   return {.transformer = encoderConfig(files, {.width = keys.size("embedding_length", kMaxChannels),
                                                .hidden = keys.size("feed_forward_length", kMaxChannels),
                                                .layers = keys.size("block_count", kMaxCount),
                                                .heads = keys.size("attention.head_count", kMaxCount),
                                                .epsilon = keys.positive("attention.layer_norm_epsilon")}),
           .patch = patch,
-          .tableSide = keys.size("image_size", kMaxImageSide) / patch,
+          .tableSide = side,
           .outputWidth = keys.size("projection_dim", kMaxChannels),
           .pixels = forBytes({filter, colors("image_mean", false), colors("image_std", true)}, kByteRange)};
 }
