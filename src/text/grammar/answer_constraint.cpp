@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/numbers.h"
 
 namespace reprise {
 namespace {
@@ -25,7 +26,7 @@ AnswerConstraint::AnswerConstraint(AnswerVocabulary vocabulary, Matcher matcher,
       matcher_(std::move(matcher)),
       rules_(std::move(rules)),
       splitter_(vocabulary_.thoughts, rules_.start),
-      mask_((vocabulary_.size + kWordBits - 1) / kWordBits),
+      mask_(ceilDiv(vocabulary_.size, kWordBits)),
       leavesAfter_(rules_.leavesAfter),
       everything_(mask_.size(), ~uint32_t{0}) {
   if (const int rest = vocabulary_.size % kWordBits; rest != 0) everything_.back() = (uint32_t{1} << rest) - 1;

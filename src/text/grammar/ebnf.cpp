@@ -12,6 +12,7 @@
 namespace reprise {
 namespace {
 
+constexpr size_t kMaxGrammarBytes = size_t{2} << 20;
 constexpr size_t kMaxRules = 2'000;
 constexpr int64_t kMaxElements = 50'000;
 // Of the patterns and repetitions that are longer than those of a plain string or number.
@@ -159,10 +160,21 @@ std::string Ebnf::rule(const std::string& body, const std::string& options) {
 
 std::string Ebnf::newName() { return fmt::format("r{}", count_++); }
 
-void Ebnf::define(const std::string& name, const std::string& body) { text_ += name + " ::= " + body + "\n"; }
+void Ebnf::define(const std::string& name, const std::string& body) {
+  const std::string line = name + " ::= " + body + "\n";
+  checkGrammarBytes(bytes_ += line.size());
+  text_ += line;
+}
 
-void checkEbnf(std::string_view grammar) {
-  size_t rules = 0;
+bool Ebnf::isFull() const { return bytes_ > kMaxGrammarBytes; }
+
+void checkGrammarBytes(size_t bytes) {
+  if (bytes <= kMaxGrammarBytes) return;
+  fail(ErrorKind::kInvalidInput, "the guide or the tools make a grammar of more than {} MiB. Simplify them.",
+       kMaxGrammarBytes >> 20);
+}
+
+void EbnfChecker::check(std::string_view grammar) {
   ElementCounter counter;
   std::string_view previous;
   for (size_t length = 0; !grammar.empty(); grammar.remove_prefix(length)) {
@@ -175,12 +187,12 @@ void checkEbnf(std::string_view grammar) {
     if ((lexeme == "=" && previous == "(") || (lexeme == ":" && previous.starts_with('['))) {
       fail(ErrorKind::kUnsupported, "the grammar uses a lookahead or a rule option. Write plain GBNF.");
     }
-    if (lexeme == "=") ++rules;
+    if (lexeme == "=") ++rules_;
     if (lexeme[0] == '{' && largestNumber(lexeme) > kMaxRepeats) {
       fail(ErrorKind::kInvalidInput, "the grammar repeats something more than {} times. Use * or +.", kMaxRepeats);
     }
     counter.add(lexeme);
-    if (rules > kMaxRules || counter.depth() > kMaxGuideDepth || counter.count() > kMaxElements) {
+    if (rules_ > kMaxRules || counter.depth() > kMaxGuideDepth || elements_ + counter.count() > kMaxElements) {
       fail(ErrorKind::kInvalidInput,
            "the grammar has more than {} rules, {} levels of brackets or {} elements once its repetitions are written "
            "out. Simplify it.",
@@ -188,6 +200,7 @@ void checkEbnf(std::string_view grammar) {
     }
     previous = lexeme;
   }
+  elements_ += counter.count();
 }
 
 }  // namespace reprise

@@ -50,8 +50,10 @@ class Ebnf {
   std::string newName();
   void define(const std::string& name, const std::string& body);
 
-  // The grammar. The next starts afresh, but shares the limit on costly parts with it.
+  // The grammar. The next starts afresh, but shares the limits with it.
   std::string finish(const std::string& root);
+  // Whether it has grown too long, after which every new rule throws.
+  bool isFull() const;
 
  private:
   void charge(int64_t elements);
@@ -61,9 +63,21 @@ class Ebnf {
   std::unordered_map<std::string, std::string> names_;
   size_t count_ = 0;
   int64_t cost_ = 0;
+  size_t bytes_ = 0;
 };
 
-// Throws for a client's grammar that goes beyond plain GBNF, or beyond the limits.
-void checkEbnf(std::string_view grammar);
+// Throws where what XGrammar is to be given is too long.
+void checkGrammarBytes(size_t bytes);
+
+// Checks the grammars that a client wrote for one guide, which share the limits.
+class EbnfChecker {
+ public:
+  // Throws for one that goes beyond plain GBNF, or beyond the limits.
+  void check(std::string_view grammar);
+
+ private:
+  size_t rules_ = 0;
+  int64_t elements_ = 0;
+};
 
 }  // namespace reprise

@@ -14,12 +14,13 @@
 namespace reprise {
 namespace {
 
+constexpr size_t kMaxGuideBytes = size_t{256} << 10;
 constexpr size_t kMaxChoices = 5'000;
 // XGrammar looks for a tag's triggers and ends with an automaton of a state for each of their bytes.
 constexpr size_t kMaxTagBytes = 16 << 10;
 
-std::string fromSchema(const Json& schema, Ebnf& ebnf) {
-  const std::string root = schemaGrammar(schema, ebnf);
+std::string fromSchema(const Json& schema, Ebnf& ebnf, SchemaWork& work) {
+  const std::string root = schemaGrammar(schema, ebnf, work);
   return ebnf.finish(root);
 }
 
@@ -75,11 +76,11 @@ class TagRewriter {
       fail(ErrorKind::kInvalidInput, "the structural tag repeats more than {} times. Use \"star\".", kMaxRepeats);
     }
     if (type == "json_schema") {
-      node = asGrammar(fromSchema(node.at("json_schema"), ebnf_));
+      node = asGrammar(fromSchema(node.at("json_schema"), ebnf_, work_));
     } else if (type == "regex") {
       node = asGrammar(fromRegex(node.at("pattern").get<std::string>(), ebnf_));
     } else if (type == "grammar") {
-      checkEbnf(node.at("grammar").get<std::string>());
+      checker_.check(node.at("grammar").get<std::string>());
     } else {
       return false;
     }
@@ -87,6 +88,8 @@ class TagRewriter {
   }
 
   Ebnf ebnf_;
+  SchemaWork work_;
+  EbnfChecker checker_;
   size_t ownBytes_ = 0;
 };
 
@@ -122,11 +125,12 @@ GrammarSource guideGrammar(const GuidedDecodingParams& guide) {
   }
   const std::string text = sanitizeUtf8(guide.guide);
   Ebnf ebnf;
+  SchemaWork work;
   switch (guide.type) {
     case Type::kJsonObject:
-      return {fromSchema({{"type", "object"}}, ebnf)};
+      return {fromSchema({{"type", "object"}}, ebnf, work)};
     case Type::kJsonSchema:
-      return {fromSchema(parseJson(text, "the guide's schema"), ebnf)};
+      return {fromSchema(parseJson(text, "the guide's schema"), ebnf, work)};
     case Type::kRegex:
       return {fromRegex(text, ebnf)};
     case Type::kChoice:
@@ -136,7 +140,7 @@ GrammarSource guideGrammar(const GuidedDecodingParams& guide) {
     case Type::kEbnf:
       break;
   }
-  checkEbnf(text);
+  EbnfChecker().check(text);
   return {text};
 }
 

@@ -1,13 +1,10 @@
 #pragma once
 
-#include <cstddef>
 #include <string>
 
 #include "reprise/request.h"
 
 namespace reprise {
-
-inline constexpr size_t kMaxGuideBytes = size_t{256} << 10;
 
 // What XGrammar is given.
 struct GrammarSource {

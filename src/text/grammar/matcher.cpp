@@ -17,11 +17,11 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/utf8.h"
+#include "text/grammar/ebnf.h"
 
 namespace reprise {
 namespace {
 
-constexpr size_t kMaxSourceBytes = size_t{2} << 20;
 constexpr size_t kMaxKeptGrammars = 32;
 constexpr size_t kMaxKeptBytes = size_t{32} << 20;
 // An ambiguous grammar costs more with every token, and all requests wait for it. So an answer has a reserve of CPU
@@ -163,10 +163,7 @@ GrammarCompiler::~GrammarCompiler() = default;
 Matcher GrammarCompiler::start(std::span<const GrammarSource> sources) const {
   Hasher hasher;
   for (const GrammarSource& source : sources) {
-    if (source.text.size() > kMaxSourceBytes) {
-      fail(ErrorKind::kInvalidInput, "the guide or the tools make a grammar of more than {} MiB. Simplify them.",
-           kMaxSourceBytes >> 20);
-    }
+    checkGrammarBytes(source.text.size());
     hasher.add(fmt::format("{} {} ", source.isStructuralTag, source.text.size())).add(source.text);
   }
   std::string digest = hasher.finishHex();

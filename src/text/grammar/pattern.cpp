@@ -16,7 +16,8 @@ namespace {
 constexpr char32_t kLastCharacter = 0x10FFFF;
 constexpr int64_t kMaxPositions = 2'000;
 
-using Ranges = std::vector<std::pair<char32_t, char32_t>>;
+using Range = std::pair<char32_t, char32_t>;
+using Ranges = std::vector<Range>;
 
 Ranges complement(Ranges ranges) {
   std::ranges::sort(ranges);
@@ -36,6 +37,11 @@ Ranges without(const Ranges& ranges, const Ranges& removed) {
   return complement(std::move(rest));
 }
 
+bool includes(const Ranges& ranges, char32_t character) {
+  return std::ranges::any_of(ranges,
+                             [&](Range range) { return range.first <= character && character <= range.second; });
+}
+
 template <class Text>
 Ranges eachOf(const Text& characters) {
   Ranges ranges;
@@ -50,21 +56,25 @@ std::string spell(char32_t character) {
 
 // Empty if none of them can be written.
 std::string classPattern(const Ranges& wanted, const Escaping& escaping) {
-  Ranges ranges = without(without(wanted, {{0xD800, 0xDFFF}}), eachOf(escaping.unwritable));
+  Ranges unwritable = eachOf(escaping.unwritable);
+  unwritable.emplace_back(0xD800, 0xDFFF);
+  Ranges ranges = without(wanted, unwritable);
   std::string escapes;
   if (escaping.json) {
     for (const auto& [plain, escaped] :
          {std::pair{U'"', U'"'}, {U'\\', U'\\'}, {U'\n', U'n'}, {U'\r', U'r'}, {U'\t', U't'}}) {
-      if (without({{plain, plain}}, ranges).empty()) escapes += spell(escaped);
+      if (includes(ranges, plain)) escapes += spell(escaped);
     }
     ranges = without(ranges, {{0, 0x1F}, {'"', '"'}, {'\\', '\\'}});
   }
   std::string pattern = escapes.empty() ? "" : "\\\\[" + escapes + "]";
   // A range that spans two lengths of UTF-8 would let overlong forms in.
-  for (const auto& span : Ranges{{0, 0x7FF}, {0x800, 0xFFFF}, {0x10000, kLastCharacter}}) {
+  for (const auto& [first, last] : {Range{0, 0x7FF}, {0x800, 0xFFFF}, {0x10000, kLastCharacter}}) {
     std::string plain;
-    for (const auto& [low, high] : without(ranges, complement({span}))) {
-      plain += low == high ? spell(low) : spell(low) + "-" + spell(high);
+    for (const Range& range : ranges) {
+      const char32_t low = std::max(range.first, first);
+      const char32_t high = std::min(range.second, last);
+      if (low <= high) plain += low == high ? spell(low) : spell(low) + "-" + spell(high);
     }
     if (!plain.empty()) pattern += (pattern.empty() ? "[" : "|[") + plain + "]";
   }
@@ -85,13 +95,24 @@ struct Term {
 
 int64_t capped(int64_t count) { return std::min(count, Count::kUnbounded); }
 
+// A sum of these is unbounded once it reaches the cap, and cannot overflow.
+Count lengthOf(const Term& term) {
+  return {capped(term.atom.length.least * term.count.least), capped(term.atom.length.most * term.count.most)};
+}
+
+Count summedLength(const std::vector<Term>& terms) {
+  Count sum{0, 0};
+  for (const Term& term : terms) sum = {sum.least + lengthOf(term).least, sum.most + lengthOf(term).most};
+  return sum;
+}
+
+Count capped(Count length) { return {capped(length.least), capped(length.most)}; }
+
 Piece join(const std::vector<Term>& terms) {
-  Piece whole;
+  Piece whole{.length = capped(summedLength(terms))};
   for (const auto& [atom, count] : terms) {
     if (count.most == 0) continue;
     whole.text += count.repeat(atom.text);
-    whole.length = {capped(whole.length.least + atom.length.least * count.least),
-                    capped(whole.length.most + atom.length.most * count.most)};
     const int64_t copies = count.most < Count::kUnbounded ? count.most : count.least + 1;
     whole.positions = capped(whole.positions + atom.positions * std::min(copies, kUnrolledRepeats));
   }
@@ -119,6 +140,11 @@ class Translator {
          printable(pattern_), what);
   }
 
+  void checkPositions(int64_t positions) const {
+    if (positions <= kMaxPositions) return;
+    invalid(fmt::format("is longer than {} characters once its repetitions are written out", kMaxPositions));
+  }
+
   bool skip(std::string_view text) {
     if (!rest_.starts_with(text)) return false;
     rest_.remove_prefix(text.size());
@@ -143,9 +169,7 @@ class Translator {
       whole.length = {std::min(whole.length.least, branch.length.least),
                       std::max(whole.length.most, branch.length.most)};
       whole.positions += branch.positions;
-      if (whole.positions > kMaxPositions) {
-        invalid(fmt::format("is longer than {} characters once its repetitions are written out", kMaxPositions));
-      }
+      checkPositions(whole.positions);
     } while (skip("|"));
     if (!whole.text.empty()) whole.text = fmt::format(fmt::runtime(optional ? "(({}){{0,1}})" : "({})"), whole.text);
     return whole;
@@ -169,12 +193,12 @@ class Translator {
   // Lengths are met by narrowing one repetition of single characters, which leaves some of the strings that would do.
   void fitLength(std::vector<Term>& terms) const {
     const Count wanted = options_.length;
-    const auto fits = [&](Count length) { return length.least >= wanted.least && length.most <= wanted.most; };
-    if (fits(join(terms).length)) return;
+    const Count sum = summedLength(terms);
+    if (sum.least >= wanted.least && capped(sum.most) <= wanted.most) return;
     for (Term& term : terms) {
       if (term.atom.length.least != 1 || term.atom.length.most != 1) continue;
-      const Count given = std::exchange(term.count, {0, 0});
-      const Count others = join(terms).length;
+      const Count given = term.count;
+      const Count others = capped(Count{sum.least - given.least, sum.most - given.most});
       term.count = {std::max(given.least, wanted.least - others.least),
                     std::min(given.most, wanted.most < Count::kUnbounded ? wanted.most - others.most : wanted.most)};
       if (term.count.least <= term.count.most) return;
@@ -247,7 +271,8 @@ class Translator {
     return inner;
   }
 
-  Piece character(const Ranges& ranges) const {
+  Piece character(const Ranges& ranges) {
+    checkPositions(++characters_);
     std::string text = classPattern(ranges, options_.escaping);
     if (text.empty()) unsupported("a character that cannot be written here");
     // Many ranges make a position as costly as several.
@@ -316,6 +341,7 @@ class Translator {
   std::string_view pattern_;
   std::string_view rest_;
   const PatternOptions& options_;
+  int64_t characters_ = 0;  // read so far, so that a long pattern is refused before all of it is translated
 };
 
 }  // namespace

@@ -17,7 +17,11 @@ namespace {
 
 // In values visited and strings' bytes, since references let a short schema stand for a huge one.
 constexpr int64_t kMaxWork = 400'000;
-constexpr int64_t kBytesPerValue = 64;
+constexpr int64_t kMaxWorkTogether = 3 * kMaxWork;
+constexpr size_t kBytesPerValue = 64;
+constexpr size_t kComparisonsPerValue = 64;
+constexpr size_t kKeywordsPerValue = 4;
+constexpr size_t kMaxProperties = 500;
 constexpr double kBeyondAnyContext = 1e8;
 
 constexpr std::array<std::pair<std::string_view, JsonTypes>, 7> kTypeNames{{{"null", kNullType},
@@ -86,7 +90,19 @@ Json common(const Json& a, const Json& b) {
   return values;
 }
 
-Json both(const Json& a, const Json& b) { return {{"allOf", Json::array({a, b})}}; }
+// Makes `schema` demand `more` as well. One list takes every demand, so that many cause no deep nesting and no copying.
+void demand(Json& schema, const Json& more) {
+  if (schema.size() != 1 || !schema.contains("allOf") || !schema["allOf"].is_array()) {
+    Json first = std::exchange(schema, Json::object());
+    schema["allOf"].push_back(std::move(first));
+  }
+  schema["allOf"].push_back(more);
+}
+
+// Keys are found by linear search, so their number is bounded before any is sought.
+void checkProperties(const Json& flat) {
+  if (flat.contains("properties")) checkPropertyCount(flat["properties"].size());
+}
 
 std::optional<Bound> boundOf(const Json& flat, const char* inclusive, const char* exclusive, double sign) {
   std::optional<Bound> bound;
@@ -144,6 +160,16 @@ JsonTypes declaredTypes(const Json& flat) {
   return types != 0 ? types : kAnyType;
 }
 
+void checkPropertyCount(size_t count) {
+  if (count <= kMaxProperties) return;
+  fail(ErrorKind::kInvalidInput, "an object of the schema has more than {} properties. Split it.", kMaxProperties);
+}
+
+const Json& schemaOrAny(const Json& flat, const char* keyword) {
+  static const Json kAny = true;
+  return flat.contains(keyword) ? flat[keyword] : kAny;
+}
+
 Count countOf(const Json& flat, const char* leastKeyword, const char* mostKeyword) {
   const auto read = [&](const char* keyword, double otherwise) {
     const double count = flat.value(keyword, otherwise);
@@ -165,6 +191,7 @@ void SchemaReader::cannotEnforce(std::string_view what) const {
 
 std::optional<std::string> SchemaReader::soleReference(const Json& schema) {
   if (!schema.is_object()) return std::nullopt;
+  charge(schema.size() / kKeywordsPerValue);
   std::optional<std::string> reference;
   for (const auto& [name, value] : schema.items()) {
     if (findKeyword(name) == nullptr) continue;
@@ -176,25 +203,38 @@ std::optional<std::string> SchemaReader::soleReference(const Json& schema) {
   return reference;
 }
 
-const Json& SchemaReader::resolve(const std::string& reference) const {
+const Json& SchemaReader::resolve(const std::string& reference) {
   if (reference != "#" && !reference.starts_with("#/")) {
     fail(ErrorKind::kUnsupported, "the schema's $ref \"{}\" does not start with #/. Put its target under $defs.",
          printable(reference));
   }
-  const Json::json_pointer pointer(withoutPercentEscapes(std::string_view(reference).substr(1)));
-  if (!root_.contains(pointer)) {
-    fail(ErrorKind::kInvalidInput, "the schema's $ref \"{}\" leads nowhere. Define it.", printable(reference));
+  const std::string path = withoutPercentEscapes(std::string_view(reference).substr(1));
+  const Json* target = &root_;
+  for (size_t at = 0, end = 0; at < path.size(); at = end) {
+    end = path.find('/', at + 1);
+    const Json::json_pointer step(path.substr(at, end - at));
+    if (target->is_object()) charge(target->size() / kComparisonsPerValue);
+    if (!target->contains(step)) {
+      fail(ErrorKind::kInvalidInput, "the schema's $ref \"{}\" leads nowhere. Define it.", printable(reference));
+    }
+    target = &target->at(step);
   }
-  return root_.at(pointer);
+  return *target;
+}
+
+void SchemaReader::charge(size_t units) {
+  work_.spent += static_cast<int64_t>(units);
+  if (work_.spent - start_ <= kMaxWork && work_.spent <= kMaxWorkTogether) return;
+  fail(ErrorKind::kInvalidInput, "the schema is too large once its $ref, allOf and anyOf are expanded. Simplify it.");
 }
 
 void SchemaReader::spend(const Json& schema) {
-  work_ += 1 + (schema.is_string() ? std::ssize(schema.get_ref<const std::string&>()) / kBytesPerValue : 0);
-  if (work_ > kMaxWork) {
-    fail(ErrorKind::kInvalidInput, "the schema is too large once its $ref, allOf and anyOf are expanded. Simplify it.");
-  }
+  charge(1 + (schema.is_string() ? schema.get_ref<const std::string&>().size() / kBytesPerValue : 0));
   if (!schema.is_structured()) return;
-  for (const Json& item : schema) spend(item);
+  for (auto item = schema.begin(); item != schema.end(); ++item) {
+    if (schema.is_object()) charge(item.key().size() / kBytesPerValue);
+    spend(*item);
+  }
 }
 
 Json SchemaReader::flatten(const Json& schema, int depth) {
@@ -207,8 +247,7 @@ Json SchemaReader::flatten(const Json& schema, int depth) {
     fail(ErrorKind::kInvalidInput, "a schema must be an object, but one is {}.", printable(schema.dump()));
   }
   Json flat = Json::object();
-  work_ += std::ssize(schema);
-  spend(flat);
+  charge(1 + schema.size());
   for (const auto& [name, value] : schema.items()) {
     const Keyword* keyword = findKeyword(name);
     if (keyword == nullptr || value.is_null()) continue;
@@ -219,9 +258,11 @@ Json SchemaReader::flatten(const Json& schema, int depth) {
       flat[name] = value;
     }
   }
+  checkProperties(flat);
   if (schema.contains("const")) merge(flat, {{"enum", Json::array({schema["const"]})}});
   // OpenAPI's readers, such as pydantic, need the tag even where each choice gives it a default.
   if (schema.contains("discriminator") && schema["discriminator"].contains("propertyName")) {
+    spend(schema["discriminator"]["propertyName"]);
     merge(flat, {{"required", Json::array({schema["discriminator"]["propertyName"]})}});
   }
   if (schema.contains("$ref")) merge(flat, flatten(resolve(schema["$ref"].get<std::string>()), depth + 1));
@@ -231,13 +272,14 @@ Json SchemaReader::flatten(const Json& schema, int depth) {
   return flat;
 }
 
-void SchemaReader::merge(Json& into, const Json& other) const {
+void SchemaReader::merge(Json& into, const Json& other) {
   // A property that only one side names is an additional one to the other.
-  const auto narrow = [](Json& schema, const Json& by) {
+  const auto narrow = [this](Json& schema, const Json& by) {
     if (!schema.contains("properties") || !by.contains("additionalProperties")) return;
     for (const auto& [name, property] : schema["properties"].items()) {
       if (!by.contains("properties") || !by["properties"].contains(name)) {
-        property = both(property, by["additionalProperties"]);
+        spend(by["additionalProperties"]);
+        demand(property, by["additionalProperties"]);
       }
     }
   };
@@ -251,9 +293,10 @@ void SchemaReader::merge(Json& into, const Json& other) const {
   for (const auto& [name, value] : theirs.items()) {
     if (!into.emplace(name, Json(value)).second) mergeKeyword(name, into[name], value);
   }
+  checkProperties(into);
 }
 
-void SchemaReader::mergeKeyword(const std::string& keyword, Json& ours, const Json& theirs) const {
+void SchemaReader::mergeKeyword(const std::string& keyword, Json& ours, const Json& theirs) {
   if (ours == theirs) return;
   const bool areNumbers = ours.is_number() && theirs.is_number();
   if (keyword == "type") {
@@ -265,13 +308,14 @@ void SchemaReader::mergeKeyword(const std::string& keyword, Json& ours, const Js
   } else if (keyword == "required") {
     for (const Json& name : theirs) ours.push_back(name);
   } else if (keyword == "enum") {
+    spend(ours);
     ours = common(ours, theirs);
   } else if (keyword == "properties") {
     for (const auto& [name, property] : theirs.items()) {
-      if (!ours.emplace(name, Json(property)).second) ours[name] = both(ours[name], property);
+      if (!ours.emplace(name, Json(property)).second) demand(ours[name], property);
     }
   } else if (keyword == "additionalProperties" || (keyword == "items" && !ours.is_array() && !theirs.is_array())) {
-    ours = both(ours, theirs);
+    demand(ours, theirs);
   } else {
     cannotEnforce(fmt::format("{} twice over, through allOf, anyOf or $ref", keyword));
   }
@@ -285,7 +329,8 @@ std::vector<Json> SchemaReader::choices(const Json& flat, int depth) {
   std::vector<Json> all;
   for (const Json& choice : flat[keyword].get_ref<const Json::array_t&>()) {
     // A reference that is left alone may be recursive.
-    all.push_back(rest.empty() && soleReference(choice) ? choice : flatten(both(rest, choice), depth + 1));
+    const bool isAlone = rest.empty() && soleReference(choice);
+    all.push_back(isAlone ? choice : flatten({{"allOf", Json::array({rest, choice})}}, depth + 1));
   }
   if (all.empty()) fail(ErrorKind::kInvalidInput, "the schema has an empty {}. Give it a choice.", keyword);
   if (!strict_ || !flat.contains("oneOf")) return all;
@@ -312,7 +357,7 @@ bool SchemaReader::excludeEachOther(const Json& a, const Json& b, int depth) {
   if ((declaredTypes(a) & typesOf(b)) != kObjectType || (declaredTypes(b) & typesOf(a)) != kObjectType) return false;
   const auto property = [&](const Json& flat, const std::string& name) {
     const bool named = flat.contains("properties") && flat["properties"].contains(name);
-    return flatten(named ? flat["properties"][name] : flat.value("additionalProperties", Json(true)), depth + 1);
+    return flatten(named ? flat["properties"][name] : schemaOrAny(flat, "additionalProperties"), depth + 1);
   };
   for (const Json* one : {&a, &b}) {
     for (const std::string& name : one->value("required", std::vector<std::string>())) {

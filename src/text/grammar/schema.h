@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -12,18 +13,27 @@
 
 namespace reprise {
 
+// What the schemas of one guide, or those of a request's tools, have cost together.
+struct SchemaWork {
+  int64_t spent = 0;
+};
+
 // Reads the parts of one JSON schema. Errors are Errors, or nlohmann's for a keyword whose value has the wrong type.
 class SchemaReader {
  public:
-  // A strict reader refuses what cannot be enforced, and any other passes over it. `root` is borrowed.
-  SchemaReader(const Json& root, bool strict) : root_(root), strict_(strict) {}
+  // A strict reader refuses what cannot be enforced, and any other passes over it. It borrows `root` and `work`.
+  SchemaReader(const Json& root, bool strict, SchemaWork& work)
+      : root_(root), strict_(strict), work_(work), start_(work.spent) {}
 
   bool strict() const { return strict_; }
   void cannotEnforce(std::string_view what) const;
 
+  // A unit is about the work of visiting one value. Throws beyond the limit, and from then on.
+  void charge(size_t units);
+
   // The reference, if that is all that the schema says.
-  static std::optional<std::string> soleReference(const Json& schema);
-  const Json& resolve(const std::string& reference) const;
+  std::optional<std::string> soleReference(const Json& schema);
+  const Json& resolve(const std::string& reference);
 
   // One object with no $ref or allOf at its top, and no annotations.
   Json flatten(const Json& schema, int depth = 0);
@@ -38,17 +48,24 @@ class SchemaReader {
 
  private:
   void spend(const Json& schema);
-  void merge(Json& into, const Json& other) const;
-  void mergeKeyword(const std::string& keyword, Json& ours, const Json& theirs) const;
+  void merge(Json& into, const Json& other);
+  void mergeKeyword(const std::string& keyword, Json& ours, const Json& theirs);
   bool excludeEachOther(const Json& a, const Json& b, int depth);
 
   const Json& root_;
   bool strict_;
-  int64_t work_ = 0;
+  SchemaWork& work_;
+  int64_t start_;
 };
 
 // Those of `type`. Without one, those that the keywords speak of, or else any.
 JsonTypes declaredTypes(const Json& flat);
+
+// Throws where an object has too many.
+void checkPropertyCount(size_t count);
+
+// The keyword's schema, or else the one that allows anything.
+const Json& schemaOrAny(const Json& flat, const char* keyword);
 
 Count countOf(const Json& flat, const char* leastKeyword, const char* mostKeyword);
 

@@ -10,6 +10,7 @@
 
 #include "base/ascii.h"
 #include "base/error.h"
+#include "base/numbers.h"
 #include "text/grammar/scalar_patterns.h"
 #include "text/grammar/schema.h"
 #include "text/grammar/value_syntax.h"
@@ -17,8 +18,10 @@
 namespace reprise {
 namespace {
 
-constexpr size_t kMaxProperties = 500;
 constexpr size_t kMaxConstants = 5'000;
+// So many bytes of a regex cost a unit of the reader's work, before it is translated and after.
+constexpr size_t kPatternBytesPerUnit = 2;
+constexpr size_t kRegexBytesPerUnit = 16;
 
 // Nothing where no value is allowed.
 using Expression = std::optional<std::string>;
@@ -31,8 +34,8 @@ struct Member {
 
 class Converter {
  public:
-  Converter(const Json& root, bool strict, const ValueSyntax& syntax)
-      : reader_(root, strict), syntax_(syntax), ebnf_(syntax.ebnf()) {}
+  Converter(const Json& root, bool strict, const ValueSyntax& syntax, SchemaWork& work)
+      : reader_(root, strict, work), syntax_(syntax), ebnf_(syntax.ebnf()) {}
 
   std::string required(const Json& schema, Place place, int depth) {
     return orAnything(value(schema, place, depth), place);
@@ -46,7 +49,7 @@ class Converter {
     try {
       return make();
     } catch (const Error&) {
-      if (reader_.strict()) throw;
+      if (reader_.strict() || ebnf_.isFull()) throw;
     } catch (const Json::exception& error) {
       if (reader_.strict()) fail(ErrorKind::kInvalidInput, "a keyword of the schema is malformed: {}.", error.what());
     }
@@ -65,7 +68,7 @@ class Converter {
   }
 
   Expression convert(const Json& schema, Place place, int depth) {
-    if (const std::optional<std::string> target = SchemaReader::soleReference(schema)) {
+    if (const std::optional<std::string> target = reader_.soleReference(schema)) {
       return named(*target, reader_.resolve(*target), place,
                    [&](const Json& body) { return value(body, place, depth + 1); });
     }
@@ -131,8 +134,11 @@ class Converter {
     if ((types & kArrayType) != 0) add(array(flat, place, depth));
     if ((types & kStringType) != 0) add(string(flat, place));
     if ((types & kIntegerType) != 0) {
-      const auto pattern = numberPattern(flat, (types & kFractionType) == 0, reader_);
-      if (pattern) add(syntax_.placed(ebnf_.regex(*pattern), place));
+      if (const auto pattern = numberPattern(flat, (types & kFractionType) == 0, reader_)) {
+        // What stands for any value must still be written once the limit is reached.
+        if (!flat.empty()) reader_.charge(pattern->size() / kRegexBytesPerUnit);
+        add(syntax_.placed(ebnf_.regex(*pattern), place));
+      }
     }
     if ((types & kBooleanType) != 0) {
       for (const bool truth : {true, false}) add(syntax_.constant(truth, place));
@@ -155,10 +161,16 @@ class Converter {
       // A tool's pattern such as \S asks only for a part. A guide's is usually meant as the whole.
       const PatternOptions options{.length = length,
                                    .ends = reader_.strict() ? Ends::kOpenOppositeAnchor : Ends::kOpen};
-      return attempt([&] { return syntax_.string(flat["pattern"].get<std::string>(), options, place); }, ofLength);
+      const auto ofPattern = [&] {
+        const auto pattern = flat["pattern"].get<std::string>();
+        reader_.charge(pattern.size() / kPatternBytesPerUnit);
+        return syntax_.string(pattern, options, place);
+      };
+      return attempt(ofPattern, ofLength);
     }
     const std::optional<std::string_view> format = formatPattern(flat.value("format", ""));
     if (!format) return ofLength();
+    reader_.charge(format->size() / kPatternBytesPerUnit);
     try {
       return syntax_.string(*format, {.length = length}, place);
     } catch (const Error&) {
@@ -204,17 +216,17 @@ class Converter {
     std::set<std::string> needed;
     // Draft 3 had a flag of this name.
     const Json names = flat.value("required", Json::array());
-    if (properties.size() > kMaxProperties || names.size() > 2 * kMaxProperties) {
-      fail(ErrorKind::kInvalidInput, "an object of the schema has more than {} properties. Split it.", kMaxProperties);
-    }
+    // An allOf may have listed each name twice.
+    checkPropertyCount(ceilDiv(names.size(), 2));
     for (const Json& name : names.is_boolean() ? Json::array() : names) {
       needed.insert(name.get<std::string>());
-      properties.emplace(name.get<std::string>(), flat.value(others, Json(true)));
+      // It stands for the schema of the others, which may be too large to copy for each.
+      properties.emplace(name.get<std::string>(), Json(Json::value_t::discarded));
     }
     const Place inner = place == Place::kArguments ? Place::kArgument : Place::kNested;
     std::vector<Member> members;
     for (const auto& [name, property] : properties.get_ref<const Json::object_t&>()) {
-      const Json& schema = property;
+      const Json& schema = property.is_discarded() ? schemaOrAny(flat, others) : property;
       Expression content = value(schema, inner, depth + 1);
       if (!content && !needed.contains(name)) continue;
       if (!content && reader_.strict()) return std::nullopt;
@@ -255,6 +267,7 @@ class Converter {
     if (!content) return std::nullopt;
 
     const std::optional<Json> names = keySchema(flat, depth);
+    for (const std::string& name : taken) reader_.charge(std::min(name.size(), ValueSyntax::kKeyPrefix));
     const bool byNames = names && taken.empty() && place != Place::kArguments && !syntax_.sortsKeys();
     const Expression key = byNames ? value(*names, Place::kNested, depth + 1) : syntax_.freeKey(taken, keyPlace(place));
     return key ? ebnf_.rule(syntax_.member(*key, *content, keyPlace(place))) : Expression();
@@ -304,14 +317,15 @@ class Converter {
 
 }  // namespace
 
-std::string schemaGrammar(const Json& schema, Ebnf& ebnf) {
+std::string schemaGrammar(const Json& schema, Ebnf& ebnf, SchemaWork& work) {
   const ValueSyntax syntax(ebnf);
-  return Converter(schema, true, syntax).required(schema, Place::kNested, 0);
+  return Converter(schema, true, syntax, work).required(schema, Place::kNested, 0);
 }
 
-std::string argumentsGrammar(const Json& schema, const CallFormat& format, Ebnf& ebnf, ArgumentTypes& types) {
+std::string argumentsGrammar(const Json& schema, const CallFormat& format, Ebnf& ebnf, SchemaWork& work,
+                             ArgumentTypes& types) {
   const ValueSyntax syntax(ebnf, format);
-  Converter converter(schema, false, syntax);
+  Converter converter(schema, false, syntax, work);
   std::string arguments = converter.required(schema, Place::kArguments, 0);
   types = converter.takeArgumentTypes();
   return arguments;

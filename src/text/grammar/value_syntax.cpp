@@ -21,8 +21,6 @@ constexpr const char* kCodeEscape =
 // A raw string ends at a tag, so one of bounded length must do without the tag's first character. That is no loss to a
 // short one.
 constexpr int64_t kLongestWithoutTags = 256;
-// Free keys differ from the named ones within this many characters.
-constexpr size_t kKeyPrefix = 32;
 
 bool isBareKey(std::string_view name) {
   return !name.empty() && std::ranges::all_of(name, [](char byte) {
@@ -65,20 +63,28 @@ std::string_view notInBareKeys() {
 // Each choice follows a start of the taken names, and then ends or leaves them.
 std::string otherThan(const std::vector<std::string>& taken, const Escaping& escaping) {
   constexpr char32_t kEnd = 0x110000;
-  std::map<std::u32string, std::u32string> next{{U"", {kEnd}}};
+  struct Start {
+    std::string literal;
+    std::u32string next;
+  };
+  std::map<std::u32string, Start> starts{{U"", {"", {kEnd}}}};
   for (const std::string& name : taken) {
     const std::u32string characters = charactersOf(name) + kEnd;
-    for (size_t at = 0; at < std::min(characters.size(), kKeyPrefix); ++at) {
-      if (at > 0 && literalPattern(characters.substr(at - 1, 1), escaping).empty()) break;
-      next[characters.substr(0, at)] += characters[at];
+    std::string literal;
+    for (size_t at = 0; at < std::min(characters.size(), ValueSyntax::kKeyPrefix); ++at) {
+      if (at > 0) {
+        const std::string last = literalPattern(characters.substr(at - 1, 1), escaping);
+        if (last.empty()) break;
+        literal += last;
+      }
+      starts.try_emplace(characters.substr(0, at), Start{literal}).first->second.next += characters[at];
     }
   }
   std::string leaving;
   std::string ending;
-  for (auto& [start, characters] : next) {
-    const std::string literal = literalPattern(start, escaping);
-    if (std::erase(characters, kEnd) == 0) ending += "|" + literal;
-    leaving += (leaving.empty() ? "" : "|") + literal + anyCharacter(escaping, characters);
+  for (auto& [characters, start] : starts) {
+    if (std::erase(start.next, kEnd) == 0) ending += "|" + start.literal;
+    leaving += (leaving.empty() ? "" : "|") + start.literal + anyCharacter(escaping, start.next);
   }
   return fmt::format("(({}){}*{})", leaving, anyCharacter(escaping), ending);
 }

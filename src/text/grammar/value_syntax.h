@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -22,6 +23,9 @@ enum class Place : uint8_t {
 // How one notation writes values, as expressions of a grammar. It knows nothing of schemas.
 class ValueSyntax {
  public:
+  // Free keys differ from the named ones within this many characters.
+  static constexpr size_t kKeyPrefix = 32;
+
   // JSON with some freedom in its white space.
   explicit ValueSyntax(Ebnf& ebnf) : ebnf_(ebnf), loose_(true) {}
   // A call's arguments, spaced as the template writes them.

@@ -110,11 +110,12 @@ Json parametersOf(const Tool& tool) {
 CallGrammar callGrammar(std::span<const Tool> tools, const ToolChoice& choice, bool withText, const CallFormat& format,
                         const Markers& markers) {
   Ebnf ebnf(markers);
+  SchemaWork work;
   CallGrammar grammar;
   std::vector<std::string> calls;
   for (const Tool& tool : tools) {
     if (choice.name.empty() ? choice.mode == ToolChoice::Mode::kNone : tool.name != choice.name) continue;
-    const std::string arguments = argumentsGrammar(parametersOf(tool), format, ebnf, grammar.tools[tool.name]);
+    const std::string arguments = argumentsGrammar(parametersOf(tool), format, ebnf, work, grammar.tools[tool.name]);
     calls.push_back(piece(tool.name + format.afterName, ebnf) + " " + arguments);
   }
   std::string rest;
