@@ -37,10 +37,11 @@ std::string_view inJson(std::string_view word) {
 }
 
 bool isValueOf(JsonTypes types, std::string_view text) {
-  // Nesting is bounded before the value is built, since destroying or copying a deep one would recurse.
-  const auto shallow = [](int depth, Json::parse_event_t, Json&) { return depth < kMaxJsonDepth; };
-  const Json value = Json::parse(text, shallow, false);
-  return !value.is_discarded() && (typeOfValue(value) & types) != 0;
+  if (!Json::accept(text)) return false;
+  // A list or an object is never built, since a deep one would recurse and a wide one takes quadratic time.
+  const size_t opening = text.find_first_of("[{\"");
+  if (opening == std::string_view::npos || text[opening] == '"') return (typeOfValue(Json::parse(text)) & types) != 0;
+  return ((text[opening] == '[' ? kArrayType : kObjectType) & types) != 0;
 }
 
 }  // namespace
