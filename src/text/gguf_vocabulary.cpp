@@ -7,9 +7,9 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/utf8.h"
 #include "formats/gguf_metadata.h"
 #include "text/bpe/tokenizer_model.h"
+#include "text/hf/fields.h"
 
 namespace reprise {
 namespace {
@@ -102,8 +102,7 @@ const WordRules& findWordRules(std::string_view name) {
     if (std::ranges::count(rules.names, name) > 0) return rules;
     supported.append(supported.empty() ? "" : ", ").append(rules.names.front());
   }
-  fail(ErrorKind::kUnsupported, "its {} is \"{}\", and Reprise supports only {} and their aliases", kPreKey,
-       printable(name), supported);
+  refuse(kPreKey, name, supported + " and their aliases");
 }
 
 template <class Value>
@@ -283,10 +282,7 @@ void writeTokens(const TokenizerModel& model, size_t rowCount, GgufMetadata& met
 
 TokenizerModel readGgufVocabulary(const GgufMetadata& metadata) {
   const std::string_view name = required(metadata.getString(kModelKey), kModelKey);
-  if (name != "gpt2" && name != "llama" && name != "gemma4") {
-    fail(ErrorKind::kUnsupported, "its {} is \"{}\", and Reprise supports only gpt2, llama and gemma4", kModelKey,
-         printable(name));
-  }
+  if (name != "gpt2" && name != "llama" && name != "gemma4") refuse(kModelKey, name, "gpt2, llama and gemma4");
   TokenizerModel model;
   readTokens(metadata, model.bpe.vocabulary);
   const auto readRules = name == "gpt2" ? readByteLevel : (name == "llama" ? readSentencePiece : readGemma4);

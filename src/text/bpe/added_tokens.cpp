@@ -1,12 +1,11 @@
 #include "text/bpe/added_tokens.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
 #include <span>
 #include <utility>
 
 #include "base/utf8.h"
+#include "text/unicode_category.h"
 
 namespace reprise {
 namespace {
@@ -17,22 +16,17 @@ Utf8Char lastCharacter(std::string_view text) {
   return decodeUtf8(text.substr(start));
 }
 
-bool inCategories(Utf8Char character, utf8proc_category_t first, utf8proc_category_t last) {
-  const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(character.codePoint));
-  return category >= first && category <= last;
-}
-
 bool isWhiteSpace(Utf8Char character) {
   const char32_t point = character.codePoint;
   return (point >= '\t' && point <= '\r') || point == 0x85 ||
-         inCategories(character, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
+         inCategories(point, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
 }
 
 // Letters, marks, digits, connectors such as "_", and the two joiners.
 bool isWordCharacter(Utf8Char character) {
-  return inCategories(character, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_NL) ||
-         inCategories(character, UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_PC) || character.codePoint == 0x200C ||
-         character.codePoint == 0x200D;
+  const char32_t point = character.codePoint;
+  return inCategories(point, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_NL) || categoryOf(point) == UTF8PROC_CATEGORY_PC ||
+         point == 0x200C || point == 0x200D;
 }
 
 bool standsAlone(std::string_view text, ByteRange range) {

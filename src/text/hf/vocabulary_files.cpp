@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "base/mapped_file.h"
+#include "formats/file_checks.h"
 #include "text/hf/fields.h"
 #include "text/hf/json_scanner.h"
 
@@ -14,9 +15,8 @@ std::string_view textOf(const MappedFile& file) {
   std::string_view text = file.text();
   const std::string name = file.path().filename().string();
   if (text.size() > kMaxJsonBytes) fail(ErrorKind::kInvalidInput, "{} is over {} MiB", name, kMaxJsonBytes >> 20);
-  if (text.starts_with("version https://git-lfs")) {
-    fail(ErrorKind::kInvalidInput, "{} is a Git LFS pointer. Run `git lfs pull` in that folder.", name);
-  }
+  // A merges.txt may be empty.
+  if (!text.empty()) refuseFailedDownload(file.path(), text);
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   return text;

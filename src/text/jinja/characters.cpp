@@ -4,18 +4,9 @@
 
 #include "base/utf8.h"
 #include "text/jinja/budget.h"
+#include "text/unicode_category.h"
 
 namespace reprise::jinja {
-namespace {
-
-utf8proc_category_t categoryOf(char32_t code) { return utf8proc_category(static_cast<int32_t>(code)); }
-
-bool inCategories(char32_t code, utf8proc_category_t first, utf8proc_category_t last) {
-  const utf8proc_category_t category = categoryOf(code);
-  return category >= first && category <= last;
-}
-
-}  // namespace
 
 Character characterAt(std::string_view text, size_t begin) {
   Budget::spend();
