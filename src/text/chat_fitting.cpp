@@ -3,9 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "base/hash.h"
 #include "text/chat_messages.h"
@@ -15,11 +17,11 @@ namespace reprise {
 namespace {
 
 constexpr size_t kShortIdLength = 9;
+constexpr const char* kBlankLine = "\n\n";
 
 bool is(const Json& message, const char* role) { return message["role"] == role; }
 bool isInstruction(const Json& message) { return is(message, "system") || is(message, "developer"); }
 bool hasCalls(const Json& message) { return message.contains("tool_calls"); }
-Json makeMessage(const char* role, const Json& content) { return {{"role", role}, {"content", content}}; }
 
 bool isEmptyText(const Json& content) { return content.is_string() && content.get_ref<const std::string&>().empty(); }
 
@@ -28,17 +30,19 @@ void appendParts(Json& parts, const Json& content) {
   if (content.is_string() && !isEmptyText(content)) parts.push_back({{"type", "text"}, {"text", content}});
 }
 
-// Text alone becomes one string. Anything else keeps its place among the parts.
-void append(Json& message, const Json& more, const char* separator = "\n\n") {
-  Json& content = message["content"];
-  if (!isOnlyText(content) || !isOnlyText(more)) {
-    Json parts = Json::array();
-    appendParts(parts, content);
-    if (!parts.empty() && !isEmptyText(more)) appendParts(parts, separator);
-    appendParts(parts, more);
-    content = std::move(parts);
-    return;
+void appendAsParts(Json& content, const Json& more, const char* separator) {
+  if (!content.is_array()) {
+    const Json text = std::exchange(content, Json::array());
+    appendParts(content, text);
   }
+  if (!content.empty() && !isEmptyText(more)) appendParts(content, separator);
+  appendParts(content, more);
+}
+
+// Text alone becomes one string. Anything else keeps its place among the parts.
+void append(Json& message, const Json& more, const char* separator = kBlankLine) {
+  Json& content = message["content"];
+  if (!isOnlyText(content) || !isOnlyText(more)) return appendAsParts(content, more, separator);
   const std::string text = contentText(more);
   if (!content.is_string()) content = contentText(content);
   auto& joined = content.get_ref<std::string&>();
@@ -98,7 +102,8 @@ class Fitter {
   void add(Json message) {
     if (is(message, "tool")) return addResult(std::move(message));
     flushCalls();
-    calls_ = Json::array();
+    names_.clear();
+    namesById_.clear();
     if (isInstruction(message)) return addInstruction(std::move(message));
     if (hasCalls(message)) return addCalls(std::move(message));
     addTurn(std::move(message));
@@ -111,10 +116,17 @@ class Fitter {
   }
 
  private:
+  // A message that is known to hold more than text is not searched again for each turn that joins it.
+  void appendToLast(const Json& more) {
+    if (sizeWhenMixed_ == chat_.size()) return appendAsParts(chat_.back()["content"], more, kBlankLine);
+    append(chat_.back(), more);
+    if (chat_.back()["content"].is_array()) sizeWhenMixed_ = chat_.size();
+  }
+
   void addInstruction(Json message) {
     if (!habits_.takesDeveloper) message["role"] = "system";
     if (habits_.takesSystem && (chat_.empty() || habits_.takesLaterSystem)) return chat_.push_back(std::move(message));
-    if (chat_.size() == 1 && isInstruction(chat_[0])) return append(chat_[0], message["content"]);
+    if (chat_.size() == 1 && isInstruction(chat_[0])) return appendToLast(message["content"]);
     message["role"] = "user";
     addTurn(std::move(message));
   }
@@ -125,7 +137,7 @@ class Fitter {
       Json& last = chat_.back();
       const bool repeats = !habits_.takesAnyOrder && last["role"] == message["role"] && !hasCalls(last);
       if (repeats || (!habits_.takesUserAfterResult && is(last, "tool") && is(message, "user"))) {
-        append(last, message["content"]);
+        appendToLast(message["content"]);
         if (hasCalls(message)) last["tool_calls"] = std::move(message["tool_calls"]);
         return;
       }
@@ -136,7 +148,10 @@ class Fitter {
   }
 
   void addCalls(Json message) {
-    calls_ = message["tool_calls"];
+    for (const Json& call : message["tool_calls"]) {
+      names_.push_back(call["function"]["name"].get<std::string>());
+      namesById_.try_emplace(call["id"].get<std::string>(), names_.back());
+    }
     results_ = 0;
     if (habits_.format == nullptr) {
       writeCalls(format_, message);
@@ -152,7 +167,10 @@ class Fitter {
     if (format_.shortIds) std::ranges::for_each(calls, [](Json& call) { shortenId(call["id"]); });
     if (format_.beforeNextName.empty()) {
       // Each further call gets a turn of its own, just before its result.
-      waiting_ = Json::array_t(calls.begin() + 1, calls.end());
+      for (size_t place = 1; place < calls.size(); ++place) {
+        waitingById_.emplace(calls[place]["id"].get<std::string>(), place);
+        waiting_.emplace(place, std::move(calls[place]));
+      }
       calls.erase(calls.begin() + 1, calls.end());
     }
     addTurn(std::move(message));
@@ -166,24 +184,27 @@ class Fitter {
   }
 
   void flushCalls() {
-    while (!waiting_.empty()) addWaitingCall(0);
+    while (!waiting_.empty()) addWaitingCall(waiting_.begin()->first);
+    waitingById_.clear();
   }
 
   void addResult(Json message) {
-    if (generic_ || (calls_.empty() && !habits_.takesLoneResult)) {
+    if (generic_ || (names_.empty() && !habits_.takesLoneResult)) {
       Json described = describeResult(message);
-      const bool followsResult = !calls_.empty() && results_++ > 0;
-      return followsResult ? append(chat_.back(), described["content"]) : addTurn(std::move(described));
+      const bool followsResult = !names_.empty() && results_++ > 0;
+      return followsResult ? appendToLast(described["content"]) : addTurn(std::move(described));
     }
-    const auto answered = [&](const Json& call) { return call["id"] == message["tool_call_id"]; };
-    if (!calls_.empty()) {
-      const auto found = std::find_if(calls_.begin(), calls_.end(), answered);
-      const Json& call = found != calls_.end() ? *found : calls_[std::min(results_, calls_.size() - 1)];
-      message["name"] = call["function"]["name"];
+    const auto id = message["tool_call_id"].get<std::string>();
+    if (!names_.empty()) {
+      const auto found = namesById_.find(id);
+      message["name"] = found != namesById_.end() ? found->second : names_[std::min(results_, names_.size() - 1)];
       ++results_;
     }
-    const auto waiting = std::find_if(waiting_.begin(), waiting_.end(), answered);
-    if (waiting != waiting_.end()) addWaitingCall(waiting - waiting_.begin());
+    // Of calls that share an id, the first.
+    if (const auto call = waitingById_.lower_bound(id); call != waitingById_.end() && call->first == id) {
+      addWaitingCall(call->second);
+      waitingById_.erase(call);
+    }
     if (format_.shortIds) shortenId(message["tool_call_id"]);
     chat_.push_back(std::move(message));
   }
@@ -193,9 +214,12 @@ class Fitter {
   bool generic_;
   bool needsUser_;
   Json chat_ = Json::array();
-  Json calls_ = Json::array();    // those that a result may now answer
-  size_t results_ = 0;            // that have come for them
-  Json waiting_ = Json::array();  // those of them that are not yet written
+  size_t sizeWhenMixed_ = 0;        // of the chat, when its last message was found to hold more than text
+  std::vector<std::string> names_;  // of the calls that a result may now answer
+  std::map<std::string, std::string> namesById_;
+  size_t results_ = 0;              // that have come for them
+  std::map<size_t, Json> waiting_;  // those of them that are not yet written, by place
+  std::multimap<std::string, size_t> waitingById_;
 };
 
 }  // namespace

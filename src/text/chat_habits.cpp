@@ -6,6 +6,7 @@
 #include <string>
 
 #include "reprise/error.h"
+#include "text/chat_messages.h"
 #include "text/chat_template.h"
 #include "text/tools/call_format.h"
 
@@ -17,7 +18,7 @@ constexpr const char* kName = "probe_tool";
 // Of the shape that Mistral's templates demand.
 constexpr const char* kId = "777777777";
 
-Json say(const char* role, const char* text = "Hi") { return {{"role", role}, {"content", text}}; }
+Json say(const char* role, const char* text = "Hi") { return makeMessage(role, text); }
 
 Json call(const char* text) {
   Json message = say("assistant", text);
@@ -37,6 +38,16 @@ std::string tryChat(const ChatTemplate& chatTemplate, std::initializer_list<Json
     return chatTemplate.render(Json::array_t(messages), {.tools = tools}).text;
   } catch (const Error&) {
     return "";
+  }
+}
+
+// Each further trial would use up a whole budget too.
+bool exhaustsItsBudget(const ChatTemplate& chatTemplate) {
+  try {
+    chatTemplate.render(Json::array({say("user")}));
+    return false;
+  } catch (const Error& error) {
+    return error.kind() == ErrorKind::kCapacity;
   }
 }
 
@@ -71,6 +82,7 @@ ChatHabits probeHabits(const ChatTemplate& chatTemplate) {
     return holds(tryChat(chatTemplate, messages), kProbe);
   };
   ChatHabits habits;
+  if (exhaustsItsBudget(chatTemplate)) return habits;
   probeTools(chatTemplate, habits);
   // One that cannot even do this is left to give its own error.
   if (!shows({say("user", kProbe)})) return habits;

@@ -17,6 +17,9 @@ using jinja::Origin;
 using jinja::Text;
 using jinja::Value;
 
+// A template finds a name by linear search.
+constexpr size_t kMaxVariables = 1'000;
+
 // Some templates build a control token from the role, as '<|' + role + '|>'. Only these names may do so.
 constexpr std::array<std::string_view, 8> kKnownRoles{"system", "developer", "user",    "assistant",
                                                       "tool",   "function",  "ipython", "observation"};
@@ -136,6 +139,8 @@ Value convertMessage(const Json& message, const ContentForms& forms, std::string
 
 }  // namespace
 
+Json makeMessage(std::string_view role, std::string_view content) { return {{"role", role}, {"content", content}}; }
+
 bool isOnlyText(const Json& content) {
   const auto isText = [](const Json& part) { return part.contains("type") && part["type"] == "text"; };
   return content.is_string() || std::all_of(content.begin(), content.end(), isText);
@@ -173,6 +178,9 @@ Value convertTools(const Json* tools) {
 Entries convertVariables(const Json* variables) {
   if (variables == nullptr || variables->is_null()) return {};
   if (!variables->is_object()) fail(ErrorKind::kInvalidInput, "a chat template's variables must be an object.");
+  if (variables->size() > kMaxVariables) {
+    fail(ErrorKind::kInvalidInput, "the chat template is given more than {} variables. Send fewer.", kMaxVariables);
+  }
   return convert(*variables).entries();
 }
 

@@ -21,6 +21,8 @@ using ContentForms = std::array<ContentForm, kContentRoles.size()>;
 // follow the content. The tags count as the template's text, so it must never come from a request.
 constexpr const char* kWrittenCalls = "written_calls";
 
+Json makeMessage(std::string_view role, std::string_view content);
+
 // Whether contentText takes it.
 bool isOnlyText(const Json& content);
 

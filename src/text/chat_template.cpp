@@ -15,15 +15,33 @@ namespace {
 
 using jinja::Text;
 
-// Many templates look back over the whole chat from each message, so the allowance grows with the chat.
-constexpr uint64_t kBaseSteps = 50'000'000;
+// The allowance grows with the request's size, and with its messages, since many templates look back over the whole
+// chat from each.
+constexpr uint64_t kBaseSteps = 5'000'000;
+constexpr uint64_t kStepsPerByte = 100;
+constexpr uint64_t kMaxStepsForSize = 50'000'000;
 constexpr uint64_t kStepsPerMessage = 100'000;
 constexpr uint64_t kMaxSteps = 1'000'000'000;
 constexpr uint64_t kProbeSteps = 1'000'000;
 
 constexpr std::string_view kProbeText = "Probe7q";
 
-Json makeMessage(std::string_view role, std::string_view content) { return {{"role", role}, {"content", content}}; }
+// About its length as text.
+uint64_t roughBytes(const Json* json) {
+  if (json == nullptr) return 0;
+  uint64_t bytes = 2 + (json->is_string() ? json->get_ref<const std::string&>().size() : 0);
+  if (!json->is_structured()) return bytes;
+  for (auto item = json->begin(); item != json->end(); ++item) {
+    bytes += (json->is_object() ? item.key().size() : 0) + roughBytes(&*item);
+  }
+  return bytes;
+}
+
+uint64_t allowedSteps(const Json& messages, const ChatOptions& options) {
+  const uint64_t bytes = roughBytes(&messages) + roughBytes(options.tools) + roughBytes(options.variables);
+  const uint64_t forSize = std::min(kBaseSteps + kStepsPerByte * bytes, kMaxStepsForSize);
+  return std::min(forSize + kStepsPerMessage * messages.size(), kMaxSteps);
+}
 
 // A short chat, of a shape that strict templates accept, in which a message of this role holds the probe's text.
 Json probeChat(std::string_view role) {
@@ -59,8 +77,7 @@ class Variant {
   RenderedChat render(const Json& messages, const ChatOptions& options) const {
     const jinja::Entries variables = makeVariables(messages, options, prepare());
     try {
-      jinja::Output output =
-          jinja::render(*body_, variables, std::min(kBaseSteps + kStepsPerMessage * messages.size(), kMaxSteps));
+      jinja::Output output = jinja::render(*body_, variables, allowedSteps(messages, options));
       return {std::move(output.text), std::move(output.fromRequest)};
     } catch (const jinja::Refusal& refusal) {
       fail(ErrorKind::kInvalidInput, "the model's chat template refuses these messages: {}", refusal.what());
@@ -81,16 +98,17 @@ class Variant {
            error.what());
     }
     // No template declares which form of content it takes, so each is tried. Later probes rely on earlier findings.
+    bool runsAway = false;
     for (size_t role = 0; role < kContentRoles.size(); ++role) {
-      const bool takesString = showsContent(role, ContentForm::kString);
-      const bool takesParts = showsContent(role, ContentForm::kParts);
+      const bool takesString = !runsAway && showsContent(role, ContentForm::kString, runsAway);
+      const bool takesParts = !runsAway && showsContent(role, ContentForm::kParts, runsAway);
       forms_[role] = !takesParts ? ContentForm::kString : (takesString ? ContentForm::kAsGiven : ContentForm::kParts);
       if (!takesString && !takesParts && role > 0) forms_[role] = forms_[0];
     }
     return forms_;
   }
 
-  bool showsContent(size_t role, ContentForm form) const {
+  bool showsContent(size_t role, ContentForm form, bool& runsAway) const {
     ContentForms forms = forms_;
     forms[role] = form;
     // A template for tools fails without a list of them.
@@ -99,7 +117,8 @@ class Variant {
     const jinja::Entries variables = makeVariables(probeChat(kContentRoles[role]), options, forms);
     try {
       return showsOnlyProbeText(jinja::render(*body_, variables, kProbeSteps).text);
-    } catch (const Error&) {
+    } catch (const Error& error) {
+      runsAway = error.kind() == ErrorKind::kCapacity;
       return false;
     }
   }

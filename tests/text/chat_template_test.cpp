@@ -211,6 +211,19 @@ TEST(ChatTemplate, StopsAnEndlessTemplate) {
   EXPECT_THAT([&] { endless.render(chatOf("")); }, failsWith(ErrorKind::kCapacity, "chat template", "steps"));
 }
 
+TEST(ChatTemplate, AllowsMoreStepsForALongerRequest) {
+  const ChatTemplate counting = fromSource("{% for i in range(600) %}{{ ('a' * 100 * 100) | length }}{% endfor %}");
+  EXPECT_THAT([&] { counting.render(chatOf("")); }, failsWith(ErrorKind::kCapacity, "steps"));
+  EXPECT_NO_THROW(counting.render(chatOf(std::string(20'000, 'a'))));
+}
+
+TEST(ChatTemplate, RefusesTooManyVariables) {
+  Json variables;
+  for (int i = 0; i <= 1000; ++i) variables[std::to_string(i)] = i;
+  EXPECT_THAT([&] { fromSource(kChatMl).render(chatOf(""), {.variables = &variables}); },
+              failsWith(ErrorKind::kInvalidInput, "1000 variables"));
+}
+
 TEST(ChatTemplate, RendersThousandsOfMessagesByAppending) {
   const ChatTemplate appending = fromSource(
       "{% set ns = namespace(out='') %}{% for m in messages %}{% set ns.out = ns.out + m.content + '|' %}{% endfor %}"

@@ -157,6 +157,7 @@ TEST(JinjaLimits, RefuseHugeValues) {
       {iterated("'a'", "ns.x + ns.x", 60), "of text"},
       {"{% set s = 'a' * 1000 * 1000 %}{% for i in range(100) %}{{ s }}{% endfor %}", "of text"},
       {"{{ 'a'.center(10 ** 15) }}", "of text"},
+      {"{{ 'a' * 10 ** 15 }}", "of text"},
       {"{{ [1] | tojson(indent=10 ** 15) }}", "of text"},
       {"{{ '%999999999999d' % 1 }}", "of text"},
       {iterated("[]", "ns.x + ['a' * 1000 * 10000]", 100), "of memory"},

@@ -47,6 +47,7 @@ Value subtract(const Value& left, const Value& right) {
 
 Value repeat(const Value& sequence, int64_t count) {
   if (sequence.is(Kind::kString)) {
+    checkTextBytes(sequence.view().size() * std::clamp<int64_t>(count, 0, kMaxTextBytes + 1));
     Text text;
     for (int64_t i = 0; i < count && sequence.isTrue(); ++i) text.append(sequence.text());
     return text;

@@ -7,6 +7,10 @@
 
 namespace reprise::jinja {
 
+void checkTextBytes(size_t bytes) {
+  if (bytes > kMaxTextBytes) fail(ErrorKind::kCapacity, "it makes more than {} of text", formatBytes(kMaxTextBytes));
+}
+
 Origin Text::originAt(size_t offset) const {
   const auto range = firstRangePast(offset);
   return range != fromRequest_.end() && range->begin <= offset ? Origin::kRequest : Origin::kTemplate;
@@ -41,9 +45,7 @@ Text Text::slice(size_t begin, size_t end) const {
 }
 
 void Text::account(size_t moreBytes) {
-  if (moreBytes > kMaxTextBytes - size()) {
-    fail(ErrorKind::kCapacity, "it makes more than {} of text", formatBytes(kMaxTextBytes));
-  }
+  checkTextBytes(size() + moreBytes);
   Budget::spendOnCopy(moreBytes);
   memory_.grow(moreBytes);
 }

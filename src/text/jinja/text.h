@@ -11,6 +11,9 @@ namespace reprise::jinja {
 
 enum class Origin { kTemplate, kRequest };
 
+// Throws where a string of this size is beyond the limit.
+void checkTextBytes(size_t bytes);
+
 // A string that knows which of its bytes came from the request. Whatever derives one string from another goes through
 // this class, so that users' text never passes for the template's.
 class Text {
