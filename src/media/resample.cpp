@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -15,8 +14,8 @@
 namespace reprise {
 namespace {
 
-// soxr's queues grow to fit the calls that it has seen. So calls are bounded, and reset() makes a far larger one first,
-// on silence.
+// soxr's queues grow to fit the calls that it has seen. So calls are bounded, and the constructor makes a far larger
+// one first, on silence.
 constexpr size_t kBlock = 1024;
 constexpr size_t kLeadInSamples = 64 * kBlock;
 
@@ -55,30 +54,25 @@ Resampler::Progress runConverter(soxr*, const float*, size_t, std::span<float>) 
 
 }  // namespace
 
-Resampler::Resampler(int fromRate, int toRate) : fromRate_(fromRate), toRate_(toRate) {
+Resampler::Resampler(int fromRate, int toRate)
+    : fromRate_(fromRate), toRate_(toRate), converter_(nullptr, closeConverter) {
   checkRate(fromRate);
   checkRate(toRate);
-  reset();
-}
-
-Resampler::~Resampler() { closeConverter(converter_); }
-
-void Resampler::reset() {
-  stream_ = {};
   if (fromRate_ == toRate_) return;
-  closeConverter(std::exchange(converter_, openConverter(fromRate_, toRate_)));
+  converter_.reset(openConverter(fromRate_, toRate_));
   // Whole seconds end on a sample at both rates.
   const size_t seconds = kLeadInSamples / std::max(fromRate_, toRate_) + 1;
   const std::vector<float> silence(seconds * fromRate_);
   std::vector<float> dropped(seconds * toRate_);
-  leadIn_ = dropped.size() - runConverter(converter_, silence.data(), silence.size(), dropped).written;
+  leadIn_ = dropped.size() - runConverter(converter_.get(), silence.data(), silence.size(), dropped).written;
 }
 
 Resampler::Progress Resampler::convert(const float* in, size_t count, std::span<float> out) {
   count = std::min(count, kBlock);
-  if (leadIn_ == 0) return runConverter(converter_, in, count, out.first(std::min(out.size(), kBlock)));
+  if (leadIn_ == 0) return runConverter(converter_.get(), in, count, out.first(std::min(out.size(), kBlock)));
   std::array<float, kBlock> dropped;
-  const Progress progress = runConverter(converter_, in, count, std::span(dropped).first(std::min(leadIn_, kBlock)));
+  const Progress progress =
+      runConverter(converter_.get(), in, count, std::span(dropped).first(std::min(leadIn_, kBlock)));
   leadIn_ -= progress.written;
   return {.read = progress.read};
 }

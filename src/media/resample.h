@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
 
 #include "reprise/media.h"
@@ -13,13 +14,10 @@ inline constexpr int kMinSampleRate = 1'000;
 inline constexpr int kMaxSampleRate = 768'000;
 
 // Changes the rate of a stream of samples. However the stream is cut, it gives the bits of resample(). Equal rates
-// copy. Only the constructor and reset() allocate.
+// copy. Only the constructor allocates.
 class Resampler {
  public:
   Resampler(int fromRate, int toRate);
-  ~Resampler();
-  Resampler(const Resampler&) = delete;
-  Resampler& operator=(const Resampler&) = delete;
 
   struct Progress {
     size_t read = 0;
@@ -32,17 +30,14 @@ class Resampler {
   // After the last input, writes what lags. Call it until it returns 0.
   size_t drain(std::span<float> out);
 
-  // Starts another stream.
-  void reset();
-
  private:
   Progress convert(const float* in, size_t count, std::span<float> out);
 
   int fromRate_;
   int toRate_;
-  soxr* converter_ = nullptr;
-  size_t leadIn_ = 0;  // output that stems from reset(), still to be dropped
-  Progress stream_;    // since reset(), without the silence at either end
+  std::unique_ptr<soxr, void (*)(soxr*)> converter_;
+  size_t leadIn_ = 0;  // output that stems from the constructor's silence, still to be dropped
+  Progress stream_;    // without the silence at either end
 };
 
 Audio resample(Audio audio, int sampleRate);

@@ -309,10 +309,9 @@ TEST(Resampling, GivesTheSameTonesHoweverTheStreamIsCut) {
     const Audio whole = resample(source, kRate);
     EXPECT_EQ(whole.samples.size(), kRate);
     EXPECT_LT(distanceFromTones(whole), 1e-5);
-    Resampler resampler(rate, kRate);
     for (const size_t piece : {7, 480, 5000}) {
+      Resampler resampler(rate, kRate);
       EXPECT_TRUE(resampleInPieces(resampler, source.samples, piece) == whole.samples) << rate << " in " << piece;
-      resampler.reset();
     }
   }
 }
