@@ -22,6 +22,7 @@
 #include "media/resample.h"
 #include "media/wav.h"
 #include "support/expect_error.h"
+#include "support/repeated.h"
 #include "support/temp_dir.h"
 
 namespace reprise {
@@ -137,6 +138,13 @@ TEST(Images, AJpegOfEndlessScansIsRefused) {
   const std::string scan = bytes.substr(last, bytes.size() - 2 - last);
   for (int i = 0; i < 200; ++i) bytes.insert(last, scan);
   EXPECT_THAT([&] { decodeImage(bytes, ""); }, failsWith(kInvalid, "scans"));
+}
+
+// In quadratic time this would take an hour.
+TEST(Images, AJpegMayHaveItsExifBehindAMillionMarkers) {
+  const std::string bytes = fixture("exif6.jpg");
+  const std::string padded = bytes.substr(0, 2) + testing::repeated("\xff\xe1\0\2"s, 1'000'000) + bytes.substr(2);
+  EXPECT_EQ(decodeImage(padded, "").rgb, decodeImage(bytes, "").rgb);
 }
 
 // Audio

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <csetjmp>
 #include <cstdio>
@@ -36,13 +37,10 @@ class JpegReader {
     jpeg_create_decompress(&info_);
     info_.progress = &progress_;
     jpeg_mem_src(&info_, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
-    jpeg_save_markers(&info_, JPEG_APP0 + 1, 0xffff);
+    jpeg_set_marker_processor(&info_, JPEG_APP0 + 1, readApp1);
     jpeg_read_header(&info_, TRUE);
     checkImageSize(info_.image_width, info_.image_height, coefficientBytesPerPixel(), limits);
-    for (jpeg_saved_marker_ptr marker = info_.marker_list; marker != nullptr; marker = marker->next) {
-      const std::string_view content(reinterpret_cast<const char*>(marker->data), marker->data_length);
-      if (result_.exif.empty() && content.starts_with("Exif")) result_.exif = content;
-    }
+    result_.exif = exif_;
     readRows();
     return std::move(result_);
   }
@@ -76,6 +74,22 @@ class JpegReader {
     }
   }
 
+  // The library's own way of keeping markers takes time quadratic in their number. The whole file is in its buffer.
+  static boolean readApp1(j_decompress_ptr info) {
+    constexpr size_t kLengthBytes = 2;
+    jpeg_source_mgr& source = *info->src;
+    const JOCTET* marker = source.next_input_byte;
+    const size_t stated = source.bytes_in_buffer < kLengthBytes ? 0 : marker[0] << 8 | marker[1];
+    const size_t length = std::max(stated, kLengthBytes);
+    if (length > source.bytes_in_buffer) ERREXIT(info, JERR_INPUT_EOF);
+    const std::string_view content(reinterpret_cast<const char*>(marker + kLengthBytes), length - kLengthBytes);
+    std::string_view& exif = static_cast<JpegReader*>(info->client_data)->exif_;
+    if (exif.empty() && content.starts_with("Exif")) exif = content;
+    source.next_input_byte += length;
+    source.bytes_in_buffer -= length;
+    return TRUE;
+  }
+
   [[noreturn]] static void stop(j_common_ptr info) {
     auto* reader = static_cast<JpegReader*>(info->client_data);
     info->err->format_message(info, reader->message_.data());
@@ -105,6 +119,7 @@ class JpegReader {
   std::jmp_buf escape_{};
   std::array<char, JMSG_LENGTH_MAX> message_{};
   bool ended_ = false;
+  std::string_view exif_;
   std::vector<uint8_t> inkRow_;
   StoredImage result_;
 };
