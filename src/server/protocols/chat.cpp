@@ -7,7 +7,8 @@
 #include "api/request_json.h"
 #include "server/protocols/chat_audio.h"
 #include "server/protocols/choice_generation.h"
-#include "server/protocols/media_parts.h"
+#include "server/protocols/content.h"
+#include "server/protocols/hearing.h"
 #include "server/protocols/routes.h"
 #include "server/protocols/token_aligner.h"
 

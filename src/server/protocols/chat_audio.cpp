@@ -8,8 +8,8 @@
 
 #include "base/ascii.h"
 #include "base/error.h"
+#include "server/protocols/base64.h"
 #include "server/protocols/generation.h"
-#include "server/protocols/media_parts.h"
 
 namespace reprise::server {
 namespace {

@@ -11,9 +11,7 @@
 #include "api/request_json.h"
 #include "api/settings.h"
 #include "base/error.h"
-#include "base/utf8.h"
 #include "server/protocols/failure.h"
-#include "server/protocols/media_parts.h"
 
 namespace reprise::server {
 namespace {
@@ -224,40 +222,6 @@ void readFormat(const JsonField& format, GenerationSettings& settings) {
   const JsonField schema = (format["json_schema"].given() ? format["json_schema"] : format)["schema"];
   if (!schema.isObject()) schema.refuse("an object");
   setGuide(format, GuideType::kJsonSchema, schema.dump(), settings);
-}
-
-void addContent(const Service& service, const JsonField& content, Message& message) {
-  if (content.isString()) return addPart(service, content, message);
-  if (content.given() && !content.isList()) content.refuse("a string or a list of parts");
-  for (const JsonField& part : content.items()) addPart(service, part, message);
-}
-
-void addPart(const Service& service, const JsonField& part, Message& message) {
-  const auto add = [&](std::string text) { message.contents.push_back({"text", std::move(text)}); };
-  if (part.isString()) return add(part.as<std::string>());
-  const auto type = part["type"].as<std::string>();
-  if (type == "text" || type == "input_text" || type == "output_text") return add(part["text"].as<std::string>());
-  if (type == "refusal") return add(part["refusal"].as<std::string>());
-  if (message.role == "assistant" && (type == "thinking" || type == "reasoning")) {
-    if (part[type].isString()) message.reasoning += part[type].as<std::string>();
-    return;
-  }
-  if (type == "search_result") return addContent(service, part["content"], message);
-  if (type == "document" && part["source"].isObject()) {
-    const JsonField source = part["source"];
-    if (source["type"].is("text")) return add(source["data"].as<std::string>());
-    if (source["type"].is("content")) return addContent(service, source["content"], message);
-  }
-  try {
-    if (auto media = readMediaPart(service, part)) return message.contents.push_back(std::move(*media));
-  } catch (const Error& error) {
-    if (message.role != "tool" || error.kind() != ErrorKind::kUnsupported) throw;
-  }
-  if (message.role == "tool") {
-    return add(fmt::format("[{} omitted]", type.find("image") == std::string::npos ? "attachment" : "image"));
-  }
-  fail(ErrorKind::kUnsupported, "{} is a part of type \"{}\", which is not supported. Send text, or remove it.",
-       part.path(), printable(type));
 }
 
 void refuseUnsupported(const JsonField& field, std::string_view fix) {

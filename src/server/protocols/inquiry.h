@@ -55,11 +55,6 @@ std::vector<JsonField> readFilledList(const JsonField& field);
 void readEffort(const JsonField& effort, GenerationSettings& settings);
 void readFormat(const JsonField& format, GenerationSettings& settings);
 
-// Adds a string, or each of a list of parts. What the model cannot take is refused, but in a tool's result it is only
-// noted as left out: an agent cannot help what its tools return.
-void addContent(const Service& service, const JsonField& content, Message& message);
-void addPart(const Service& service, const JsonField& part, Message& message);
-
 [[noreturn]] void refuseUnsupported(const JsonField& field, std::string_view fix);
 
 }  // namespace reprise::server

@@ -2,8 +2,9 @@
 #include <utility>
 
 #include "base/error.h"
+#include "server/protocols/content.h"
 #include "server/protocols/generation.h"
-#include "server/protocols/media_parts.h"
+#include "server/protocols/hearing.h"
 #include "server/protocols/routes.h"
 
 // Anthropic's protocol.

@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "server/protocols/chat.h"
 #include "server/protocols/generation.h"
-#include "server/protocols/media_parts.h"
+#include "server/protocols/hearing.h"
 #include "server/protocols/routes.h"
 #include "text/detokenizer.h"
 

@@ -1,7 +1,7 @@
 #include <utility>
 
 #include "server/protocols/generation.h"
-#include "server/protocols/media_parts.h"
+#include "server/protocols/hearing.h"
 #include "server/protocols/responses_input.h"
 #include "server/protocols/routes.h"
 

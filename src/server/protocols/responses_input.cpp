@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "api/request_json.h"
+#include "server/protocols/content.h"
 #include "server/protocols/json_text.h"
 
 namespace reprise::server {
