@@ -26,6 +26,15 @@ struct HttpResponse {
 };
 
 inline constexpr std::string_view kEventStream = "text/event-stream; charset=utf-8";
+inline constexpr std::string_view kKeepAliveComment = ": keep-alive\n\n";
+
+// `data` is one line.
+inline std::string asEvent(std::string_view data, std::string_view name = {}) {
+  std::string event;
+  if (!name.empty()) event.append("event: ").append(name).append("\n");
+  event.append("data: ").append(data).append("\n\n");
+  return event;
+}
 
 // An answer under way. The transport pulls from it when it is woken and the socket has room, so that a slow reader
 // delays nobody. No call blocks, and one thread calls at a time. Destroying it cancels its work.

@@ -38,7 +38,7 @@ Outcome dispatch(const Service& service, const Route& route, const HttpRequest& 
 }
 
 HttpResponse errorResponse(Dialect dialect, int status, std::string_view message) {
-  return {status, errorBody(dialect, {status, std::string(message)}).text()};
+  return failureResponse(dialect, {status, std::string(message)});
 }
 
 }  // namespace reprise::server

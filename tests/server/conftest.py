@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from browser import Browser
+from scripted_model import CONTEXT, PAGE, write_scripted_model
 from serving import PROGRAM, REAL_MODEL, Server
 
 
@@ -49,6 +50,12 @@ def serve_module():
 @pytest.fixture(scope="module")
 def server(serve_module):
     return serve_module()
+
+
+@pytest.fixture(scope="module")
+def scripted(serve_module, tmp_path_factory):
+    model = write_scripted_model(tmp_path_factory.mktemp("scripted"))
+    return serve_module("--weights", "stored", "--page-size", PAGE, "--context", CONTEXT, model=model)
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,7 @@ import re
 import uuid
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -12,20 +13,13 @@ from anthropic.types import Message, RawMessageStreamEvent
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
-from scripted_model import write_scripted_model
+from scripted_model import PAGE
 
 CHAT, COMPLETIONS, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages"
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
-PAGE = 4
-CONTEXT = 1024
 
 each_protocol = pytest.mark.parametrize("path", [CHAT, RESPONSES, MESSAGES], ids=["chat", "responses", "messages"])
 streamed_or_not = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
-
-
-def serve_scripted(serve, tmp_path_factory, *flags):
-    model = write_scripted_model(tmp_path_factory.mktemp("scripted"))
-    return serve("--weights", "stored", "--page-size", PAGE, "--context", CONTEXT, *flags, model=model)
 
 
 @cache
@@ -36,6 +30,13 @@ def adapter_of(kind):
 def valid(kind, value):
     adapter_of(kind).validate_json(json.dumps(value, allow_nan=False), strict=True)
     return value
+
+
+def peak_bytes(server):
+    folder = Path(f"/proc/{server.process.pid}")
+    if "san.so" in (folder / "maps").read_text():
+        pytest.skip("a sanitizer's own memory hides the program's")
+    return int((folder / "status").read_text().split("VmHWM:")[1].split()[0]) << 10
 
 
 def user(text):

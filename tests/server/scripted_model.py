@@ -33,6 +33,7 @@ SCRIPTS = {
     "custom": ['<tool_call>\n{"name": "patch", "arguments": {"input": "', '+ \\"a\\"\\n"}}\n</tool_call>', END],
 }
 WIDTH = 64
+PAGE, CONTEXT = 4, 1024  # as the fixture `scripted` serves it
 
 TEMPLATE = """
 {%- if tools %}<|im_start|>tools

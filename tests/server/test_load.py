@@ -5,19 +5,12 @@ import random
 import resource
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
+from protocols import peak_bytes
 from serving import ENDLESS, completion, events_of
 
 MEMORY = 96 << 20
-
-
-def peak_bytes(server):
-    folder = Path(f"/proc/{server.process.pid}")
-    if "san.so" in (folder / "maps").read_text():
-        pytest.skip("a sanitizer's own memory hides the program's")
-    return int((folder / "status").read_text().split("VmHWM:")[1].split()[0]) << 10
 
 
 def request_of(index):

@@ -3,26 +3,19 @@
 import pytest
 from protocols import (
     MESSAGES,
-    PAGE,
     ask,
     assert_prompt,
     fresh_salt,
     question,
     refusal,
-    serve_scripted,
     tool,
     turns,
     user,
     written_call,
 )
-from scripted_model import say
+from scripted_model import PAGE, say
 
 COUNT = f"{MESSAGES}/count_tokens"
-
-
-@pytest.fixture(scope="module")
-def scripted(serve_module, tmp_path_factory):
-    return serve_scripted(serve_module, tmp_path_factory)
 
 
 def text(words):

@@ -3,20 +3,18 @@
 import json
 import math
 import re
-from pathlib import Path
 
 import pytest
 from openai.types import Completion, Model
 from protocols import (
     CHAT,
     COMPLETIONS,
-    CONTEXT,
     ask,
     assert_prompt,
     fresh_salt,
+    peak_bytes,
     question,
     refusal,
-    serve_scripted,
     stream_events,
     streamed_or_not,
     tool,
@@ -25,17 +23,12 @@ from protocols import (
     valid,
     written_call,
 )
-from scripted_model import END, VOCABULARY_SIZE, say, token
+from scripted_model import CONTEXT, END, VOCABULARY_SIZE, say, token
 from serving import ROOT
 
 # What transformers gives for the tiny Llama.
 EXPECTED = json.loads((ROOT / "tests/fixtures/cli/expected.json").read_text())
 GREEDY = {"temperature": 0, "max_tokens": 8}
-
-
-@pytest.fixture(scope="module")
-def scripted(serve_module, tmp_path_factory):
-    return serve_scripted(serve_module, tmp_path_factory)
 
 
 @pytest.fixture(scope="module")
@@ -255,8 +248,7 @@ def test_the_most_logprobs_and_stop_strings_stay_under_the_memory_limit(serve):
     assert ask(server, CHAT, body).answer_tokens == 128 * (16384 // (128 * 21))
     assert ask(server, CHAT, {**body, "max_tokens": 160}).ending == "length"
     assert "lower n" in refusal(server, CHAT, {**body, "stop": ["x" * 2049]})["message"]
-    peak = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{server.process.pid}/status").read_text())
-    assert int(peak[1]) < 128 * 1024
+    assert peak_bytes(server) < 128 << 20
 
 
 @streamed_or_not

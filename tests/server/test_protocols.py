@@ -8,9 +8,7 @@ from openai.types.responses import ResponseFailedEvent
 from protocols import (
     CHAT,
     COMPLETIONS,
-    CONTEXT,
     MESSAGES,
-    PAGE,
     RESPONSES,
     ask,
     assert_prompt,
@@ -19,21 +17,15 @@ from protocols import (
     must_call,
     question,
     refusal,
-    serve_scripted,
     stream_events,
     streamed_or_not,
     tool,
     turns,
     valid,
 )
-from scripted_model import END, say, token
+from scripted_model import CONTEXT, END, PAGE, say, token
 
 LONG = "The sky is blue because air scatters blue light more than red. " * 2
-
-
-@pytest.fixture(scope="module")
-def scripted(serve_module, tmp_path_factory):
-    return serve_scripted(serve_module, tmp_path_factory)
 
 
 @each_protocol

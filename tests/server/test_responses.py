@@ -8,7 +8,6 @@ from protocols import (
     must_call,
     question,
     refusal,
-    serve_scripted,
     streamed_or_not,
     tool,
     turns,
@@ -24,11 +23,6 @@ PATCH = {
 }
 NOTHING = {"type": "object", "properties": {}, "additionalProperties": False}
 SPACE = {"type": "namespace", "name": "clock", "description": "Time", "tools": [tool(RESPONSES, "now", NOTHING)]}
-
-
-@pytest.fixture(scope="module")
-def scripted(serve_module, tmp_path_factory):
-    return serve_scripted(serve_module, tmp_path_factory)
 
 
 def test_items_make_messages_with_namespaces_flattened_and_hosted_tools_skipped(scripted):

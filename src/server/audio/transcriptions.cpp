@@ -120,7 +120,7 @@ void checkStart(const Order& order) {
 
 HttpResponse transcribe(Listener& listener, const Order& order, Outlet& outlet) {
   const auto send = [&](std::string_view type, std::string_view key, std::string_view text) {
-    if (order.streams) outlet.send(fmt::format("data: {}\n\n", object({{"type", type}, {key, text}}).text()));
+    if (order.streams) outlet.send(asEvent(object({{"type", type}, {key, text}}).text()));
   };
   size_t sent = 0;
   const auto sendNews = [&](const Transcript& soFar) {

@@ -1,12 +1,9 @@
 #include "server/audio/worker.h"
 
-#include <fmt/core.h>
-
 #include <exception>
 #include <optional>
 #include <utility>
 
-#include "engine/current_error.h"
 #include "server/protocols/failure.h"
 
 namespace reprise::server {
@@ -27,10 +24,9 @@ class Worker::Task final : public Outlet {
     try {
       outcome = std::exchange(work_, nullptr)(*this);
     } catch (const std::exception&) {
-      const Failure failure = failureOf(Dialect::kOpenAi, currentError());
-      const std::string body = errorBody(Dialect::kOpenAi, failure).text();
-      if (sendsEvents()) send(fmt::format("data: {}\n\n", body));
-      outcome = HttpResponse{failure.status, body};
+      HttpResponse failure = failureResponse(Dialect::kOpenAi, currentFailure(Dialect::kOpenAi));
+      if (sendsEvents()) send(asEvent(failure.body));
+      outcome = std::move(failure);
     }
     const std::lock_guard lock(mutex_);
     if (auto* response = std::get_if<HttpResponse>(&outcome)) {
@@ -83,7 +79,7 @@ class Worker::TaskAnswer final : public Answer {
 
   std::string_view keepAlive() const override {
     if (successor_) return successor_->keepAlive();
-    return task_->sendsEvents() ? ": keep-alive\n\n" : "";
+    return task_->sendsEvents() ? kKeepAliveComment : "";
   }
 
   bool advance(std::string& events) override {

@@ -51,14 +51,12 @@ std::optional<AudioOrder> readAudioOrder(const Service& service, const Body& bod
   if (inquiry.streams && format.name != kBareSamples) audio["format"].refuse("pcm16 in a stream");
   const std::optional<uint64_t> seed =
       inquiry.request.samplingSeed ? inquiry.request.samplingSeed : service.defaults.samplingSeed;
+  const std::optional<float> temperature = audio["temperature"].get<float>();
+  if (temperature && !(*temperature >= 0 && *temperature <= 2)) audio["temperature"].refuse("from 0 to 2");
   const JsonText params = object({{"speaker", unlessEmpty(readVoiceName(*service.narrator, audio["voice"]))},
                                   {"sampling_seed", seed},
-                                  {"talker_temperature", audio["temperature"].get<float>()},
+                                  {"talker_temperature", temperature},
                                   {"talker_max_frames", readCount(audio["max_frames"], 1, INT32_MAX)}});
-  if (const float temperature = audio["temperature"].get<float>().value_or(0);
-      !(temperature >= 0 && temperature <= 2)) {
-    audio["temperature"].refuse("from 0 to 2");
-  }
   return AudioOrder{format, params.text()};
 }
 

@@ -43,11 +43,18 @@ UnknownModel::UnknownModel(const Service& service, std::string_view name)
     : Error(ErrorKind::kNotFound, fmt::format("the model \"{}\" is not served. Ask for \"{}\", or see /v1/models.",
                                               printable(name), service.modelName)) {}
 
-Failure failureOf(Dialect dialect, const Error& error) {
-  if (const auto* exceeded = dynamic_cast<const ContextExceeded*>(&error)) return tooLong(dialect, *exceeded);
-  if (dynamic_cast<const UnknownModel*>(&error) != nullptr) return {404, error.what(), "model_not_found", "model"};
-  if (error.kind() == ErrorKind::kNotFound) return {404, error.what()};
-  return {error.kind() == ErrorKind::kIo || error.kind() == ErrorKind::kInternal ? 500 : 400, error.what()};
+Failure currentFailure(Dialect dialect) {
+  try {
+    throw;
+  } catch (const ContextExceeded& error) {
+    return tooLong(dialect, error);
+  } catch (const UnknownModel& error) {
+    return {404, error.what(), "model_not_found", "model"};
+  } catch (const std::exception&) {
+    const Error error = currentError();
+    if (error.kind() == ErrorKind::kNotFound) return {404, error.what()};
+    return {error.kind() == ErrorKind::kIo || error.kind() == ErrorKind::kInternal ? 500 : 400, error.what()};
+  }
 }
 
 JsonText errorBody(Dialect dialect, const Failure& failure) {
@@ -58,16 +65,16 @@ JsonText errorBody(Dialect dialect, const Failure& failure) {
       {{"error", std::move(error).with({{"param", nullIfEmpty(failure.param)}, {"code", nullIfEmpty(code)}})}});
 }
 
+HttpResponse failureResponse(Dialect dialect, const Failure& failure) {
+  return {failure.status, errorBody(dialect, failure).text()};
+}
+
 Outcome orFailure(Dialect dialect, const std::function<Outcome()>& work) {
-  Failure failure;
   try {
     return work();
-  } catch (const Error& error) {
-    failure = failureOf(dialect, error);
   } catch (const std::exception&) {
-    failure = failureOf(dialect, currentError());
+    return failureResponse(dialect, currentFailure(dialect));
   }
-  return HttpResponse{failure.status, errorBody(dialect, failure).text()};
 }
 
 }  // namespace reprise::server

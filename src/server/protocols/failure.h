@@ -23,10 +23,12 @@ class UnknownModel : public Error {
   UnknownModel(const Service& service, std::string_view name);
 };
 
-Failure failureOf(Dialect dialect, const Error& error);
+// Of the exception that is being handled.
+Failure currentFailure(Dialect dialect);
 
 // The body of a response, or the data of a stream's last event.
 JsonText errorBody(Dialect dialect, const Failure& failure);
+HttpResponse failureResponse(Dialect dialect, const Failure& failure);
 
 // What `work` gives, or the response for what it throws.
 Outcome orFailure(Dialect dialect, const std::function<Outcome()>& work);

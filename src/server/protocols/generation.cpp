@@ -29,11 +29,11 @@ bool Generation::advance(std::string& events) {
   try {
     over = pullAll();
   } catch (const std::exception&) {
-    Failure failure = failureOf(dialect_, currentError());
+    Failure failure = currentFailure(dialect_);
     // The request was accepted, so the same one may well find room later.
     if (currentError().kind() == ErrorKind::kCapacity) failure.status = 503;
     sendFailure(failure);
-    response_ = {failure.status, errorBody(dialect_, failure).text()};
+    response_ = failureResponse(dialect_, failure);
   }
   events += events_;
   events_.clear();
@@ -79,9 +79,7 @@ bool Generation::pull(size_t index) {
 }
 
 void Generation::send(std::string_view data, std::string_view name) {
-  if (!streams_) return;
-  if (!name.empty()) events_.append("event: ").append(name).append("\n");
-  events_.append("data: ").append(data).append("\n\n");
+  if (streams_) events_ += asEvent(data, name);
 }
 
 void Generation::sendTyped(std::string_view type, JsonText event) {

@@ -21,7 +21,7 @@ class Generation : public Answer {
   bool streams() const final { return streams_; }
   size_t places() const final { return choices_.size(); }
   bool advance(std::string& events) final;
-  std::string_view keepAlive() const override { return ": keep-alive\n\n"; }
+  std::string_view keepAlive() const override { return kKeepAliveComment; }
   HttpResponse response() final { return std::move(response_); }
 
  protected:

@@ -104,11 +104,11 @@ void readThinking(const Body& body, GenerationSettings& settings) {
 // A last message of the assistant's is the start of its answer. The template would close it.
 void continueLastMessage(Inquiry& inquiry) {
   Generator::Request& request = inquiry.request;
-  const Message last = request.messages.back();
+  const Message& last = request.messages.back();
   if (last.role != "assistant" || !last.toolCalls.empty() || request.messages.size() == 1) return;
-  request.messages.pop_back();
   std::string start;
   for (const auto& part : last.contents) start += part.content;
+  request.messages.pop_back();
   if (start.empty()) return;
   if (!request.tools.empty() || request.guidedDecoding) {
     fail(ErrorKind::kUnsupported,
