@@ -32,8 +32,7 @@ struct Service {
   GenerationSettings defaults;  // from the command line
   std::string systemPrompt;     // for a chat that has none
   int maxJsonDepth = 64;
-  // Also bounds what a request may multiply, its logprobs and its choices' stop strings, since memory is set aside by
-  // it.
+  // Also bounds what a request may multiply, such as logprobs, since memory is set aside by it.
   uint64_t maxBodyBytes = uint64_t{16} << 20;
   int maxAudioSeconds = MediaLimits().maxSeconds;
   // For the metrics: told of each answer that reaches its end, on the thread that calls `advance`.

@@ -182,5 +182,19 @@ TEST_F(Sessions, BoundsTheBytesOfAllBodiesTogether) {
   EXPECT_THAT(answerTo(input), StartsWith("HTTP/1.1 200"));
 }
 
+TEST_F(Sessions, CountsARequestUntilItsResponseIsRead) {
+  const std::string input = post("/echo", std::string(250 << 10, 'a'));
+  std::deque<Session> unread;
+  for (int i = 0; i < 4; ++i) {
+    Session& session = unread.emplace_back(commons, true);
+    session.receive(input);
+    session.proceed();
+    session.conclude(session.takeCall().value().run());
+  }
+  EXPECT_THAT(answerTo(input), StartsWith("HTTP/1.1 429"));
+  talk(unread.back());
+  EXPECT_THAT(answerTo(input), StartsWith("HTTP/1.1 200"));
+}
+
 }  // namespace
 }  // namespace reprise::server

@@ -87,6 +87,17 @@ def test_blocks_do_not_run_together_and_documents_and_failures_reach_the_model(s
     assert_prompt(scripted, MESSAGES, body, expected)
 
 
+def test_a_document_holds_parts_but_not_such_a_document(scripted):
+    def document(part):
+        return {"type": "document", "source": {"type": "content", "content": [part]}}
+
+    inner = document(text("A note."))
+    assert_prompt(scripted, MESSAGES, question(MESSAGES, [inner], 1), turns(("user", "A note.")))
+    assert (
+        "source.content[0] is a part" in refusal(scripted, MESSAGES, question(MESSAGES, [document(inner)]))["message"]
+    )
+
+
 def test_a_later_system_message_stays_in_place_as_the_users(scripted):
     messages = [user("Hi"), {"role": "assistant", "content": "Yes?"}, {"role": "system", "content": [text("Hurry.")]}]
     expected = turns(("system", "Be brief."), ("user", "Hi"), ("assistant", "Yes?"), ("user", "Hurry."))

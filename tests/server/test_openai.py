@@ -233,6 +233,8 @@ def test_each_spelling_of_a_guide(server, keys, pattern):
         (COMPLETIONS, {"logprobs": 21}, "logprobs must be from 0 to 20"),
         (COMPLETIONS, {"prompt": [5] * 500, "n": 128, "echo": True, "logprobs": 20}, "1,048,576 logprobs"),
         (CHAT, {"n": 128, "stop": ["x" * 4000] * 60}, "Shorten it or lower n"),
+        (CHAT, {"n": 128, "conversation_params": {"conversation_id": "x" * 140_000}}, "Shorten it or lower n"),
+        (COMPLETIONS, {"n": 128, "logit_bias": dict.fromkeys(range(17_000), 1)}, "Shorten it or lower n"),
         (COMPLETIONS, {"suffix": "end"}, "suffix is not supported"),
         ("/detokenize", {"tokens": [-1]}, "the id -1"),
     ],
@@ -307,6 +309,12 @@ def test_tokenize_and_detokenize(exact):
     assert exact.post("/tokenize", {"prompt": "The", "return_token_strs": True}).json["token_strs"] == ["Th", "e"]
     assert exact.post("/detokenize", {"tokens": chat["prompt_ids"]}).json == {"prompt": chat["prompt"]}
     assert exact.get("/tokenizer_info").json["eos_token"] == END
+
+
+def test_detokenize_gives_no_more_than_a_body_may_hold(serve):
+    server = serve("--max-body", 1000)
+    assert server.post("/detokenize", {"tokens": [token(END)] * 100}).json == {"prompt": END * 100}
+    assert "--max-body" in refusal(server, "/detokenize", {"tokens": [token(END)] * 101})["message"]
 
 
 def test_the_model_is_listed_with_its_context(exact):

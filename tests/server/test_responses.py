@@ -90,3 +90,10 @@ def test_items_have_their_order_and_only_the_last_is_incomplete(scripted, stream
 def test_stored_state_is_refused(scripted, keys):
     message = refusal(scripted, RESPONSES, question(RESPONSES) | keys)["message"]
     assert message.startswith(*keys) and "not supported" in message
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"), [({"name": "x" * 129}, "at most 128 bytes"), ({"tools": [SPACE]}, "no namespace inside another")]
+)
+def test_a_namespace_cannot_multiply_the_size_of_its_tools(scripted, keys, words):
+    assert words in refusal(scripted, RESPONSES, question(RESPONSES, tools=[SPACE | keys]))["message"]

@@ -245,7 +245,8 @@ void Session::respond(HttpResponse response) {
   }
   writeHead(response.status, std::move(response.headers));
   if (!exchange_.headOnly) write(std::move(response.body));
-  if (!answer_) bytes_.set(0);
+  // A request that was handled keeps its share until its response, which may be as large, has gone.
+  if (reader_) bytes_.set(0);
   reader_.reset();
   answer_.reset();
   place_.set(0);

@@ -82,11 +82,14 @@ int64_t maxLogprobs(const Service& service) {
 }
 
 void boundAnswers(const Service& service, int64_t answers, GenerationSettings& settings) {
-  uint64_t stopBytes = 0;
-  for (const std::string& stop : settings.stopStrings) stopBytes += stop.size();
-  if (stopBytes * answers > service.maxBodyBytes) {
-    fail(ErrorKind::kInvalidInput, "stop has {} for each of {} answers, but all may have {}. Shorten it or lower n.",
-         formatBytes(stopBytes), answers, formatBytes(service.maxBodyBytes));
+  uint64_t bytes = settings.logitBias.size() * sizeof(std::pair<int32_t, float>);
+  if (settings.conversationId) bytes += settings.conversationId->size();
+  for (const std::string& stop : settings.stopStrings) bytes += stop.size();
+  if (bytes * answers > service.maxBodyBytes) {
+    fail(ErrorKind::kInvalidInput,
+         "the request has {} of stop, logit_bias and conversation_id for each of {} answers, but all may have {}. "
+         "Shorten it or lower n.",
+         formatBytes(bytes), answers, formatBytes(service.maxBodyBytes));
   }
   if (!settings.numLogprobs) return;
   const int64_t most = std::max<int64_t>(maxLogprobs(service) / (answers * (*settings.numLogprobs + 1)), 1);

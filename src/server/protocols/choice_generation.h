@@ -42,8 +42,8 @@ class ChoiceGeneration : public Generation {
 
 // A request's logprobs, the top ones included, may all have to be held at once.
 int64_t maxLogprobs(const Service& service);
-// Keeps a request's answers together within the memory that is set aside: too many stop strings are refused, and
-// answers with logprobs end where no more fit.
+// Keeps a request's answers together within the memory that is set aside: too much of what each gets a copy of is
+// refused, and answers with logprobs end where no more fit.
 void boundAnswers(const Service& service, int64_t answers, GenerationSettings& settings);
 
 int readChoices(const Body& body);

@@ -73,15 +73,7 @@ std::optional<Message::MessageContent> readMediaPart(const Service& service, con
   return {{.type = isImage ? "image" : "audio", .bytes = readFileOf(part, type)}};
 }
 
-}  // namespace
-
-void addContent(const Service& service, const JsonField& content, Message& message) {
-  if (content.isString()) return addPart(service, content, message);
-  if (content.given() && !content.isList()) content.refuse("a string or a list of parts");
-  for (const JsonField& part : content.items()) addPart(service, part, message);
-}
-
-void addPart(const Service& service, const JsonField& part, Message& message) {
+void addPlainPart(const Service& service, const JsonField& part, Message& message) {
   const auto add = [&](std::string text) { message.contents.push_back({"text", std::move(text)}); };
   if (part.isString()) return add(part.as<std::string>());
   const auto type = part["type"].as<std::string>();
@@ -91,11 +83,8 @@ void addPart(const Service& service, const JsonField& part, Message& message) {
     if (part[type].isString()) message.reasoning += part[type].as<std::string>();
     return;
   }
-  if (type == "search_result") return addContent(service, part["content"], message);
-  if (type == "document" && part["source"].isObject()) {
-    const JsonField source = part["source"];
-    if (source["type"].is("text")) return add(source["data"].as<std::string>());
-    if (source["type"].is("content")) return addContent(service, source["content"], message);
+  if (type == "document" && part["source"].isObject() && part["source"]["type"].is("text")) {
+    return add(part["source"]["data"].as<std::string>());
   }
   try {
     if (auto media = readMediaPart(service, part)) return message.contents.push_back(std::move(*media));
@@ -107,6 +96,34 @@ void addPart(const Service& service, const JsonField& part, Message& message) {
   }
   fail(ErrorKind::kUnsupported, "{} is a part of type \"{}\", which is not supported. Send text, or remove it.",
        part.path(), printable(type));
+}
+
+// The content of a search result, or of a document that is made of parts.
+std::optional<JsonField> innerContentOf(const JsonField& part) {
+  if (!part.isObject()) return std::nullopt;
+  if (part["type"].is("search_result")) return part["content"];
+  const JsonField source = part["source"];
+  if (part["type"].is("document") && source.isObject() && source["type"].is("content")) return source["content"];
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<JsonField> partsOf(const JsonField& content) {
+  if (content.isString()) return {content};
+  if (content.given() && !content.isList()) content.refuse("a string or a list of parts");
+  return content.items();
+}
+
+void addContent(const Service& service, const JsonField& content, Message& message) {
+  for (const JsonField& part : partsOf(content)) addPart(service, part, message);
+}
+
+// Parts go one level deep. Each is held with its path, so depth would multiply the memory that a long list takes.
+void addPart(const Service& service, const JsonField& part, Message& message) {
+  const std::optional<JsonField> inner = innerContentOf(part);
+  if (!inner) return addPlainPart(service, part, message);
+  for (const JsonField& each : partsOf(*inner)) addPlainPart(service, each, message);
 }
 
 }  // namespace reprise::server

@@ -34,7 +34,7 @@ void addSystem(const Service& service, const JsonField& content, std::vector<Mes
 // Each result is a message of its own.
 void addUser(const Service& service, const JsonField& content, std::vector<Message>& messages) {
   const size_t start = messages.size();
-  for (const JsonField& block : content.isString() ? std::vector{content} : content.items()) {
+  for (const JsonField& block : partsOf(content)) {
     if (block.isObject() && block["type"].is("tool_result")) {
       messages.push_back({.role = "tool", .toolCallId = block["tool_use_id"].get<std::string>().value_or("")});
       if (block["is_error"].get<bool>().value_or(false)) messages.back().contents = {{"text", "Error: "}};
@@ -49,7 +49,7 @@ void addUser(const Service& service, const JsonField& content, std::vector<Messa
 
 Message readAssistant(const Service& service, const JsonField& content) {
   Message message{"assistant"};
-  for (const JsonField& block : content.isString() ? std::vector{content} : content.items()) {
+  for (const JsonField& block : partsOf(content)) {
     const std::string type = block.isString() ? "text" : block["type"].as<std::string>();
     if (type == "tool_use") {
       message.toolCalls.push_back({block["id"].get<std::string>().value_or(""), block["name"].as<std::string>(),

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/numbers.h"
 #include "server/protocols/chat.h"
 #include "server/protocols/generation.h"
 #include "server/protocols/hearing.h"
@@ -110,9 +111,16 @@ Outcome detokenize(const Service& service, const HttpRequest& http, const Wake& 
   if (!body["tokens"].isList()) body["tokens"].refuse("a list of token ids");
   const std::vector<int32_t> tokens = body["tokens"].asList<int32_t>();
   const int size = std::max(model.tokenizer.size(), model.facts.vocabularySize);
+  uint64_t bytes = 0;
   for (const int32_t id : tokens) {
-    if (id >= 0 && id < size) continue;
-    fail(ErrorKind::kInvalidInput, "tokens has the id {}, but the model's ids are from 0 to {}.", id, size - 1);
+    if (id < 0 || id >= size) {
+      fail(ErrorKind::kInvalidInput, "tokens has the id {}, but the model's ids are from 0 to {}.", id, size - 1);
+    }
+    bytes += model.tokenizer.bytes(id).size();
+  }
+  if (bytes > service.maxBodyBytes) {
+    fail(ErrorKind::kInvalidInput, "tokens spell {}, but may spell {}. Send fewer, or raise the server's --max-body.",
+         formatBytes(bytes), formatBytes(service.maxBodyBytes));
   }
   return HttpResponse{.body =
                           object({{"prompt", decode(model.tokenizer, tokens, {.keepControlTokens = true})}}).text()};

@@ -12,6 +12,9 @@
 namespace reprise::server {
 namespace {
 
+// Each of a namespace's tools gets copies of its name.
+constexpr size_t kMaxNamespaceBytes = 128;
+
 constexpr std::string_view kCustomSchema =
     R"({"type":"object","properties":{"input":{"type":"string"}},"required":["input"],"additionalProperties":false})";
 
@@ -32,16 +35,26 @@ Tool readCustomTool(const JsonField& field) {
 }
 
 // Tools of the other types run on OpenAI's servers, or are built into its models.
-void addTools(const JsonField& tools, const std::string& space, Generator::Request& request, ClientTools& known) {
+void addTool(const JsonField& field, const std::string& space, Generator::Request& request, ClientTools& known) {
+  const auto type = field["type"].as<std::string>();
+  if (type == "namespace") refuseUnsupported(field, "Put no namespace inside another.");
+  if (type != "function" && type != "custom") return;
+  Tool tool = type == "custom" ? readCustomTool(field) : readTool(field);
+  const ClientTool original{tool.name, space, type == "custom"};
+  tool.name = flatName(space, tool.name);
+  known.emplace(tool.name, original);
+  request.tools.push_back(std::move(tool));
+}
+
+void addTools(const JsonField& tools, Generator::Request& request, ClientTools& known) {
   for (const JsonField& field : tools.items()) {
-    const auto type = field["type"].as<std::string>();
-    if (type == "namespace") addTools(field["tools"], field["name"].as<std::string>(), request, known);
-    if (type != "function" && type != "custom") continue;
-    Tool tool = type == "custom" ? readCustomTool(field) : readTool(field);
-    const ClientTool original{tool.name, space, type == "custom"};
-    tool.name = flatName(space, tool.name);
-    known.emplace(tool.name, original);
-    request.tools.push_back(std::move(tool));
+    if (!field["type"].is("namespace")) {
+      addTool(field, "", request, known);
+      continue;
+    }
+    const auto space = field["name"].as<std::string>();
+    if (space.size() > kMaxNamespaceBytes) field["name"].refuse(fmt::format("at most {} bytes", kMaxNamespaceBytes));
+    for (const JsonField& inner : field["tools"].items()) addTool(inner, space, request, known);
   }
 }
 
@@ -109,7 +122,7 @@ ClientTools readResponsesInput(const Service& service, const Body& body, Generat
     refuseUnsupported(body["top_logprobs"], "Ask /v1/chat/completions for logprobs.");
   }
   ClientTools tools;
-  addTools(body["tools"], "", request, tools);
+  addTools(body["tools"], request, tools);
   if (const std::string instructions = body["instructions"].get<std::string>().value_or(""); !instructions.empty()) {
     request.messages.push_back({"system", {{"text", instructions}}});
   }
@@ -117,7 +130,7 @@ ClientTools readResponsesInput(const Service& service, const Body& body, Generat
     addContent(service, input, request.messages.emplace_back(Message{"user"}));
   } else {
     for (const JsonField& item : readFilledList(input)) {
-      if (item["type"].is("additional_tools")) addTools(item["tools"], "", request, tools);
+      if (item["type"].is("additional_tools")) addTools(item["tools"], request, tools);
       addItem(service, item, request.messages);
     }
   }
