@@ -97,3 +97,9 @@ def test_stored_state_is_refused(scripted, keys):
 )
 def test_a_namespace_cannot_multiply_the_size_of_its_tools(scripted, keys, words):
     assert words in refusal(scripted, RESPONSES, question(RESPONSES, tools=[SPACE | keys]))["message"]
+
+
+def test_what_a_stream_repeats_of_the_request_stays_on_one_line(scripted):
+    instructions = "one\u2028two\x85three"
+    answer = ask(scripted, RESPONSES, question(RESPONSES, limit=1, instructions=instructions), stream=True)
+    assert answer.whole["instructions"] == instructions

@@ -125,9 +125,9 @@ void BlockGeneration::closeLast(bool cutShort) {
 }
 
 JsonText withReports(JsonText body, const GenerationResult& result) {
-  return std::move(body).with({{"cache", JsonText::raw(cacheToJson(result.cache).dump())},
-                               {"timing", JsonText::raw(timingToJson(result.timing).dump())},
-                               {"speculation", JsonText::raw(speculationToJson(result.speculation).dump())}});
+  return std::move(body).with({{"cache", JsonText::of(cacheToJson(result.cache))},
+                               {"timing", JsonText::of(timingToJson(result.timing))},
+                               {"speculation", JsonText::of(speculationToJson(result.speculation))}});
 }
 
 std::string newId(std::string_view prefix) {

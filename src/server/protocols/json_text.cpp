@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "base/utf8.h"
 
@@ -39,6 +40,9 @@ JsonText JsonText::raw(std::string json) {
   value.text_ = std::move(json);
   return value;
 }
+
+// In ASCII, which leaves nothing that could pass for a line end.
+JsonText JsonText::of(const Json& tree) { return raw(tree.dump(-1, ' ', true, Json::error_handler_t::replace)); }
 
 JsonText JsonText::with(std::string_view key, const JsonText& value) && {
   if (value.given()) {

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <utility>
 
+#include "formats/json.h"
+
 namespace reprise::server {
 
 // A JSON value, written as it is made: a stream sends one for each token, and has no use for a tree. It is valid
@@ -31,6 +33,7 @@ class JsonText {
 
   // Text that is JSON already.
   static JsonText raw(std::string json);
+  static JsonText of(const Json& tree);
 
   // This object with further members.
   JsonText with(Members members) &&;

@@ -12,7 +12,7 @@ namespace {
 // What a response says from its first event on, much of which repeats the request.
 JsonText headOf(const Body& body, const Inquiry& inquiry) {
   const auto repeat = [&](std::string_view key, const JsonText& absent) {
-    return body[key].given() ? JsonText::raw(body[key].dump()) : absent;
+    return body[key].given() ? JsonText::of(body[key].json()) : absent;
   };
   return object({{"id", newId("resp_")},
                  {"object", "response"},
