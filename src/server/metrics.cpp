@@ -48,6 +48,7 @@ std::vector<prometheus::MetricFamily> readingsOf(const EngineMetrics& engine, si
       reading(kCounter, "reprise_preemptions_total", "Times that a request gave up its pages", generation.preemptions),
       reading(kCounter, "reprise_images_total", "Images in prompts", engine.multimodal.totalImages),
       reading(kCounter, "reprise_images_encoded_total", "Those that were not cached", engine.multimodal.encodedImages),
+      reading(kCounter, "reprise_audio_clips_total", "Clips in prompts", engine.multimodal.totalAudios),
       reading(kGauge, "reprise_audio_requests", "Transcriptions and speeches, running or waiting", audio.requests),
       reading(kCounter, "reprise_transcribed_seconds_total", "Audio transcribed", audio.transcribedSeconds),
       reading(kCounter, "reprise_spoken_seconds_total", "Audio spoken", audio.spokenSeconds),

@@ -5,6 +5,7 @@
 #include "api/generator.h"
 #include "base/log.h"
 #include "server/audio/audio_service.h"
+#include "server/audio/narrator.h"
 #include "server/metrics.h"
 #include "server/page.h"
 
@@ -32,6 +33,10 @@ AudioMetrics audioMetricsOf(const Service& service) {
   if (service.speaker != nullptr) {
     audio.requests += service.speaker->worker.load();
     audio.spokenSeconds = service.speaker->seconds;
+  }
+  if (service.narrator != nullptr) {
+    audio.requests += service.narrator->load();
+    audio.spokenSeconds += service.narrator->spokenSeconds();
   }
   return audio;
 }

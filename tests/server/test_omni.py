@@ -54,6 +54,15 @@ def test_answers_at_once_have_the_references_text_and_sound(create):
         assert answer.usage.prompt_tokens == len(SAID[case]["tokens"])
 
 
+def test_the_models_list_and_the_metrics_know_that_it_hears_and_speaks(omni, create):
+    assert omni.get("/v1/models").json["data"][0]["features"] == ["chat", "images", "hearing", "spoken_answers"]
+    before = omni.metrics()
+    sound = base64.b64decode(create(**spoken("audio")).choices[0].message.audio.data)
+    grown = {name: value - before.get(name, 0) for name, value in omni.metrics().items()}
+    assert (grown["reprise_audio_clips_total"], grown["reprise_audio_requests"]) == (1, 0)
+    assert grown["reprise_spoken_seconds_total"] == pytest.approx(len(sound) / 2 / 24_000)
+
+
 def test_a_stream_adds_up_to_the_same_and_ends_after_its_sound(omni):
     choices = [event["choices"][0] for event in omni.post(CHAT, spoken("mixed") | {"stream": True}).events]
     pieces = [choice["delta"].get("audio", {}) for choice in choices]

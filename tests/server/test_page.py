@@ -8,6 +8,7 @@ import pytest
 from browser import ENTER, ESCAPE
 from made_media import FIXTURES, HEARD, SEEN, SMOLVLM, WHISPER, picture, warble
 from serving import MODELS, wait_until
+from tiny_omni import OMNI, SAID
 
 HOSTILE = "<img src=x onerror='window.ran=1'><script>window.ran=1</script><b>&amp;</b>"
 GREEDY = ["--temperature", 0, "--ignore-eos"]
@@ -167,6 +168,18 @@ def test_a_recording_becomes_the_message(serve, browser):
     browser.click("#record")
     wait_until(lambda: browser.run("return document.getElementById('message').value"))
     assert server.metrics()["reprise_transcribed_seconds_total"] > 0.5 and browser.complaints() == []
+
+
+def test_a_model_that_hears_gets_the_clip_itself(serve, browser):
+    server = serve(*GREEDY, "--max-tokens", 2, "--context", 512, model=OMNI)
+    browser.open(server.url)
+    assert offered(browser) == ["Attach", "Record", "Send"]
+    ((_, (seconds, question)),) = SAID["audio"]["turns"]
+    hand_over(browser, "drop", "a.wav", "audio/wav", warble(seconds))
+    assert wait_until(lambda: browser.texts("#tray .clip")) == ["a.wav"]
+    browser.ask(question)
+    assert browser.texts(".reuse") == [f"0 reused, {len(SAID['audio']['tokens'])} computed"]
+    assert browser.texts(".user .clip") == ["a.wav"] and browser.complaints() == []
 
 
 def test_a_whisper_server_shows_transcripts(serve, browser):

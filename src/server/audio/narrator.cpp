@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "api/answer_feed.h"
+#include "server/audio/formats.h"
 
 namespace reprise::server {
 
@@ -42,6 +43,7 @@ Narrator::Speech::Speech(Narrator& narrator, const Reply& reply, std::string par
     const std::lock_guard lock(narrator.mutex_);
     narrator.arrivals_.push_back(task_);
   }
+  ++narrator.load_;
   narrator.nudge();
 }
 
@@ -50,6 +52,7 @@ Narrator::Speech::~Speech() {
     const std::lock_guard lock(task_->waking);
     task_->cancelled = true;
   }
+  --narrator_.load_;
   narrator_.nudge();
 }
 
@@ -58,6 +61,7 @@ Narrator::Speech::Status Narrator::Speech::pull(std::vector<float>& samples) {
   if (status != Status::kUnderWay && task_->error) throw Error(*task_->error);
   const pipeline::Chunk chunk = task_->sound.read(std::chrono::milliseconds(0));
   samples.insert(samples.end(), chunk.samples().begin(), chunk.samples().end());
+  narrator_.spokenSeconds_ += static_cast<double>(chunk.samples().size()) / kSpokenRate;
   return status;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <memory>
 #include <mutex>
@@ -56,6 +57,10 @@ class Narrator {
   Memo<std::string>& transcripts() { return transcripts_; }
   Worker& worker() { return worker_; }
 
+  // Answers that are being spoken, or wait to be.
+  int load() const { return load_; }
+  double spokenSeconds() const { return spokenSeconds_; }
+
  private:
   void nudge();
   void run();
@@ -67,6 +72,8 @@ class Narrator {
   const pipeline::TalkerFacts facts_;
   Memo<std::string> transcripts_{1024};
   Worker worker_;
+  std::atomic<int> load_ = 0;
+  std::atomic<double> spokenSeconds_ = 0;
 
   std::mutex mutex_;
   std::condition_variable nudged_;

@@ -1,6 +1,6 @@
 import {Answer} from "./answer.js";
 import {listModels, readCacheFill, streamChat, transcribe} from "./api.js";
-import {picture, Tray} from "./images.js";
+import {isImage, partOf, preview, Tray} from "./attachments.js";
 import {element} from "./markdown.js";
 import {record, speak} from "./sound.js";
 
@@ -13,9 +13,9 @@ let sounding = null;  // the recording, transcription or speech under way, and i
 let features = new Set(["chat"]);
 const tray = new Tray(byId("tray"));
 
-function contentOf({question, images}) {
-  if (images.length === 0) return question;
-  const parts = images.map(({url}) => ({type: "image_url", image_url: {url}}));
+function contentOf({question, attachments}) {
+  if (attachments.length === 0) return question;
+  const parts = attachments.map(partOf);
   return question ? [...parts, {type: "text", text: question}] : parts;
 }
 
@@ -122,13 +122,12 @@ async function hear(file) {
 async function attach(files) {
   byId("notice").textContent = "";
   for (const file of [...files]) {
-    const isImage = file.type.startsWith("image/");
-    if (!features.has(isImage ? "images" : "transcription")) {
-      byId("notice").textContent = `This server cannot take ${file.name}.`;
-    } else if (isImage) {
+    if (features.has(isImage(file) ? "images" : "hearing")) {
       await tray.add(file).catch((error) => (byId("notice").textContent = error.message));
-    } else {
+    } else if (!isImage(file) && features.has("transcription")) {
       await hear(file);
+    } else {
+      byId("notice").textContent = `This server cannot take ${file.name}.`;
     }
   }
 }
@@ -138,10 +137,10 @@ function send() {
   if ((!question && tray.empty) || running) return;
   byId("message").value = "";
   fitMessage();
-  const images = tray.take();
-  show("user", "You", ...(images.length > 0 ? [element("div", ...images.map(picture))] : []), question);
+  const attachments = tray.take();
+  show("user", "You", ...(attachments.length > 0 ? [element("div", ...attachments.map(preview))] : []), question);
   if (!features.has("chat")) return listen(question, null);
-  turns.push({question, images});
+  turns.push({question, attachments});
   answerLastTurn();
 }
 
@@ -163,7 +162,8 @@ function formatBytes(bytes) {
 
 // Offers only what the server can do.
 function showFeatures() {
-  const [chats, sees, hears, speaks] = ["chat", "images", "transcription", "speech"].map((name) => features.has(name));
+  const [chats, sees, speaks] = ["chat", "images", "speech"].map((name) => features.has(name));
+  const hears = features.has("hearing") || features.has("transcription");
   byId("files").accept = [sees && "image/*", hears && "audio/*,video/*"].filter(Boolean).join();
   byId("attach").hidden = !sees && !hears;
   // Browsers lend the microphone only to pages from localhost or over HTTPS.
@@ -217,7 +217,7 @@ byId("files").addEventListener("change", () => {
 });
 byId("record").addEventListener("click", async () => {
   const file = await sound(byId("record"), "Recording. Press Record again when you are done.", record);
-  if (file) await hear(file);
+  if (file) await attach([file]);
 });
 document.addEventListener("paste", (event) => {
   // Office programs put a picture of the copied text beside it.

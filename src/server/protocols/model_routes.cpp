@@ -22,8 +22,13 @@ std::vector<std::string> modelNames(const Service& service) {
 
 std::vector<std::string_view> featuresOf(const Service& service) {
   std::vector<std::string_view> features;
-  if (service.writer != nullptr) features.emplace_back("chat");
-  if (service.writer != nullptr && service.writer->model().encoders.vision) features.emplace_back("images");
+  if (service.writer != nullptr) {
+    const OpenedEncoders& encoders = service.writer->model().encoders;
+    features.emplace_back("chat");
+    if (encoders.vision) features.emplace_back("images");
+    if (encoders.hearing) features.emplace_back("hearing");
+  }
+  if (service.narrator != nullptr) features.emplace_back("spoken_answers");
   if (service.listener != nullptr) features.emplace_back("transcription");
   if (service.speaker != nullptr) features.emplace_back("speech");
   return features;

@@ -5,6 +5,8 @@ const KEPT_BYTES = 1 << 20;
 const KEPT_TYPES = ["image/jpeg", "image/png", "image/webp", "image/gif"];
 const LONGEST_SIDE = 2048;
 
+export const isImage = (file) => file.type.startsWith("image/");
+
 function asDataUrl(file) {
   return new Promise((resolve, reject) => {
     const reader = new FileReader();
@@ -28,11 +30,16 @@ async function readImage(file) {
   return canvas.toDataURL("image/jpeg", 0.9);
 }
 
-export const picture = ({url, name}) => Object.assign(element("img"), {src: url, alt: name});
+export const partOf = ({type, url}) => ({type, [type]: {url}});
 
-// The images that go with the next message.
+export function preview({type, url, name}) {
+  if (type === "audio_url") return Object.assign(element("span", name), {className: "clip"});
+  return Object.assign(element("img"), {src: url, alt: name});
+}
+
+// The images and clips that go with the next message.
 export class Tray {
-  #images = [];
+  #attachments = [];
   #node;
 
   constructor(node) {
@@ -40,26 +47,26 @@ export class Tray {
   }
 
   get empty() {
-    return this.#images.length === 0;
+    return this.#attachments.length === 0;
   }
 
   async add(file) {
-    const url = await readImage(file);
-    this.#show([...this.#images, {url, name: file.name}]);
+    const [type, url] = isImage(file) ? ["image_url", await readImage(file)] : ["audio_url", await asDataUrl(file)];
+    this.#show([...this.#attachments, {type, url, name: file.name}]);
   }
 
   take() {
-    const images = this.#images;
+    const attachments = this.#attachments;
     this.#show([]);
-    return images;
+    return attachments;
   }
 
-  #show(images) {
-    this.#images = images;
-    this.#node.replaceChildren(...images.map((image) => {
-      const label = `Remove ${image.name}`;
-      const button = Object.assign(element("button", picture(image)), {type: "button", title: label, ariaLabel: label});
-      button.addEventListener("click", () => this.#show(images.filter((other) => other !== image)));
+  #show(attachments) {
+    this.#attachments = attachments;
+    this.#node.replaceChildren(...attachments.map((each) => {
+      const label = `Remove ${each.name}`;
+      const button = Object.assign(element("button", preview(each)), {type: "button", title: label, ariaLabel: label});
+      button.addEventListener("click", () => this.#show(attachments.filter((other) => other !== each)));
       return button;
     }));
   }
