@@ -7,7 +7,7 @@ reprise_add_layer(cli PRIVATE reprise_api reprise_cpu CLI11::CLI11 nlohmann_json
 target_include_directories(reprise_cli PRIVATE ${EDIT_INCLUDE_DIR})
 target_compile_definitions(reprise_cli PRIVATE REPRISE_VERSION="${PROJECT_VERSION}")
 # Optimising the flags would triple the time that these files take, to save a millisecond at start.
-set_source_files_properties(flags.cpp shared_flags.cpp command_line.cpp pipeline.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(flags.cpp shared_flags.cpp command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
 if(TARGET reprise_server)
   target_link_libraries(reprise_cli PRIVATE reprise_server)
   set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS REPRISE_HAS_SERVER)

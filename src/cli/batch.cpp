@@ -50,10 +50,9 @@ std::string fingerprintModel(const OpenedModel& model, const RuntimeConfig& conf
 
 // A name alone would let another adapter pass for the one that gave the finished answers.
 void fingerprintAdapters(const OpenedModel& model, BatchInput& input) {
-  constexpr size_t kDigits = 16;
   for (BatchEntry& entry : input.entries) {
     const auto found = model.adapters.find(input.adapterOf(entry));
-    if (found != model.adapters.end()) entry.fingerprint += found->second.digest.substr(0, kDigits);
+    if (found != model.adapters.end()) entry.addToFingerprint(found->second.digest);
   }
 }
 

@@ -119,7 +119,6 @@ class Reader {
   BatchEntry& addEntry(std::string place) { return input_.entries.emplace_back(BatchEntry{.place = std::move(place)}); }
 
   void readEntry(const Json& object, BatchEntry& entry) {
-    constexpr size_t kFingerprintDigits = 16;
     if (object.contains("messages") && object["messages"].is_array()) entry.messages = toJsonLine(object["messages"]);
     try {
       entry.request = readRequest(object, oddities_);
@@ -137,8 +136,7 @@ class Reader {
     for (const char* key : {"tools", "tool_choice", "parallel_tool_calls"}) {
       if (object.contains(key)) hasher.add(key).add(toJsonLine(object[key]));
     }
-    entry.fingerprint =
-        hasher.add(std::as_bytes(std::span(entry.request.promptTokenIds))).finishHex().substr(0, kFingerprintDigits);
+    entry.addToFingerprint(hasher.add(std::as_bytes(std::span(entry.request.promptTokenIds))).finishHex());
   }
 
   const std::filesystem::path& path_;

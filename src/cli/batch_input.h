@@ -20,6 +20,8 @@ struct BatchEntry {
   std::string messages = "[]";  // as the file gave them, in JSON
   std::string fingerprint;      // of all in the file and the flags that can change the answer
   std::optional<Error> error;   // why it cannot run
+
+  void addToFingerprint(const std::string& hexDigest) { fingerprint += hexDigest.substr(0, 16); }
 };
 
 struct BatchInput {

@@ -41,7 +41,6 @@ bool hasMedia(const BatchEntry& entry) {
 }
 
 void fingerprintMedia(const RuntimeConfig& config, BatchInput& input) {
-  constexpr size_t kDigits = 16;
   const int maxTokens = config.imageMaxTokens > 0 ? config.imageMaxTokens : kDefaultImageMaxTokens;
   const std::string imageSettings = fmt::format("{} {}", maxTokens, config.multimodalDir);
   std::map<std::string, std::string> digests;
@@ -57,7 +56,7 @@ void fingerprintMedia(const RuntimeConfig& config, BatchInput& input) {
         hasher.add(known->second).add(part.type == "image" ? imageSettings : config.transcriber);
       }
     }
-    entry.fingerprint += hasher.finishHex().substr(0, kDigits);
+    entry.addToFingerprint(hasher.finishHex());
     bar.update(&entry - input.entries.data(), input.entries.size());
   }
 }

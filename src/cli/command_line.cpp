@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 
 #include "api/generator.h"
 #include "base/files.h"
@@ -202,6 +203,38 @@ void defineCacheWarm(CommandSyntax& command, Options& options) {
   addSoleAdapter(command, options);
 }
 
+void definePipelineCheck(CommandSyntax& command, Options& options) {
+  Flags flags(command, "Options");
+  flags.text("FILE", "", options.input, "The pipeline's file, or a multi-stage model's folder").required = true;
+  flags.toggle("--dot", options.pipeline.dot, "Print the graph for Graphviz");
+}
+
+void definePipelineRun(CommandSyntax& command, Options& options) {
+  Options::Pipeline& own = options.pipeline;
+  Flags flags(command, "Options");
+  flags.text("FILE", "", options.input, "The pipeline's file; without one, -m gives the stages");
+  flags.text("--text", "TEXT", own.text, "What to say or ask; - for standard input");
+  flags.text("--audio", "FILE", own.audio, "A recording; - for standard input");
+  flags.texts("--image", "FILE", own.images, "An image; may be repeated, for frames of one size");
+  flags.text("--system", "TEXT", options.system, "Replaces the file's system prompt");
+  flags.text("--params", "JSON", own.params, R"(Settings for the stages, such as {"speed": 1.2})");
+  Flags outputs(command, "Outputs (text goes to standard output)");
+  outputs.text("--out-audio", "FILE", own.outAudio,
+               "A 16-bit WAV; - streams it to standard output, in place of the text");
+  outputs.text("--out-video", "PATH", own.outVideo,
+               "An .mp4 file, made by ffmpeg, or a folder for the frames and the sound");
+  outputs.text("--report", "FILE", own.report, "The route, timings and diagnostics, as JSON");
+  outputs.text("--trace", "FILE", own.trace, "A timeline that Perfetto opens");
+  addLoading(command, options.config);
+  std::ranges::find(command.flags, "-m,--model", &Flag::names)->help =
+      "A model that needs no file: a folder, a .gguf file, a Piper voice's .onnx file or a hub name";
+  options.config.model.clear();
+  addCache(command, options);
+  addCompanions(command, options.config);
+  addAdapterChoice(command, options.settings, "none");
+  addSampling(command, options.settings, "the file's");
+}
+
 struct Command {
   const char* name;
   const char* job;
@@ -215,18 +248,29 @@ constexpr std::array<Command, 3> kCacheActions = {{
     {"warm", "Compute a system prompt, and pin it in the folder", defineCacheWarm, cacheWarmCommand},
 }};
 
-void defineCache(CommandSyntax& command, Options& options) {
-  for (const Command& action : kCacheActions) {
+constexpr std::array<Command, 2> kPipelineActions = {{
+    {"check", "Check a pipeline's file, and print its graph", definePipelineCheck, pipelineCheckCommand},
+    {"run", "Run one request through a pipeline", definePipelineRun, pipelineRunCommand},
+}};
+
+void addActions(std::span<const Command> actions, CommandSyntax& command, Options& options) {
+  for (const Command& action : actions) {
     CommandSyntax& own = command.commands.emplace_back(CommandSyntax{action.name, action.job});
     action.define(own, options);
-    own.onChosen.emplace_back([&options, &action] { options.cacheAction = action.run; });
+    own.onChosen.emplace_back([&options, run = action.run] { options.action = run; });
   }
 }
 
-void cacheCommand(const Options& options) {
-  if (options.cacheAction == nullptr) throw UsageError("say what to do: `reprise cache list`, `clear` or `warm`.");
-  options.cacheAction(options);
+void runAction(const Options& options, std::string_view choices) {
+  if (options.action == nullptr) throw UsageError(fmt::format("say what to do: {}.", choices));
+  options.action(options);
 }
+
+void defineCache(CommandSyntax& command, Options& options) { addActions(kCacheActions, command, options); }
+void cacheCommand(const Options& options) { runAction(options, "`reprise cache list`, `clear` or `warm`"); }
+
+void definePipeline(CommandSyntax& command, Options& options) { addActions(kPipelineActions, command, options); }
+void pipelineCommand(const Options& options) { runAction(options, "`reprise pipeline check` or `run`"); }
 
 constexpr std::array<Command, 12> kCommands = {{
     {"run", "Stream one answer", defineRun, runCommand},
@@ -262,12 +306,10 @@ void runCommandLine(int argc, const char* const* argv) {
   }
 
   if (const std::optional<std::string> asked = parseArguments(program, argc, argv)) return print(*asked);
-  try {
+  asUsage([&] {
     checkSettings(options.settings);
     checkConfig(options.config);
-  } catch (const Error& error) {
-    throw UsageError(error.what());
-  }
+  });
   // A missing GPU is reported before any download.
   if (options.config.device == Device::kCuda) chooseDevice(options.config);
   command->run(options);

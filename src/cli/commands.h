@@ -7,7 +7,6 @@
 
 #include "api/subtitles.h"
 #include "cli/flags.h"
-#include "cli/pipeline.h"
 #include "reprise/config.h"
 #include "reprise/request.h"
 #include "server/server_options.h"
@@ -59,10 +58,21 @@ struct Options {
     bool profile = false;
   } bench;
 
-  server::ServerOptions serve;
-  PipelineOptions pipeline;
+  struct Pipeline {
+    bool dot = false;
+    std::optional<std::string> text;
+    std::string audio;
+    std::vector<std::string> images;
+    std::string params = "{}";
+    std::filesystem::path outAudio;
+    std::filesystem::path outVideo;
+    std::filesystem::path report;
+    std::filesystem::path trace;
+  } pipeline;
 
-  void (*cacheAction)(const Options&) = nullptr;
+  server::ServerOptions serve;
+
+  void (*action)(const Options&) = nullptr;  // the one chosen, of a command that has several
 };
 
 // Each throws on failure.
@@ -70,6 +80,8 @@ void runCommand(const Options& options);
 void chatCommand(const Options& options);
 void batchCommand(const Options& options);
 void serveCommand(const Options& options);
+void pipelineCheckCommand(const Options& options);
+void pipelineRunCommand(const Options& options);
 void pullCommand(const Options& options);
 void infoCommand(const Options& options);
 void tokenizeCommand(const Options& options);

@@ -23,6 +23,16 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// What `check` gives. An Error that it throws becomes a usage error.
+template <class Check>
+auto asUsage(const Check& check) {
+  try {
+    return check();
+  } catch (const Error& error) {
+    throw UsageError(error.what());
+  }
+}
+
 // An Error that it throws becomes a usage error that names the flag.
 using TakeValue = std::function<void(const std::string&)>;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "formats/json_field.h"
 #include "reprise/error.h"
 
 namespace reprise::cli {
@@ -25,6 +26,6 @@ Json tryParseJson(std::string_view text) {
   }
 }
 
-std::string toJsonLine(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+std::string toJsonLine(const Json& value) { return JsonField(value).dump(); }
 
 }  // namespace reprise::cli

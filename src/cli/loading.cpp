@@ -16,29 +16,16 @@
 #include "cli/quantized_weights.h"
 #include "engine/speech/transcriber.h"
 #include "models/video/parts.h"
+#include "pipeline/artifacts.h"
 
 namespace reprise::cli {
 namespace {
 
-// Calls load(progress), and then writes the load line.
-template <class Load>
-auto withLoadLine(const OpenedModel& model, const Backend& backend, const RuntimeConfig& config, const MemoryPlan& plan,
-                  const Load& load) {
-  const std::string summary = fmt::format(
-      "{} {}, weights {}, kv {}, context {}, {}{}", model.facts.family, formatParameters(model.facts.parameters),
-      describeWeights(model), nameOf(plan.limits.kv), withCommas(plan.limits.context), backend.description(),
-      model.draft.hasProgram() ? ", drafts by " + model.draft.description : "");
-  const Stopwatch clock;
-  // Loading may be writing repacked weights, and must get the chance to remove half a file.
-  const DeferInterrupts defer;
-  ProgressBar bar("Loading", ProgressBar::Unit::kBytes);
-  auto loaded = load([&](uint64_t done, uint64_t total) {
-    throwIfInterrupted();
-    bar.update(done, total);
-  });
-  throwIfInterrupted();
-  printStatus(fmt::format("Loaded {} in {:.1f} s: {}", config.model, clock.seconds(), summary));
-  return loaded;
+std::string summaryOf(const OpenedModel& model, const Backend& backend, const MemoryPlan& plan) {
+  return fmt::format("{} {}, weights {}, kv {}, context {}, {}{}", model.facts.family,
+                     formatParameters(model.facts.parameters), describeWeights(model), nameOf(plan.limits.kv),
+                     withCommas(plan.limits.context), backend.description(),
+                     model.draft.hasProgram() ? ", drafts by " + model.draft.description : "");
 }
 
 // As many of `requests` as --max-batch allows, or else as many as cost none of the context.
@@ -63,13 +50,31 @@ MemoryState currentMemory() {
   return {residentBytes(), availableMemory()};
 }
 
+pipeline::DownloadWatcher downloadBar() {
+  const auto bar = std::make_shared<ProgressBar>("Downloading", ProgressBar::Unit::kBytes);
+  return [bar](std::string_view /*file*/, uint64_t done, uint64_t total) {
+    bar->update(done, total);
+    return !interrupted();
+  };
+}
+
+void withLoadLine(std::string_view name, std::string_view summary,
+                  const std::function<void(const LoadProgress&)>& load) {
+  const Stopwatch clock;
+  // Loading may be writing repacked weights, and must get the chance to remove half a file.
+  const DeferInterrupts defer;
+  ProgressBar bar("Loading", ProgressBar::Unit::kBytes);
+  load([&](uint64_t done, uint64_t total) {
+    throwIfInterrupted();
+    bar.update(done, total);
+  });
+  throwIfInterrupted();
+  printStatus(fmt::format("Loaded {} in {:.1f} s: {}", name, clock.seconds(), summary));
+}
+
 std::filesystem::path locateModel(const std::string& name, Fetch fetch) {
   // A download survives being cut off at any point, so a signal need not wait for it.
-  ProgressBar bar("Downloading", ProgressBar::Unit::kBytes);
-  const DownloadCallback show = [&](const DownloadProgress& progress) {
-    bar.update(progress.doneBytes, progress.totalBytes);
-    return true;
-  };
+  const DownloadCallback show = pipeline::downloadCallback(downloadBar());
   return fetch == Fetch::kLatest ? pullModel(name, show) : resolveModel(name, show);
 }
 
@@ -93,15 +98,19 @@ std::unique_ptr<Generator> loadGenerator(OpenedModel model, RuntimeConfig config
   const auto backend = makeBackend(config);
   config.maxBatch = chooseBatch(model, *backend, config, requests);
   const MemoryPlan plan = planMemory(model, *backend, config);
-  return withLoadLine(model, *backend, config, plan, [&](const LoadProgress& progress) {
-    return std::make_unique<Generator>(std::move(model), *backend, config, plan, progress);
+  std::unique_ptr<Generator> generator;
+  withLoadLine(config.model, summaryOf(model, *backend, plan), [&](const LoadProgress& progress) {
+    generator = std::make_unique<Generator>(std::move(model), *backend, config, plan, progress);
   });
+  return generator;
 }
 
 std::unique_ptr<Executable> loadExecutable(const OpenedModel& model, const Backend& backend,
                                            const RuntimeConfig& config, const MemoryPlan& plan) {
-  return withLoadLine(model, backend, config, plan,
-                      [&](const LoadProgress& progress) { return bindModel(model, backend, plan, progress); });
+  std::unique_ptr<Executable> executable;
+  withLoadLine(config.model, summaryOf(model, backend, plan),
+               [&](const LoadProgress& progress) { executable = bindModel(model, backend, plan, progress); });
+  return executable;
 }
 
 std::string describeWeights(const OpenedModel& model) {

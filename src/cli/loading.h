@@ -1,12 +1,14 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
 
 #include "api/generator.h"
 #include "api/opened_model.h"
+#include "reprise/pipeline.h"
 
 namespace reprise::cli {
 
@@ -14,6 +16,13 @@ namespace reprise::cli {
 MemoryState currentMemory();
 
 // The steps of loading, with progress bars and with Ctrl-C heeded.
+
+// The bar lasts as long as the watcher.
+pipeline::DownloadWatcher downloadBar();
+
+// Calls `load`, and then writes the load line.
+void withLoadLine(std::string_view name, std::string_view summary,
+                  const std::function<void(const LoadProgress&)>& load);
 
 enum class Fetch { kIfMissing, kLatest };
 std::filesystem::path locateModel(const std::string& name, Fetch fetch = Fetch::kIfMissing);

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <cstdint>
+#include <optional>
 #include <string>
-#include <vector>
 
 #include "cli/commands.h"
 #include "pipeline/graph.h"
@@ -14,29 +13,21 @@ namespace reprise::cli {
 // --params, --system and the sampling flags, as one JSON object.
 std::string requestParams(const Options& options);
 
-// The flags of `pipeline run`, as the fields of a request. It refuses a flag that no stage would read.
+// The flags of `pipeline run`, as the fields of a request.
 class PipelineInputs {
  public:
-  PipelineInputs(const Options& options, const pipeline::Graph& graph);
-  PipelineInputs(const PipelineInputs&) = delete;
-  PipelineInputs& operator=(const PipelineInputs&) = delete;
+  // Reads the files.
+  explicit PipelineInputs(const Options& options);
 
-  const pipeline::PortBindings& payload() const { return payload_; }
+  // It borrows from this object. A flag that no stage would read is refused.
+  pipeline::PortBindings payloadFor(const pipeline::Graph& graph) const;
 
  private:
-  bool reads(const char* field) const;
-  void require(const char* field, const char* flag) const;
-  void addText(const std::string& given);
-  void addAudio(const std::string& path, uint64_t memoryBytes);
-  void addImages(const std::vector<std::string>& paths);
-  void addParams(const Options& options);
-
-  const pipeline::Graph& graph_;
-  std::string text_;
   std::string params_;
-  Audio audio_;
-  Image frames_;
-  pipeline::PortBindings payload_;
+  std::optional<std::string> text_;
+  std::string messages_;  // the text as a user's turn
+  std::optional<Image> frames_;
+  std::optional<Audio> audio_;
 };
 
 }  // namespace reprise::cli

@@ -34,11 +34,7 @@ server::ServerOptions completeOptions(const Options& options) {
     std::istringstream keys(environment("REPRISE_API_KEY"));
     for (std::string key; std::getline(keys, key, ',');) serve.apiKeys.push_back(key);
   }
-  try {
-    server::checkOptions(serve);
-  } catch (const Error& error) {
-    throw UsageError(error.what());
-  }
+  asUsage([&] { server::checkOptions(serve); });
   return serve;
 }
 

@@ -116,11 +116,7 @@ void ServedModels::loadStages(const pipeline::PipelineConfig& file) {
   if (service_.modelName.empty())
     service_.modelName = leading->artifact.substr(leading->artifact.starts_with("hf:") ? 3 : 0);
 
-  ProgressBar bar("Downloading", ProgressBar::Unit::kBytes);
-  shared_.onDownload = [&bar](std::string_view, uint64_t done, uint64_t total) {
-    bar.update(done, total);
-    return true;
-  };
+  shared_.onDownload = downloadBar();
   // As the language model's transcriber, one copy of Whisper serves both its own route and the audio parts of chats.
   RuntimeConfig& config = shared_.runtime;
   if (whisper != nullptr && config.transcriber.empty()) {

@@ -48,16 +48,7 @@ MemoryFit fitOf(const AudioReader& reader, const RuntimeConfig& config) {
 
 void load(AudioReader& reader, const RuntimeConfig& config) {
   fitOf(reader, config).require();
-  const Stopwatch clock;
-  const DeferInterrupts defer;
-  ProgressBar bar("Loading", ProgressBar::Unit::kBytes);
-  reader.load([&](uint64_t done, uint64_t total) {
-    throwIfInterrupted();
-    bar.update(done, total);
-  });
-  throwIfInterrupted();
-  bar.clear();
-  printStatus(fmt::format("Loaded {} in {:.1f} s: whisper", config.model, clock.seconds()));
+  withLoadLine(config.model, "whisper", [&](const LoadProgress& progress) { reader.load(progress); });
 }
 
 Audio samplesOf(const Message::MessageContent& part, const MediaLimits& limits) {
@@ -127,11 +118,7 @@ void transcribeFiles(const fs::path& model, const Options& options) {
                                    .timestamps = run.timestamps || run.subtitles};
   const std::vector<Message::MessageContent> files = mediaPartsOf(options);
   const std::shared_ptr<AudioReader> reader = openWhisper(model, options.config);
-  try {
-    reader->check(settings);
-  } catch (const Error& error) {
-    throw UsageError(error.what());
-  }
+  asUsage([&] { reader->check(settings); });
   // The samples get what the model leaves.
   const MemoryFit fit = fitOf(*reader, options.config);
   fit.require();

@@ -92,7 +92,7 @@ def test_a_known_model_needs_no_file():
         (["--text", "Hi", *TINY], "not both"),
         (["--text", "Hi", "--out-audio", "a.wav"], "no terminal port gives audio"),
         (["--text", "Hi", "--out-audio", "a.MP3"], "WAV only"),
-        (["--text", "Hi", "--out-video", "a.mp4"], "no terminal port gives frames"),
+        (["--text", "Hi", "--out-video", "frames"], "no terminal port gives frames"),
         (["--image", FIXTURES / "media/exif1.jpg"], "no stage reads request:image"),
         (["--text", "Hi", "--params", "[]"], "must be a JSON object"),
         (["--text", "Hi", "--report", "in/multistage_config.json"], "would be lost"),
@@ -101,6 +101,21 @@ def test_a_known_model_needs_no_file():
 )
 def test_wrong_usage_is_refused(flags, words):
     assert words in reprise("pipeline", "run", write_pipeline(), *flags, code=2).err
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "words"),
+    [
+        (["--out-video", "clip"], 2, "give it something"),
+        (["--text", "Hi", "--out-video", "clip.webm"], 2, "MP4 only"),
+        (["--text", "Hi", "--out-video", "clip.mp4"], 1, "needs the ffmpeg program"),
+        (["--text", "Hi", "--out-audio", "missing/a.wav"], 1, "cannot write missing/a.wav"),
+        (["--image", "missing.png"], 1, "missing.png"),
+    ],
+)
+def test_flags_and_files_are_checked_before_a_model_is_downloaded(flags, code, words, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert words in reprise("pipeline", "run", "-m", "nobody/nothing", *flags, code=code).err
 
 
 def test_a_failure_names_its_stage_and_is_in_the_report():
