@@ -70,7 +70,7 @@ class Reader {
            name_);
     }
     document.is_object() ? readSharedSettings(document) : readSharedSettings(Json::object());
-    checkCount(requests.size());
+    expectEntries(requests.size());
     for (const Json& request : requests) {
       readEntry(request, addEntry(fmt::format("request {}", input_.entries.size())));
     }
@@ -79,9 +79,8 @@ class Reader {
 
   // Only those that are used, so that a list that was written for another machine does no harm.
   void findAdapters(const Json& topLevel) {
-    for (const std::string& name : input_.namedAdapters()) {
-      const std::string path = readAdapterPath(topLevel, name);
-      if (!path.empty()) input_.adapters[name] = findNamedFile(path_, path);
+    for (const auto& [name, path] : readAdapterPaths(topLevel, input_.namedAdapters())) {
+      input_.adapters[name] = findNamedFile(path_, path);
     }
   }
 
@@ -89,7 +88,7 @@ class Reader {
     input_.format = BatchFormat::kJsonLines;
     readSharedSettings(Json::object());
     const std::vector<Line> lines = filledLines(text_, kMaxRequests + 1);
-    checkCount(lines.size());
+    expectEntries(lines.size());
     for (const Line& line : lines) {
       BatchEntry& entry = addEntry(fmt::format("request {} (line {})", input_.entries.size(), line.number));
       try {
@@ -111,9 +110,11 @@ class Reader {
     sharedSettings_ = describeSettings(input_.settings);
   }
 
-  void checkCount(size_t count) const {
-    if (count <= kMaxRequests) return;
-    fail(ErrorKind::kCapacity, "{} holds more than {} requests. Split it.", name_, withCommas(kMaxRequests));
+  void expectEntries(size_t count) {
+    if (count > kMaxRequests) {
+      fail(ErrorKind::kCapacity, "{} holds more than {} requests. Split it.", name_, withCommas(kMaxRequests));
+    }
+    input_.entries.reserve(count);
   }
 
   BatchEntry& addEntry(std::string place) { return input_.entries.emplace_back(BatchEntry{.place = std::move(place)}); }

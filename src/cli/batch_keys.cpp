@@ -85,8 +85,14 @@ int readTopLevel(const Json& json, GenerationSettings& settings, Oddities& oddit
   return batchSize;
 }
 
-std::string readAdapterPath(const Json& topLevel, const std::string& name) {
-  return JsonField(topLevel)["available_lora_weights"][name].get<std::string>().value_or("");
+std::map<std::string, std::string> readAdapterPaths(const Json& topLevel, const std::set<std::string>& names) {
+  std::map<std::string, std::string> paths;
+  if (names.empty()) return paths;
+  for (const auto& [key, path] : JsonField(topLevel)["available_lora_weights"].members()) {
+    const std::string name(key);
+    if (names.contains(name) && path.given() && !path.is("")) paths[name] = path.as<std::string>();
+  }
+  return paths;
 }
 
 LLMGenerationRequest::Request readRequest(const Json& json, Oddities& oddities) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -21,7 +23,7 @@ int readTopLevel(const Json& json, GenerationSettings& settings, Oddities& oddit
 
 LLMGenerationRequest::Request readRequest(const Json& json, Oddities& oddities);
 
-// From available_lora_weights. Empty where that lacks the name.
-std::string readAdapterPath(const Json& topLevel, const std::string& name);
+// Those of `names` that available_lora_weights has.
+std::map<std::string, std::string> readAdapterPaths(const Json& topLevel, const std::set<std::string>& names);
 
 }  // namespace reprise::cli

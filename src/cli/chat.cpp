@@ -94,9 +94,9 @@ class Conversation {
           makePrompt(generator_.model(), requestFrom(firstTurn, question), withThinkingDecided(options_.settings));
       return std::ssize(prompt.tokens) + room <= context_;
     };
-    size_t forgotten = 0;
-    while (forgotten < turns_.size() && !fits(forgotten)) ++forgotten;
-    return forgotten;
+    if (turns_.empty() || fits(0)) return 0;
+    const auto mustGo = [&](const Turn& turn) { return !fits(&turn - turns_.data()); };
+    return std::partition_point(turns_.begin() + 1, turns_.end(), mustGo) - turns_.begin();
   }
 
   Generator& generator_;
