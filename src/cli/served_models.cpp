@@ -69,7 +69,8 @@ server::Service ServedModels::service(const GenerationSettings& defaults) const 
 
 void ServedModels::reserveRecording() {
   RuntimeConfig& config = shared_.runtime;
-  if (config.memoryBytes > 0) config.reservedBytes += audioBytesFor(options_.maxAudioSeconds, Transcriber::kSampleRate);
+  if (config.memoryBytes == 0 || std::exchange(recordingIsReserved_, true)) return;
+  config.reservedBytes += audioBytesFor(options_.maxAudioSeconds, Transcriber::kSampleRate);
 }
 
 void ServedModels::loadModel() {
@@ -93,7 +94,10 @@ void ServedModels::loadSpeaking(pipeline::PipelineConfig stages) {
   const int batch = batchOf(shared_.runtime);
   for (pipeline::StageConfig& stage : stages.stages) stage.maxBatch = std::min(batch, kSpeakingBatch);
   shared_.runtime.maxBatch = batch;
-  pipeline::measurePipeline(stages, shared_, pipeline::builtinRunners()).requireFit();
+  reserveRecording();
+  pipeline::measurePipeline(stages, shared_, runners_).requireFit();
+  // To measure a stage is to build its programs, so the parts are not measured again as they load.
+  for (auto& [name, runner] : runners_) runner.measure = nullptr;
   loadStages(stages);
 }
 
@@ -150,7 +154,7 @@ void ServedModels::loadNarrator(pipeline::StageConfig talker, const pipeline::St
   talker.inputs = pipeline::singleStage(talker.runner, talker.artifact).stages.front().inputs;
   pipeline::PipelineConfig speech{.stages = {talker, vocoder}, .folder = folder};
   for (pipeline::PortConfig& port : speech.stages.back().emits) port.terminal = true;
-  talker_ = std::make_unique<pipeline::Pipeline>(speech, shared_);
+  talker_ = std::make_unique<pipeline::Pipeline>(speech, shared_, runners_);
   talker_->start();
   narrator_ = std::make_unique<server::Narrator>(*talker_, talker.id);
 }
@@ -162,7 +166,7 @@ std::unique_ptr<pipeline::Pipeline> ServedModels::loadAlone(const pipeline::Stag
   alone.stages[0].id = stage.id;
   alone.stages[0].maxBatch = stage.maxBatch;
   alone.stages[0].maxSeq = stage.maxSeq;
-  return std::make_unique<pipeline::Pipeline>(alone, shared_);
+  return std::make_unique<pipeline::Pipeline>(alone, shared_, runners_);
 }
 
 }  // namespace reprise::cli

@@ -33,6 +33,8 @@ class ServedModels {
 
   const server::ServerOptions& options_;
   pipeline::SharedResources shared_;
+  pipeline::Runners runners_ = pipeline::builtinRunners();
+  bool recordingIsReserved_ = false;
   std::unique_ptr<Generator> generator_;
   std::unique_ptr<pipeline::Pipeline> llm_;
   std::unique_ptr<pipeline::Pipeline> voice_;
