@@ -3,7 +3,7 @@
 #include "cli/loading.h"
 #include "cli/pipeline.h"
 #include "pipeline/artifacts.h"
-#include "pipeline/names.h"
+#include "pipeline/graph.h"
 
 namespace reprise::cli {
 namespace {

@@ -1,3 +1,4 @@
+import re
 import signal
 
 from driver import ENDLESS, EXACT, EXPECTED, GPT2, TINY, Terminal, reprise
@@ -79,6 +80,12 @@ def test_sigterm_ends_it():
 def test_a_full_context_forgets_the_oldest_turns_and_says_so():
     outcome = reprise("chat", *TINY, *SHORT, "--context", 100, stdin="hello\n" * 8)
     assert "forgotten" in outcome.err and "error" not in outcome.err
+
+
+def test_a_long_message_pushes_out_several_turns_but_not_all():
+    outcome = reprise("chat", *TINY, *SHORT, "--context", 1000, stdin="hello\n" * 12 + "x" * 800 + "\n")
+    (forgotten,) = re.findall(r"the oldest (\d+) turns are forgotten", outcome.err)
+    assert 1 < int(forgotten) < 12
 
 
 def test_a_message_that_is_too_long_fails_alone():

@@ -27,7 +27,9 @@ class Client {
   Client(const Transport& transport, const std::string& request) : socket_(socket(AF_INET, SOCK_STREAM, 0)) {
     const timeval patience = {.tv_sec = FakeSite::kPatience.count()};
     setsockopt(socket_, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-    const sockaddr_in address = {AF_INET, htons(transport.port()), {htonl(INADDR_LOOPBACK)}};
+    const std::string url = transport.url();
+    const int port = std::stoi(url.substr(url.rfind(':') + 1));
+    const sockaddr_in address = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
     EXPECT_EQ(connect(socket_, reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
     EXPECT_EQ(send(socket_, request.data(), request.size(), MSG_NOSIGNAL), std::ssize(request));
   }

@@ -356,7 +356,6 @@ Transport::Transport(const ServerOptions& options) : loop_(std::make_unique<Loop
 Transport::~Transport() { drain(); }
 
 std::string Transport::url() const { return "http://" + authorityOf(loop_->endpoint()); }
-int Transport::port() const { return loop_->endpoint().port(); }
 bool Transport::isLoopback() const { return loop_->endpoint().address().is_loopback(); }
 void Transport::start(Site site) { loop_->start(std::move(site)); }
 void Transport::drain() { loop_->drain(); }

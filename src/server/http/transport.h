@@ -18,7 +18,6 @@ class Transport {
 
   // "http://127.0.0.1:8000", with the port that it got.
   std::string url() const;
-  int port() const;
   bool isLoopback() const;
 
   void start(Site site);
