@@ -230,6 +230,7 @@ def test_each_spelling_of_a_guide(server, keys, pattern):
         (COMPLETIONS, {"prompt": [1, "a"]}, "prompt[1]"),
         (COMPLETIONS, {"prompt": ""}, "empty"),
         (COMPLETIONS, {"prompt": [5] * 2048}, "maximum context length"),
+        (COMPLETIONS, {"prompt": [5] * 2048 + ["unread"]}, "maximum context length"),
         (COMPLETIONS, {"logprobs": 21}, "logprobs must be from 0 to 20"),
         (COMPLETIONS, {"prompt": [5] * 500, "n": 128, "echo": True, "logprobs": 20}, "1,048,576 logprobs"),
         (CHAT, {"n": 128, "stop": ["x" * 4000] * 60}, "Shorten it or lower n"),

@@ -1,11 +1,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/utf8.h"
+#include "engine/job.h"
 #include "server/protocols/choice_generation.h"
 #include "server/protocols/routes.h"
 #include "server/protocols/token_aligner.h"
@@ -136,24 +138,31 @@ class CompletionGeneration final : public ChoiceGeneration {
 std::vector<JsonField> readPrompts(const JsonField& prompt, int choices) {
   if (prompt.isString()) return {prompt};
   if (!prompt.isList()) prompt.refuse("a string, a list of token ids, or a list of either");
-  std::vector<JsonField> prompts = readFilledList(prompt);
-  if (prompts.front().isNumber()) return {prompt};
-  if (std::ssize(prompts) * choices > kMaxChoices) {
+  // Its items take many times the body's bytes, so they are counted first.
+  const Json& all = prompt.json();
+  if (!all.empty() && all.front().is_number()) return {prompt};
+  if (std::ssize(all) * choices > kMaxChoices) {
     fail(ErrorKind::kInvalidInput, "prompt has {} prompts and n is {}, but a request may have {} answers. Split it.",
-         prompts.size(), choices, kMaxChoices);
+         all.size(), choices, kMaxChoices);
   }
-  return prompts;
+  return readFilledList(prompt);
+}
+
+std::vector<int32_t> readIds(const JsonField& prompt, int context) {
+  if (std::ssize(prompt.json()) > context && prompt.isList()) throw ContextExceeded(std::ssize(prompt.json()), context);
+  return prompt.asList<int32_t>();
 }
 
 Replies servePrompts(const Service& service, Generator::Request request, const JsonField& prompts,
                      const Serving& serving) {
   Replies replies;
   int64_t scores = 0;
+  const int context = service.generator().plan().limits.context;
   const std::vector<JsonField> each = readPrompts(prompts, serving.choices);
   boundAnswers(service, std::ssize(each) * serving.choices, request);
   for (const JsonField& prompt : each) {
     request.promptText = prompt.isString() ? prompt.as<std::string>() : "";
-    request.promptTokenIds = prompt.isString() ? std::vector<int32_t>() : prompt.asList<int32_t>();
+    request.promptTokenIds = prompt.isString() ? std::vector<int32_t>() : readIds(prompt, context);
     for (std::unique_ptr<Reply>& reply : service.generator().serve(request, service.defaults, serving)) {
       if (serving.scorePrompt) scores += std::ssize(reply->question().tokens) * (*request.numLogprobs + 1);
       replies.push_back(std::move(reply));

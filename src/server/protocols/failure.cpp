@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <exception>
+#include <new>
 #include <string_view>
 
 #include "base/utf8.h"
@@ -50,6 +51,8 @@ Failure currentFailure(Dialect dialect) {
     return tooLong(dialect, error);
   } catch (const UnknownModel& error) {
     return {404, error.what(), "model_not_found", "model"};
+  } catch (const std::bad_alloc&) {
+    return {503, currentError().what()};
   } catch (const std::exception&) {
     const Error error = currentError();
     if (error.kind() == ErrorKind::kNotFound) return {404, error.what()};
