@@ -193,6 +193,9 @@ struct StageExecContext {
   // `wake`, until `finish` returns, to have it stepped again.
   bool awaiting = false;
   std::function<void()> wake;
+
+  // The cause, for a step that gives this member kFailed.
+  std::optional<Error> error;
 };
 
 // Told of a download's progress. Returning false stops it.
@@ -236,8 +239,8 @@ class IStage {
 
   // Claims every buffer, for maxBatch by maxSeq.
   virtual void preallocate() {}
-  // False refuses the request, before any stage has prepared it, and no `finish` follows. Only the inputs that come
-  // whole from the request are bound.
+  // False or a throw refuses the request, before any stage has prepared it, and no `finish` follows. Only the inputs
+  // that come whole from the request are bound.
   virtual bool admit(const StageExecContext& /*ctx*/, std::string& /*reason*/) { return true; }
   // Called once each input has its first rows or is complete: see Runner::Port::whole. It starts the slot afresh. A
   // throw fails that request.
@@ -254,6 +257,10 @@ class IStage {
   virtual Json diagnostics(const RequestSlot& slot) const;
   // Drops the state of requests. Called whenever the stage's last member has left.
   virtual void reset() {}
+
+ protected:
+  // A `stepCohort` for a stage that gains nothing from a batch. A throw in `step` fails that member alone.
+  void stepInTurn(const std::vector<StageExecContext*>& members, std::vector<StageStatus>& statuses);
 };
 
 // The file

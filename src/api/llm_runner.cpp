@@ -198,20 +198,7 @@ class LlmStage final : public IStage {
   }
 
   void stepCohort(const std::vector<StageExecContext*>& members, std::vector<StageStatus>& statuses) override {
-    for (size_t index = 0; index < members.size(); ++index) {
-      StageExecContext& ctx = *members[index];
-      try {
-        statuses[index] = step(ctx);
-      } catch (const Error& error) {
-        slots_[ctx.slot.batchSlot].error = error;
-        statuses[index] = StageStatus::kDone;
-      }
-    }
-  }
-
-  // A step's error is thrown here, where it fails no other member of the cohort.
-  void finish(StageExecContext& ctx, FinishReason /*reason*/) override {
-    if (const std::optional<Error>& error = slots_[ctx.slot.batchSlot].error) throw Error(*error);
+    stepInTurn(members, statuses);
   }
 
   Json diagnostics(const RequestSlot& request) const override {
@@ -239,7 +226,6 @@ class LlmStage final : public IStage {
     bool silent = false;
     std::unique_ptr<Reply> reply;      // null where there was nothing to answer
     std::unique_ptr<AnswerFeed> feed;  // null where the text is all that is read
-    std::optional<Error> error;
   };
 
   static void publish(AnswerFeed& feed, PortBindings& out) {

@@ -104,6 +104,7 @@ void Run::beginCall(Member& member) {
   member.inCall = true;
   member.woken = false;
   member.context->awaiting = false;
+  member.context->error.reset();
   member.wiring->beforeCall();
 }
 
@@ -111,6 +112,7 @@ void Run::endCall(Member& member, CallOutcome& outcome) {
   const std::string& stage = graph_[member.stage].id;
   member.inCall = false;
   member.lastCall = outcome.end;
+  if (outcome.status == StageStatus::kFailed && !outcome.error) outcome.error = member.context->error;
   Wiring::Effect effect;
   try {
     if (outcome.call != Call::kLeave) effect = member.wiring->afterCall();

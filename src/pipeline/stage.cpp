@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <exception>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -6,6 +7,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/system.h"
+#include "engine/current_error.h"
 #include "pipeline/names.h"
 #include "reprise/pipeline.h"
 
@@ -77,6 +79,18 @@ void IStage::stepCohort(const std::vector<StageExecContext*>& members, std::vect
   }
   statuses.resize(members.size());
   if (!members.empty()) statuses.front() = step(*members.front());
+}
+
+void IStage::stepInTurn(const std::vector<StageExecContext*>& members, std::vector<StageStatus>& statuses) {
+  statuses.resize(members.size());
+  for (size_t index = 0; index < members.size(); ++index) {
+    try {
+      statuses[index] = step(*members[index]);
+    } catch (const std::exception&) {
+      members[index]->error = currentError();
+      statuses[index] = StageStatus::kFailed;
+    }
+  }
 }
 
 Json IStage::diagnostics(const RequestSlot& /*slot*/) const { return Json::object(); }

@@ -193,6 +193,23 @@ TEST(StepCohort, AThrowFailsEveryMember) {
   EXPECT_THAT(only.callsOf("finish"), ElementsAre("finish 1 failed", "finish 2 failed"));
 }
 
+TEST(StepCohort, InTurnFailsOnlyTheMemberThatThrowsAndGivesItsCause) {
+  Rig rig;
+  Script& only = rig.addLast("only");
+  only.config.maxBatch = 2;
+  only.step = [](Context& ctx) {
+    if (ctx.in.at("in").text() == "bad") throw Error(ErrorKind::kCapacity, "too long");
+    return relay(ctx);
+  };
+  Asking bad("bad");
+  Asking good("good");
+  const std::vector<Result> results = rig.runAll({bad.request, good.request});
+  EXPECT_EQ(errorOf(results[0]), "stage \"only\": too long");
+  EXPECT_EQ(results[0].error->kind(), ErrorKind::kCapacity);
+  EXPECT_EQ(good.answer(), "good");
+  EXPECT_THAT(only.callsOf("finish"), ElementsAre("finish 1 failed", "finish 2 completed"));
+}
+
 TEST(Finish, RunsOnceOnEveryActiveStageWhateverTheReason) {
   Rig rig;
   const Script& first = rig.add("first");

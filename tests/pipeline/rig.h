@@ -100,7 +100,7 @@ class ScriptedStage : public IStage {
   void stepCohort(const Cohort& members, std::vector<StageStatus>& statuses) override {
     if (script_.stepCohort) return script_.stepCohort(members, statuses);
     if (!script_.batches) return IStage::stepCohort(members, statuses);
-    for (size_t index = 0; index < members.size(); ++index) statuses[index] = step(*members[index]);
+    stepInTurn(members, statuses);
   }
   void finish(Context& ctx, FinishReason reason) override {
     log("finish", ctx.slot, toString(reason));

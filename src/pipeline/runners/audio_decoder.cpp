@@ -76,7 +76,7 @@ class AudioDecoderStage final : public IStage {
 
   // Members take turns: one piece has thousands of frames to share each weight.
   void stepCohort(const std::vector<StageExecContext*>& members, std::vector<StageStatus>& statuses) override {
-    std::ranges::transform(members, statuses.begin(), [&](StageExecContext* ctx) { return step(*ctx); });
+    stepInTurn(members, statuses);
   }
 
   Json diagnostics(const RequestSlot& slot) const override {

@@ -4,7 +4,6 @@
 #include "pipeline/runners/code2wav.h"
 
 #include <algorithm>
-#include <exception>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -82,29 +81,29 @@ class Code2WavStage final : public IStage {
     Member& member = members_[ctx.slot.batchSlot];
     member.chunk = {};
     member.totals = {};
-    member.error = nullptr;
     member.audio.start(0, 1);
     return true;
   }
 
   StageStatus step(StageExecContext& ctx) override {
-    try {
-      return advance(ctx, members_[ctx.slot.batchSlot]);
-    } catch (const Error&) {
-      members_[ctx.slot.batchSlot].error = std::current_exception();
-      return StageStatus::kDone;
+    Member& member = members_[ctx.slot.batchSlot];
+    if (member.audio.empty()) {
+      if (member.chunk.spoken == member.chunk.context + chunking_.chunk) startNextChunk(member);
+      takeCodes(ctx.in, member);
+      const Chunk& chunk = member.chunk;
+      const PortValue& rest = ctx.in.at("codes");
+      const bool whole = chunk.known == chunk.context + chunking_.chunk || rest.complete;
+      const int ready = chunk.known - (whole ? 0 : chain_.lookAhead()) - chunk.spoken;
+      if (ready < (whole ? 1 : chunking_.stream)) return whole ? StageStatus::kDone : StageStatus::kBlocked;
+      speak(ctx.slot, member, std::min(ready, pieceFrames_));
     }
+    if (!member.audio.empty()) member.audio.send(ctx.out, Code2Wav::kSampleRate);
+    return StageStatus::kMore;
   }
 
   // Members take turns: one piece has thousands of frames to share each weight.
   void stepCohort(const std::vector<StageExecContext*>& members, std::vector<StageStatus>& statuses) override {
-    std::ranges::transform(members, statuses.begin(), [&](StageExecContext* ctx) { return step(*ctx); });
-  }
-
-  // An error is thrown here, where it fails no other member of the cohort.
-  void finish(StageExecContext& ctx, FinishReason reason) override {
-    const std::exception_ptr& error = members_[ctx.slot.batchSlot].error;
-    if (error && reason == FinishReason::kCompleted) std::rethrow_exception(error);
+    stepInTurn(members, statuses);
   }
 
   Json diagnostics(const RequestSlot& slot) const override {
@@ -136,25 +135,9 @@ class Code2WavStage final : public IStage {
     std::vector<float> hidden;
     PendingAudio audio;
     Totals totals;
-    std::exception_ptr error;
   };
 
   size_t pieceSamples() const { return static_cast<size_t>(pieceFrames_) * chain_.outputWidth(); }
-
-  StageStatus advance(StageExecContext& ctx, Member& member) {
-    if (member.audio.empty()) {
-      if (member.chunk.spoken == member.chunk.context + chunking_.chunk) startNextChunk(member);
-      takeCodes(ctx.in, member);
-      const Chunk& chunk = member.chunk;
-      const PortValue& rest = ctx.in.at("codes");
-      const bool whole = chunk.known == chunk.context + chunking_.chunk || rest.complete;
-      const int ready = chunk.known - (whole ? 0 : chain_.lookAhead()) - chunk.spoken;
-      if (ready < (whole ? 1 : chunking_.stream)) return whole ? StageStatus::kDone : StageStatus::kBlocked;
-      speak(ctx.slot, member, std::min(ready, pieceFrames_));
-    }
-    if (!member.audio.empty()) member.audio.send(ctx.out, Code2Wav::kSampleRate);
-    return StageStatus::kMore;
-  }
 
   void startNextChunk(Member& member) const {
     const int known = member.chunk.known;

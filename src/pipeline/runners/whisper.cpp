@@ -96,15 +96,10 @@ class WhisperStage final : public IStage {
 
   void preallocate() override { transcriber_.load(); }
 
-  bool admit(const StageExecContext& ctx, std::string& reason) override {
+  bool admit(const StageExecContext& ctx, std::string& /*reason*/) override {
     const PortValue* audio = ctx.in.find("audio");
-    try {
-      transcriber_.check(optionsOf(ctx));
-      if (audio != nullptr) checkAudio(*audio);
-    } catch (const Error& error) {
-      reason = error.what();
-      return false;
-    }
+    transcriber_.check(optionsOf(ctx));
+    if (audio != nullptr) checkAudio(*audio);
     Member& member = members_[ctx.slot.batchSlot];
     member.run = nullptr;
     member.whole = audio != nullptr;
@@ -145,7 +140,7 @@ class WhisperStage final : public IStage {
 
   // Members take turns. The encoder, which takes most of the time, would gain nothing from a batch.
   void stepCohort(const std::vector<StageExecContext*>& members, std::vector<StageStatus>& statuses) override {
-    std::ranges::transform(members, statuses.begin(), [&](StageExecContext* ctx) { return step(*ctx); });
+    stepInTurn(members, statuses);
   }
 
   Json diagnostics(const RequestSlot& slot) const override {

@@ -73,16 +73,11 @@ class PiperStage : public IStage {
   PiperStage(const PiperStage&) = delete;
   PiperStage& operator=(const PiperStage&) = delete;
 
-  bool admit(const StageExecContext& ctx, std::string& reason) override {
+  bool admit(const StageExecContext& ctx, std::string& /*reason*/) override {
     const std::lock_guard lock(mutex_);
     members_[ctx.slot.batchSlot] = {};
-    try {
-      requestedSpeed(ctx);
-      return true;
-    } catch (const Error& error) {
-      reason = error.what();
-      return false;
-    }
+    requestedSpeed(ctx);
+    return true;
   }
 
   void prepare(StageExecContext& ctx) override {
@@ -95,7 +90,7 @@ class PiperStage : public IStage {
   StageStatus step(StageExecContext& ctx) override {
     const std::lock_guard lock(mutex_);
     Member& member = members_[ctx.slot.batchSlot];
-    if (member.error) return StageStatus::kDone;
+    if (member.error) std::rethrow_exception(member.error);
     if (member.phase == Phase::kSpoken && member.sent == member.sending.size()) {
       member.sending.swap(member.spoken);
       member.sent = 0;
@@ -116,11 +111,10 @@ class PiperStage : public IStage {
   }
 
   void stepCohort(const std::vector<StageExecContext*>& members, std::vector<StageStatus>& statuses) override {
-    for (size_t i = 0; i < members.size(); ++i) statuses[i] = step(*members[i]);
+    stepInTurn(members, statuses);
   }
 
-  // The voice's error is thrown here, where it fails no other member of the cohort.
-  void finish(StageExecContext& ctx, FinishReason reason) override {
+  void finish(StageExecContext& ctx, FinishReason /*reason*/) override {
     std::unique_lock lock(mutex_);
     Member& member = members_[ctx.slot.batchSlot];
     if (member.phase == Phase::kSpeaking) voice_.interrupt();
@@ -128,7 +122,6 @@ class PiperStage : public IStage {
     member.phase = Phase::kIdle;
     member.sending = std::vector<float>();
     member.spoken = std::vector<float>();
-    if (member.error && reason == FinishReason::kCompleted) std::rethrow_exception(member.error);
   }
 
   Json diagnostics(const RequestSlot& slot) const override {

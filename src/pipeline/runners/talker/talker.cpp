@@ -89,14 +89,9 @@ class TalkerRunner final : public IStage {
     frames_.reserve(members_.size());
   }
 
-  bool admit(const StageExecContext& ctx, std::string& reason) override {
+  bool admit(const StageExecContext& ctx, std::string& /*reason*/) override {
     memberOf(ctx).progress = {};
-    try {
-      speakerOf(settingsOf(ctx));
-    } catch (const Error& error) {
-      reason = error.what();
-      return false;
-    }
+    speakerOf(settingsOf(ctx));
     return true;
   }
 
@@ -127,11 +122,9 @@ class TalkerRunner final : public IStage {
     stepAll(members, statuses);
   }
 
-  // A member's own error is thrown here, where it fails no other member of the cohort.
   void finish(StageExecContext& ctx, FinishReason /*reason*/) override {
     if (const auto& file = model_.tokenEmbeddings.tensor().file) file->release();
     const Progress& progress = memberOf(ctx).progress;
-    if (progress.error) throw Error(*progress.error);
     if (progress.ending == "length" && (progress.frames == kDefaultMaxFrames || progress.rows == sizes_.context)) {
       logWarning("the speech was cut short after {} frames. Raise talker_max_frames and --context.",
                  withCommas(progress.frames));
@@ -175,7 +168,6 @@ class TalkerRunner final : public IStage {
     int frames = 0;
     size_t largestCohort = 0;
     std::string_view ending;
-    std::optional<Error> error;
   };
 
   struct Member {
@@ -217,8 +209,8 @@ class TalkerRunner final : public IStage {
       try {
         statuses[index] = addNextRow(ctx);
       } catch (const Error& error) {
-        member.progress.error = error;
-        statuses[index] = StageStatus::kDone;
+        ctx.error = error;
+        statuses[index] = StageStatus::kFailed;
       }
       if (statuses[index] == StageStatus::kMore) speaking_.push_back(index);
     }

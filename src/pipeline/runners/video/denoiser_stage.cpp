@@ -62,13 +62,8 @@ class DenoiserStage final : public VideoStage {
            (videoFloats(most_) + audioFloats(most_)) * sizeof(float);
   }
 
-  bool admit(const StageExecContext& ctx, std::string& reason) override {
-    try {
-      clipOf(ctx);
-    } catch (const Error& error) {
-      reason = error.what();
-      return false;
-    }
+  bool admit(const StageExecContext& ctx, std::string& /*reason*/) override {
+    clipOf(ctx);
     sequence_ = {};
     return true;
   }
