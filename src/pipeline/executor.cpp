@@ -97,7 +97,7 @@ RequestId Executor::submit(Request request) {
   const RequestId id = nextId_++;
   Run& run = *runs_.emplace(id, std::make_shared<Run>(id, std::move(request), graph_)).first->second;
   ++unended_;
-  waiting_.push_back(&run);
+  waiting_[run.stages()].emplace(id, &run);
   advance(run);
   startWaitingRuns();
   run.addExecutorTime(secondsBetween(start, Clock::now()));
@@ -174,24 +174,40 @@ void Executor::seat(Run& run) {
   });
 }
 
+// Only the oldest of each route is in line: where that does not fit, no other with its route does.
+Run* Executor::nextInLine(RequestId after) const {
+  Run* next = nullptr;
+  for (const auto& [route, runs] : waiting_) {
+    const auto [id, oldest] = *runs.begin();
+    if (id > after && (next == nullptr || id < next->id())) next = oldest;
+  }
+  return next;
+}
+
+void Executor::stopWaiting(const Run& run) {
+  std::map<RequestId, Run*>& runs = waiting_.at(run.stages());
+  runs.erase(run.id());
+  if (runs.empty()) waiting_.erase(run.stages());
+}
+
 // A request takes a slot of every stage on its route at once, so that no two can each hold what the other waits for.
 // It may pass an older one, but leaves a slot of each stage which that one needs.
 void Executor::startWaitingRuns() {
   if (!running()) return;
   StageSet promised;
-  std::erase_if(waiting_, [&](Run* run) {
+  for (Run* run = nextInLine(0); run != nullptr; run = nextInLine(run->id())) {
     const bool fits = std::ranges::all_of(run->members(), [&](const Member& member) {
       const Station& station = stations_[member.stage];
       return station.members.size() + (promised[member.stage] ? 1 : 0) < station.slots.size();
     });
     if (!fits) {
       promised |= run->stages();
-      return false;
+      continue;
     }
+    stopWaiting(*run);
     seat(*run);
     wakeLanes(*run);
-    return true;
-  });
+  }
 }
 
 void Executor::advance(Run& run) {
@@ -201,7 +217,7 @@ void Executor::advance(Run& run) {
   if (!run.ended()) return wakeLanes(run);
   runEnded_.notify_all();
   --unended_;
-  std::erase(waiting_, &run);
+  if (!run.started()) stopWaiting(run);
   for (Member& member : run.members()) std::erase(stations_[member.stage].members, &member);
   startWaitingRuns();
 }

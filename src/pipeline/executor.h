@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <thread>
+#include <unordered_map>
 #include <vector>
 
 #include "pipeline/graph.h"
@@ -79,6 +80,8 @@ class Executor : public std::enable_shared_from_this<Executor> {
   bool running() const { return started_ || runners_ > 0; }
   Run& runOf(RequestId id);
   void seat(Run& run);
+  Run* nextInLine(RequestId after) const;
+  void stopWaiting(const Run& run);
   void startWaitingRuns();
   void advance(Run& run);
   void wakeLanes(Run& run);
@@ -91,9 +94,9 @@ class Executor : public std::enable_shared_from_this<Executor> {
   std::condition_variable runEnded_;
   std::deque<Station> stations_;
   std::map<int, Lane> lanes_;
-  std::map<RequestId, std::shared_ptr<Run>> runs_;  // until they are taken
-  std::vector<Run*> waiting_;                       // for their slots, the oldest first
-  std::vector<std::shared_ptr<Run>> unsettled_;     // whose tokens are yet to be requested, without the lock
+  std::map<RequestId, std::shared_ptr<Run>> runs_;                   // until they are taken
+  std::unordered_map<StageSet, std::map<RequestId, Run*>> waiting_;  // for their slots, by route
+  std::vector<std::shared_ptr<Run>> unsettled_;  // whose tokens are yet to be requested, without the lock
   RequestId nextId_ = 1;
   size_t unended_ = 0;
   int runners_ = 0;  // threads inside `run`

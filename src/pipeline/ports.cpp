@@ -57,13 +57,13 @@ PortValue audioValue(std::span<const float> samples, int sampleRate) {
 }
 
 PortValue imageValue(std::span<const uint8_t> rgb, int width, int height, int frameRate) {
-  const int64_t frameBytes = int64_t{width} * height * 3;
-  if (width <= 0 || height <= 0 || std::ssize(rgb) % frameBytes != 0) {
+  const uint64_t frameBytes = width > 0 && height > 0 ? uint64_t{3} * width * height : 0;
+  if (frameBytes == 0 || rgb.size() % frameBytes != 0) {
     fail(ErrorKind::kInvalidInput, "{} bytes are no whole frames of {} by {} pixels, with three bytes for each.",
          rgb.size(), width, height);
   }
   return {.data = rgb.data(),
-          .shape = {std::ssize(rgb) / frameBytes, height, width, 3},
+          .shape = {static_cast<int64_t>(rgb.size() / frameBytes), height, width, 3},
           .kind = PortKind::kImage,
           .rate = frameRate};
 }

@@ -66,10 +66,11 @@ void RowQueue::push(const PortValue& rows) {
   end_ += bytes;
 }
 
-// With twice the limit in storage, the rest moves only once for each limit's worth that has passed.
+// With twice the limit in storage, the rest moves only once for each limit's worth that has passed. A queue
+// far past its limit waits until half of it has gone, or draining it in pieces would take quadratic time.
 void RowQueue::drop(int64_t rows) {
   begin_ += static_cast<size_t>(rows) * layout_.rowBytes();
-  if (begin_ < limit_ && !empty()) return;
+  if (begin_ < std::max(limit_, end_ - begin_) && !empty()) return;
   std::memmove(storage_.get(), storage_.get() + begin_, end_ - begin_);
   end_ -= begin_;
   begin_ = 0;

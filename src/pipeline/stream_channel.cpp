@@ -90,6 +90,8 @@ Chunk StreamChannel::read() {
 }
 
 Chunk StreamChannel::read(std::chrono::milliseconds timeout) {
+  // A longer wait would overflow the clock.
+  if (timeout > std::chrono::years(100)) return read();
   std::unique_lock lock(state_->mutex);
   if (timeout.count() > 0) state_->changed.wait_for(lock, timeout, [&] { return state_->readable(); });
   return state_->read(lock);

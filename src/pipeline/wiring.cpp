@@ -57,7 +57,7 @@ std::optional<PortValue> Inlet::unread() const {
 
 bool Inlet::published() const {
   if (!connected || closed) return true;
-  return whole ? whole->complete || !gathered : queue.started() && !gathered;
+  return whole ? whole->complete || (whole->rows() > 0 && !gathered) : queue.started() && !gathered;
 }
 
 int64_t Inlet::offer(const PortValue& rows) {

@@ -108,6 +108,23 @@ TEST(Prepare, WaitsUntilItsInputsArePublished) {
   EXPECT_EQ(seen, "ababab");
 }
 
+TEST(Prepare, WaitsForTheFirstRowsOfAValueThatIsBoundEmpty) {
+  Rig rig;
+  Script& slow = rig.add("slow");
+  slow.config.emits[0].transport = Transport::kHostValue;
+  slow.step = [rows = 0](Context& ctx) mutable {
+    PortValue soFar = textValue("ab").slice(0, rows);
+    soFar.complete = false;
+    ctx.out.bind("out", soFar);
+    return ++rows < 3 ? StageStatus::kMore : StageStatus::kDone;
+  };
+  std::string seen;
+  rig.addLast("last", "slow:out").prepare = [&](Context& ctx) { seen = ctx.in.at("in").text(); };
+  Asking asking;
+  rig.run(asking.request);
+  EXPECT_EQ(seen, "a");
+}
+
 TEST(Prepare, WaitsForAllOfJsonAndOfAnInputThatItsRunnerNeedsWhole) {
   constexpr size_t kPiece = 3000;  // two of these fill a channel
   const std::string text(3 * kPiece, 'a');

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <atomic>
+#include <deque>
 #include <numeric>
 #include <thread>
 
@@ -139,6 +140,19 @@ TEST(Requests, JoinACohortThatIsRunning) {
   runner.join();
   EXPECT_EQ(rig.pipeline().take(first).reason, FinishReason::kCompleted);
   EXPECT_EQ(rig.pipeline().take(second).reason, FinishReason::kCompleted);
+}
+
+TEST(Requests, StartInTheirOrderFromALongQueue) {
+  constexpr RequestId kCount = 30'000;
+  Rig rig;
+  Script& only = rig.addLast("only");
+  only.logs = false;
+  RequestId started = 0;
+  only.prepare = [&](Context& ctx) { started += ctx.slot.requestId == started + 1 ? 1 : 0; };
+  std::deque<Asking> askings(kCount);
+  for (const Asking& asking : askings) (void)rig.pipeline().submit(asking.request);
+  rig.pipeline().run();
+  EXPECT_EQ(started, kCount);
 }
 
 TEST(Requests, TellTheCallerOfNewsAndOfTheirEnd) {
@@ -286,6 +300,29 @@ TEST(Channels, AudioArrivesInChunksAndIsWorkedOnBeforeItsEnd) {
   const Chunk rest = speaker.read();
   EXPECT_TRUE(std::ranges::equal(rest.samples(), std::span(samples).subspan(2)));
   EXPECT_FALSE(microphone.write(audioValue(samples, 48000)));
+}
+
+TEST(Channels, PassOnALongStreamThatWasWrittenAhead) {
+  std::string text(size_t{32} << 20, 'a');
+  for (size_t at = 0; at < text.size(); at += 1000) text[at] = static_cast<char>('0' + at % 7);
+  Rig rig;
+  rig.addLast("only").logs = false;
+  StreamChannel ahead;
+  ahead.write(textValue(text));
+  ahead.close();
+  StreamChannel sink;
+  EXPECT_EQ(errorOf(rig.run({.streams = {{"request:text", &ahead}}, .textSink = &sink})), "");
+  EXPECT_TRUE(sink.read().text() == text);
+}
+
+TEST(Channels, WaitForRowsUnderTheLongestTimeout) {
+  StreamChannel channel;
+  std::thread writer([&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    channel.write(textValue("late"));
+  });
+  EXPECT_EQ(channel.read(std::chrono::milliseconds::max()).text(), "late");
+  writer.join();
 }
 
 TEST(Deadlock, FailsTheRequestAndNamesTheBlockedStages) {
