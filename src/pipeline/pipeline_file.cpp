@@ -1,11 +1,11 @@
 #include <algorithm>
-#include <initializer_list>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/files.h"
 #include "base/utf8.h"
 #include "formats/json_field.h"
+#include "pipeline/fields.h"
 #include "pipeline/graph.h"
 #include "pipeline/names.h"
 #include "reprise/pipeline.h"
@@ -15,15 +15,6 @@ namespace {
 
 constexpr size_t kMaxFileBytes = size_t{1} << 20;
 constexpr int kSchemaVersion = 1;
-
-void allowKeys(const JsonField& object, std::initializer_list<std::string_view> keys) {
-  if (!object.isObject()) object.refuse("an object");
-  for (const auto& [key, value] : object.members()) {
-    if (std::ranges::count(keys, key) > 0) continue;
-    fail(ErrorKind::kInvalidInput, "{} is an unknown key, with the value {}. The keys there are {}.", value.path(),
-         printable(value.dump()), joined({keys.begin(), keys.end()}));
-  }
-}
 
 template <class Enum, size_t kCount>
 Enum readEnum(const JsonField& field, const std::array<const char*, kCount>& names, std::optional<Enum> fallback) {

@@ -143,7 +143,7 @@ TEST(Piper, NamesAMissingOrBrokenVoiceAndAWrongSetting) {
   EXPECT_THAT(loading(R"({"voice": "w"})"), testing::failsWith(ErrorKind::kNotFound, "has no file w.onnx"));
   EXPECT_THAT(loading(R"({"voice": "v"})"), testing::failsWith(ErrorKind::kInvalidInput, "v.onnx is no Piper voice"));
   EXPECT_THAT(loading(R"({"voice": "v", "speaker": "x"})"), testing::failsWith(ErrorKind::kInvalidInput, "speaker"));
-  EXPECT_THAT(loading(R"({"voise": "v"})"), testing::failsWith(ErrorKind::kInvalidInput, "voise", "The keys are"));
+  EXPECT_THAT(loading(R"({"voise": "v"})"), testing::failsWith(ErrorKind::kInvalidInput, "config.voise", "Use voice"));
 }
 
 }  // namespace

@@ -176,7 +176,11 @@ TEST_F(VideoStages, SettingsThatWouldGiveAWrongClipAreRefused) {
               failsWith(ErrorKind::kUnsupported, "patch_size"));
   EXPECT_THAT(loading("transformer/config.json", "ffn_dim", 64),
               failsWith(ErrorKind::kInvalidInput, "ff.net.0.proj.weight", "[192, 64]"));
-  EXPECT_THAT([&] { whole({{"steps", 4}}); }, failsWith(ErrorKind::kInvalidInput, "\"steps\"", "num_inference_steps"));
+  EXPECT_THAT(
+      [&] {
+        whole({{"steps", 4}});
+      },
+      failsWith(ErrorKind::kInvalidInput, "params.steps", "num_inference_steps"));
   EXPECT_THAT(
       [&] {
         load(whole({{"height", 8}, {"width", 8}, {"tile_size", 64}}));

@@ -9,6 +9,7 @@
 #include "base/stopwatch.h"
 #include "formats/checkpoint.h"
 #include "models/sound/audio_decoder.h"
+#include "pipeline/fields.h"
 #include "pipeline/runners/signal_chain.h"
 #include "pipeline/runners/vocoder_stage.h"
 
@@ -18,10 +19,10 @@ namespace {
 constexpr int kMaxAudioChannels = 2;
 
 int readPieceFrames(const Json& config) {
+  const JsonField fields(config, "config");
+  allowKeys(fields, {"piece_frames"});
   // The longest video that the model makes is one piece, so that no frame is computed twice.
-  int frames = 640;
-  readWholeSettings(config, {{"piece_frames", 1, 4096, &frames}});
-  return frames;
+  return readWhole(fields["piece_frames"], 1, 4096, 640);
 }
 
 Checkpoint openAudioVae(const std::filesystem::path& folder) {

@@ -12,6 +12,7 @@
 #include "base/stopwatch.h"
 #include "formats/checkpoint.h"
 #include "models/sound/code2wav.h"
+#include "pipeline/fields.h"
 #include "pipeline/runners/signal_chain.h"
 #include "pipeline/runners/vocoder_stage.h"
 
@@ -23,20 +24,20 @@ constexpr int kCodePieceFrames = 32;
 constexpr int kCodePageSize = 16;
 
 struct Chunking {
-  int chunk = 300;
-  int leftContext = 25;
-  int stream = 12;
+  int chunk = 0;
+  int leftContext = 0;
+  int stream = 0;
 
   int window() const { return leftContext + chunk; }
 };
 
 Chunking readChunking(const Json& config) {
   constexpr int kMaxFrames = 4000;
-  Chunking chunking;
-  readWholeSettings(config, {{"chunk_frames", 1, kMaxFrames, &chunking.chunk},
-                             {"left_context_frames", 0, kMaxFrames, &chunking.leftContext},
-                             {"stream_frames", 1, kMaxFrames, &chunking.stream}});
-  return chunking;
+  const JsonField fields(config, "config");
+  allowKeys(fields, {"chunk_frames", "left_context_frames", "stream_frames"});
+  return {.chunk = readWhole(fields["chunk_frames"], 1, kMaxFrames, 300),
+          .leftContext = readWhole(fields["left_context_frames"], 0, kMaxFrames, 25),
+          .stream = readWhole(fields["stream_frames"], 1, kMaxFrames, 12)};
 }
 
 class Code2WavStage final : public IStage {

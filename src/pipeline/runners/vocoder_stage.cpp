@@ -1,16 +1,9 @@
 #include "pipeline/runners/vocoder_stage.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <string>
 
-#include "base/error.h"
-#include "base/numbers.h"
-#include "base/utf8.h"
 #include "device/device.h"
-#include "formats/json_field.h"
-#include "pipeline/runners/stage_model.h"
+#include "device/sizing.h"
 
 namespace reprise::pipeline {
 
@@ -36,22 +29,6 @@ void PendingAudio::send(PortBindings& out, int rate) {
   if (channels_ > 1) value.shape = {static_cast<int64_t>(length), channels_};
   out.send("pcm", value);
   sent_ += length * channels_;
-}
-
-void readWholeSettings(const Json& config, std::initializer_list<WholeSetting> settings) {
-  for (const auto& [key, field] : JsonField(config, "config").members()) {
-    const WholeSetting* setting = std::ranges::find(settings, key, &WholeSetting::key);
-    if (setting == settings.end()) {
-      std::string known;
-      for (const WholeSetting& each : settings) known += fmt::format("{}{}", known.empty() ? "" : ", ", each.key);
-      fail(ErrorKind::kInvalidInput, "config has the unknown key \"{}\". Use {}.", printable(key), known);
-    }
-    const int64_t value = field.get<int64_t>().value_or(*setting->value);
-    if (value < setting->least || value > setting->most) {
-      field.refuse(fmt::format("from {} to {}", setting->least, withCommas(setting->most)));
-    }
-    *setting->value = static_cast<int>(value);
-  }
 }
 
 Precision vocoderPrecision(const SharedResources& shared) {

@@ -2,9 +2,7 @@
 
 #include <cstdint>
 #include <functional>
-#include <initializer_list>
 #include <memory>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -32,15 +30,6 @@ class PendingAudio {
   size_t sent_ = 0;
   int channels_ = 1;
 };
-
-struct WholeSetting {
-  std::string_view key;
-  int least;
-  int most;
-  int* value;  // keeps its default where the key is absent
-};
-// Refuses any other key.
-void readWholeSettings(const Json& config, std::initializer_list<WholeSetting> settings);
 
 // As stored, unless narrower weights are asked for: they save a vocoder little, and their rounding is noise in its
 // sound.

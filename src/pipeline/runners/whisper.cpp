@@ -1,8 +1,5 @@
 #include "pipeline/runners/whisper.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
 #include <array>
 #include <deque>
 #include <nlohmann/json.hpp>
@@ -12,13 +9,11 @@
 #include "base/error.h"
 #include "base/utf8.h"
 #include "engine/speech/transcriber.h"
-#include "formats/json_field.h"
 #include "media/resample.h"
+#include "pipeline/fields.h"
 
 namespace reprise::pipeline {
 namespace {
-
-constexpr std::array<std::string_view, 4> kOptionKeys = {"language", "task", "prompt", "timestamps"};
 
 // Other keys are left alone, for a request's params may be meant for several stages.
 TranscribeOptions withOverrides(TranscribeOptions options, const JsonField& fields) {
@@ -31,11 +26,7 @@ TranscribeOptions withOverrides(TranscribeOptions options, const JsonField& fiel
 
 TranscribeOptions readConfig(const Json& config) {
   const JsonField fields(config, "config");
-  for (const auto& [key, value] : fields.members()) {
-    if (std::ranges::count(kOptionKeys, key) > 0) continue;
-    fail(ErrorKind::kInvalidInput, "config has the unknown key \"{}\". Use {}.", printable(key),
-         fmt::join(kOptionKeys, ", "));
-  }
+  allowKeys(fields, {"language", "task", "prompt", "timestamps"});
   return withOverrides({}, fields);
 }
 

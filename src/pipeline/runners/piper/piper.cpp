@@ -1,18 +1,15 @@
 #include "pipeline/runners/piper/piper.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <array>
 #include <condition_variable>
 #include <exception>
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "base/error.h"
 #include "base/stopwatch.h"
-#include "base/utf8.h"
 #include "formats/hub.h"
+#include "pipeline/artifacts.h"
+#include "pipeline/fields.h"
 #include "pipeline/runners/piper/sentences.h"
 #include "pipeline/runners/piper/voice.h"
 
@@ -23,22 +20,11 @@ namespace fs = std::filesystem;
 
 constexpr const char* kDefaultVoice = "en_US-ljspeech-medium";
 
-float speedOf(const JsonField& field, float fallback) {
-  const float speed = field.get<float>().value_or(fallback);
-  if (speed >= 0.25F && speed <= 4) return speed;
-  field.refuse("from 0.25 to 4");
-}
+float speedOf(const JsonField& field, float fallback) { return readNumber(field, 0.25F, 4, fallback); }
 
 void checkConfig(const Json& json) {
-  constexpr std::array<std::string_view, 6> kKeys = {"voice",       "speaker", "speed",
-                                                     "noise_scale", "noise_w", "sentence_silence"};
   const JsonField config(json, "config");
-  for (const auto& [key, value] : config.members()) {
-    if (std::ranges::find(kKeys, key) == kKeys.end()) {
-      fail(ErrorKind::kInvalidInput, "config has the unknown key \"{}\". The keys are: {}.", printable(key),
-           fmt::join(kKeys, ", "));
-    }
-  }
+  allowKeys(config, {"voice", "speaker", "speed", "noise_scale", "noise_w", "sentence_silence"});
   config["voice"].get<std::string>();
   speedOf(config["speed"], 1);
 }
@@ -46,10 +32,7 @@ void checkConfig(const Json& json) {
 fs::path findVoice(const std::string& collection, const Json& config, const DownloadWatcher& watcher = {}) {
   if (std::error_code ignored; fs::is_regular_file(collection, ignored)) return collection;
   const std::string voice = JsonField(config, "config")["voice"].get<std::string>().value_or(kDefaultVoice);
-  const auto progress = [&](const DownloadProgress& p) {
-    return !watcher || watcher(p.file, p.doneBytes, p.totalBytes);
-  };
-  return resolveFiles(collection, {voice + ".onnx.json", voice + ".onnx"}, progress).back();
+  return resolveFiles(collection, {voice + ".onnx.json", voice + ".onnx"}, downloadCallback(watcher)).back();
 }
 
 // The voice speaks on a thread of its own, one sentence ahead of what is being sent. So a step is short and allocates

@@ -17,6 +17,7 @@
 #include "base/system.h"
 #include "base/utf8.h"
 #include "formats/json.h"
+#include "pipeline/fields.h"
 #include "pipeline/runners/piper/phonemes.h"
 
 namespace reprise::pipeline {
@@ -55,12 +56,6 @@ Ort::Session openSession(const std::filesystem::path& model, int threads) {
   }
 }
 
-float numberOf(const JsonField& field, float fallback, float least, float most) {
-  const float value = field.get<float>().value_or(fallback);
-  if (std::isnan(value) || value < least || value > most) field.refuse(fmt::format("from {} to {}", least, most));
-  return value;
-}
-
 std::optional<int64_t> speakerOf(const JsonField& voice, const JsonField& wanted) {
   const int64_t speakers = voice["num_speakers"].get<int64_t>().value_or(1);
   const JsonField number = wanted.isString() ? voice["speaker_id_map"][wanted.as<std::string>()] : wanted;
@@ -95,11 +90,11 @@ class Voice::State {
   State(const std::filesystem::path& model, const JsonField& voice, const JsonField& config, int threads)
       : phonemizer_(voice),
         threads_(threads),
-        sampleRate_(static_cast<int>(numberOf(voice["audio"]["sample_rate"], 22050, 4000, 192000))),
-        length_(numberOf(voice["inference"]["length_scale"], 1, 0.1F, 4)),
-        noise_(numberOf(config["noise_scale"], numberOf(voice["inference"]["noise_scale"], 0.667F, 0, 2), 0, 2)),
-        rhythmNoise_(numberOf(config["noise_w"], numberOf(voice["inference"]["noise_w"], 0.8F, 0, 2), 0, 2)),
-        pause_(numberOf(config["sentence_silence"], 0.2F, 0, 10)),
+        sampleRate_(static_cast<int>(readNumber(voice["audio"]["sample_rate"], 4000, 192000, 22050))),
+        length_(readNumber(voice["inference"]["length_scale"], 0.1F, 4, 1)),
+        noise_(readNumber(config["noise_scale"], 0, 2, readNumber(voice["inference"]["noise_scale"], 0, 2, 0.667F))),
+        rhythmNoise_(readNumber(config["noise_w"], 0, 2, readNumber(voice["inference"]["noise_w"], 0, 2, 0.8F))),
+        pause_(readNumber(config["sentence_silence"], 0, 10, 0.2F)),
         speaker_(speakerOf(voice, config["speaker"])),
         session_(openSession(model, threads)) {}
 

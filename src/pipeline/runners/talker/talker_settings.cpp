@@ -1,14 +1,8 @@
 #include "pipeline/runners/talker/talker_settings.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <array>
-#include <utility>
-
 #include "base/ascii.h"
 #include "base/error.h"
-#include "base/utf8.h"
+#include "pipeline/fields.h"
 
 namespace reprise::pipeline {
 
@@ -38,15 +32,9 @@ TalkerSettings withTalkerKeys(TalkerSettings settings, const JsonField& fields) 
 }
 
 TalkerSettings readTalkerConfig(const Json& config) {
-  constexpr auto kKeys =
-      std::to_array<std::string_view>({"speaker", "voice", "talker_max_frames", "talker_temperature", "talker_top_k",
-                                       "talker_top_p", "talker_repetition_penalty", "sampling_seed"});
   const JsonField fields(config, "config");
-  for (const auto& [key, value] : fields.members()) {
-    if (std::ranges::count(kKeys, key) > 0) continue;
-    fail(ErrorKind::kInvalidInput, "config has the unknown key \"{}\". Use {}.", printable(key),
-         fmt::join(kKeys, ", "));
-  }
+  allowKeys(fields, {"speaker", "voice", "talker_max_frames", "talker_temperature", "talker_top_k", "talker_top_p",
+                     "talker_repetition_penalty", "sampling_seed"});
   return withTalkerKeys({}, fields);
 }
 

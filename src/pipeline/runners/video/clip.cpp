@@ -1,15 +1,11 @@
 #include "pipeline/runners/video/clip.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
 #include <cmath>
-#include <vector>
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "base/utf8.h"
 #include "models/video/video_decoder.h"
+#include "pipeline/fields.h"
 
 namespace reprise::video {
 namespace {
@@ -40,33 +36,15 @@ int Clip::latentFrames() const { return frames / kChunkFrames * kChunkLatents + 
 
 int Clip::audioFrames() const { return static_cast<int>(std::lround(frames * kTicksPerFrame)); }
 
-int readInRange(const JsonField& field, int least, int most, int fallback) {
-  if (!field.given()) return fallback;
-  const auto value = field.as<int64_t>();
-  if (value < least || value > most) field.refuse(fmt::format("from {} to {}", least, withCommas(most)));
-  return static_cast<int>(value);
-}
-
-void allowOnly(const JsonField& fields, std::span<const std::string_view> keys,
-               std::span<const std::string_view> moreKeys) {
-  for (const auto& [key, value] : fields.members()) {
-    if (std::ranges::count(keys, key) > 0 || std::ranges::count(moreKeys, key) > 0) continue;
-    std::vector known(keys.begin(), keys.end());
-    known.insert(known.end(), moreKeys.begin(), moreKeys.end());
-    fail(ErrorKind::kInvalidInput, "{} has the unknown key \"{}\". {}.", fields.path(), printable(key),
-         known.empty() ? "Remove it" : fmt::format("Use {}", fmt::join(known, ", ")));
-  }
-}
-
 Clip readClip(const JsonField& fields, Clip clip) {
   if (fields["height"].given() != fields["width"].given()) {
     fail(ErrorKind::kInvalidInput, "{} has only one of height and width. Give both.", fields.path());
   }
-  clip.height = readInRange(fields["height"], 1, kMaxSide, clip.height);
-  clip.width = readInRange(fields["width"], 1, kMaxSide, clip.width);
-  const int frames = readInRange(fields["num_frames"], kFewestFrames, kMostFrames, clip.frames);
+  clip.height = pipeline::readWhole(fields["height"], 1, kMaxSide, clip.height);
+  clip.width = pipeline::readWhole(fields["width"], 1, kMaxSide, clip.width);
+  const int frames = pipeline::readWhole(fields["num_frames"], kFewestFrames, kMostFrames, clip.frames);
   clip.frames = roundUp(frames - kTailFrames, kChunkFrames) + kTailFrames;
-  clip.levels = readInRange(fields["num_inference_steps"], 2, kMostLevels, clip.levels);
+  clip.levels = pipeline::readWhole(fields["num_inference_steps"], 2, kMostLevels, clip.levels);
   for (const char* key : {"seed", "sampling_seed"}) {
     if (fields[key].given()) clip.seed = fields[key].as<uint64_t>();
   }

@@ -37,13 +37,6 @@ Clip readClip(const JsonField& fields, Clip clip = {});
 // Throws unless both sides are multiples of `multiple`, and nothing is larger than in `most`.
 void checkClip(const Clip& clip, int multiple, const Clip& most);
 
-// A whole number from `least` to `most`.
-int readInRange(const JsonField& field, int least, int most, int fallback);
-
-// Throws for a key that is in neither list.
-void allowOnly(const JsonField& fields, std::span<const std::string_view> keys,
-               std::span<const std::string_view> moreKeys = {});
-
 using Position = std::array<float, kRotaryAxes>;
 
 // The rows are the text, each channel's audio latents, and then the patches by frame, line and column.

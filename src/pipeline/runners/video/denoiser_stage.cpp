@@ -9,6 +9,7 @@
 #include "base/numbers.h"
 #include "models/video/denoiser.h"
 #include "models/video/video_decoder.h"
+#include "pipeline/fields.h"
 #include "pipeline/runners/stage_model.h"
 #include "pipeline/runners/video/clip.h"
 #include "pipeline/runners/video/modulation_table.h"
@@ -23,7 +24,7 @@ using video::Modality;
 
 Clip readDenoiserConfig(const Json& config) {
   const JsonField fields(config, "config");
-  video::allowOnly(fields, video::kClipKeys);
+  allowKeys(fields, video::kClipKeys);
   return video::readClip(fields);
 }
 

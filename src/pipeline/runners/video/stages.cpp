@@ -9,6 +9,7 @@
 #include "base/files.h"
 #include "device/device.h"
 #include "models/video/parts.h"
+#include "pipeline/fields.h"
 #include "pipeline/runners/video/clip.h"
 
 namespace reprise::pipeline {
@@ -65,7 +66,9 @@ std::optional<PipelineConfig> videoPipeline(const std::filesystem::path& folder,
     fail(ErrorKind::kNotFound, "{} is missing. Download that folder of the model too.", (folder / part).string());
   }
   const JsonField fields(params, "params");
-  video::allowOnly(fields, video::kClipKeys, std::span(kVideoDecoderKeys).last(2));
+  std::vector keys(video::kClipKeys.begin(), video::kClipKeys.end());
+  keys.insert(keys.end(), kVideoDecoderKeys.end() - 2, kVideoDecoderKeys.end());
+  allowKeys(fields, keys);
   const video::Clip clip = video::readClip(fields);
   const auto stage = [&](const char* runner, StageKind kind, std::vector<InputConfig> inputs,
                          std::vector<PortConfig> emits) {

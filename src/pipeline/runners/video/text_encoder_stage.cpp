@@ -8,8 +8,8 @@
 #include "base/numbers.h"
 #include "formats/checkpoint.h"
 #include "models/video/text_encoder.h"
+#include "pipeline/fields.h"
 #include "pipeline/runners/stage_model.h"
-#include "pipeline/runners/video/clip.h"
 #include "pipeline/runners/video/stages.h"
 #include "text/tokenizer.h"
 
@@ -118,7 +118,7 @@ Runner textEncoderRunner() {
   Runner runner = VideoStage::runnerOf<TextEncoderStage>();
   runner.inputs = {{.name = "text", .kind = PortKind::kText, .required = true, .whole = true}};
   runner.outputs = {{"hidden", PortKind::kHidden}};
-  runner.checkConfig = [](const Json& config) { video::allowOnly(JsonField(config, "config"), {}); };
+  runner.checkConfig = [](const Json& config) { allowKeys(JsonField(config, "config"), {}); };
   return runner;
 }
 

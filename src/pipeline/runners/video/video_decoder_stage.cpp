@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "pipeline/fields.h"
 #include "pipeline/runners/video/clip.h"
 #include "pipeline/runners/video/stages.h"
 #include "pipeline/runners/video/tiled_decoder.h"
@@ -24,10 +25,10 @@ struct DecoderConfig {
 DecoderConfig readDecoderStageConfig(const Json& config) {
   constexpr int kLargestTile = 1024;
   const JsonField fields(config, "config");
-  video::allowOnly(fields, kVideoDecoderKeys);
+  allowKeys(fields, kVideoDecoderKeys);
   const video::Clip clip = video::readClip(fields);
-  return {clip.height, clip.width, video::readInRange(fields["tile_size"], 1, kLargestTile, kDefaultTileSize),
-          video::readInRange(fields["tile_overlap"], 1, kLargestTile, kDefaultTileOverlap)};
+  return {clip.height, clip.width, readWhole(fields["tile_size"], 1, kLargestTile, kDefaultTileSize),
+          readWhole(fields["tile_overlap"], 1, kLargestTile, kDefaultTileOverlap)};
 }
 
 video::TiledDecoder openDecoder(const StageInitContext& init, const DecoderConfig& config) {
