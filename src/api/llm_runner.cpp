@@ -17,6 +17,7 @@
 #include "base/utf8.h"
 #include "formats/json_field.h"
 #include "pipeline/artifacts.h"
+#include "pipeline/layouts.h"
 
 namespace reprise::pipeline {
 namespace {
@@ -67,7 +68,7 @@ std::vector<Message> readMessages(const PortValue* value) {
 std::vector<Message::MessageContent> readFrames(const PortValue* value) {
   if (value == nullptr) return {};
   const PortValue& frames = *value;
-  if (frames.rows() > 0 && (frames.shape.size() != 4 || frames.shape[3] != 3 || frames.elementBytes != 1)) {
+  if (frames.rows() > 0 && !holdsRgb(frames)) {
     fail(ErrorKind::kInvalidInput, "the input \"image\" must be bytes in the shape [frames, height, width, 3].");
   }
   std::vector<Message::MessageContent> parts;
@@ -84,9 +85,7 @@ std::vector<Message::MessageContent> readMediaInputs(const PortBindings& in) {
   std::vector<Message::MessageContent> parts = readFrames(in.find("image"));
   const PortValue* audio = in.find("audio");
   if (audio == nullptr || audio->rows() == 0) return parts;
-  if (audio->shape.size() != 1 || audio->elementBytes != sizeof(float)) {
-    fail(ErrorKind::kInvalidInput, "the input \"audio\" must be one channel of float samples, as audioValue makes it.");
-  }
+  requireMono(*audio);
   const std::span<const float> samples = audio->as<float>();
   parts.push_back(
       {.type = "audio", .pcm = std::make_shared<const Audio>(Audio{audio->rate, {samples.begin(), samples.end()}})});
@@ -111,10 +110,8 @@ MemoryPlan planShare(const OpenedModel& model, const Backend& backend, RuntimeCo
   if (claimed + shareBytes >= limit) return planMemory(model, backend, config);
   config.memoryBytes = claimed + shareBytes;
   MemoryPlan share = planMemory(model, backend, config);
-  if (share.fits()) return share;
-  MemoryPlan least = share;
-  least.limit = config.memoryBytes = limit;
-  return least;
+  if (!share.fits()) share.limit = config.memoryBytes = limit;
+  return share;
 }
 
 RuntimeConfig runtimeOf(const StageInitContext& init) {

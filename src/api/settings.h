@@ -6,7 +6,7 @@
 
 namespace reprise {
 
-// `own`, with what it leaves unset taken from `fallback`.
+// `given`, with what it leaves unset taken from `fallback`.
 GenerationSettings withFallback(const GenerationSettings& given, const GenerationSettings& fallback);
 
 // A job with the settings' sampling, length and cache policies, and no prompt yet. Throws for a setting that is out of

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "media/wav.h"
+#include "pipeline/layouts.h"
 
 namespace reprise::pipeline {
 namespace {
@@ -79,7 +80,7 @@ VideoFile::VideoFile(std::filesystem::path path) : path_(std::move(path)) {
 
 void VideoFile::write(const PortValue& frames) {
   if (frames.rows() == 0) return;
-  if (frames.shape.size() != 4 || frames.shape[3] != 3 || frames.elementBytes != 1) {
+  if (!holdsRgb(frames)) {
     fail(ErrorKind::kUnsupported, "only frames of bytes in the shape [frames, height, width, 3] can be stored.");
   }
   if (!isFolder()) {

@@ -1,6 +1,7 @@
 #include "pipeline/wiring.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "base/error.h"
@@ -19,6 +20,9 @@ constexpr std::array kSinkKinds = {SinkKind{PortKind::kText, "textSink", &StageE
                                    SinkKind{PortKind::kImage, "videoSink", &StageExecContext::videoSink}};
 
 constexpr size_t kWidestInletBytes = size_t{256} << 20;
+
+// A page of text, or three seconds of speech.
+size_t channelBytes(PortKind kind) { return kind == PortKind::kText ? size_t{4} << 10 : size_t{256} << 10; }
 
 // A whole value is gathered in its outlet, so even text gets much room there.
 size_t stagingBytes(PortKind kind, bool stream) { return channelBytes(stream ? kind : PortKind::kAudio); }
@@ -39,9 +43,6 @@ InletPlan planInlet(const Graph& graph, const Node::Source& source) {
 }
 
 }  // namespace
-
-// A page of text, or three seconds of speech.
-size_t channelBytes(PortKind kind) { return kind == PortKind::kText ? size_t{4} << 10 : size_t{256} << 10; }
 
 std::optional<PortValue> Inlet::unread() const {
   if (!connected || !published()) return std::nullopt;

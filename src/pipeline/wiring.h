@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -15,8 +14,6 @@
 // How rows get from one stage to the next. A stage touches its own outlets during a call, and reads the rows that its
 // inlets held when the call began. All else happens under the executor's lock.
 namespace reprise::pipeline {
-
-size_t channelBytes(PortKind kind);
 
 // One input of one request.
 struct Inlet {
@@ -62,7 +59,6 @@ class Outlet final : public Sink {
 
   const std::string& name() const { return name_; }
   PortKind kind() const { return kind_; }
-  bool used() const { return staged_.started() || bound_; }
   bool ended() const { return ended_; }
   bool hasReaders() const { return !readers_.empty(); }
   // Whether some reader, or some sink, has yet to take rows.

@@ -10,6 +10,7 @@
 #include "api/generator.h"
 #include "api/tiny_model.h"
 #include "base/system.h"
+#include "pipeline/watched_stage.h"
 #include "support/expect_error.h"
 
 namespace reprise::pipeline {
@@ -29,33 +30,6 @@ std::string answerOf(const std::string& model, std::vector<Message> messages, in
   request.messages = std::move(messages);
   return LLMInferenceRuntime(model).submit(request).result().outputText;
 }
-
-// Counts what a stage's own thread allocates inside its steps.
-class Counted : public IStage {
- public:
-  Counted(std::unique_ptr<IStage> inner, int64_t& allocations) : inner_(std::move(inner)), allocations_(allocations) {}
-
-  void preallocate() override { inner_->preallocate(); }
-  bool admit(const StageExecContext& ctx, std::string& reason) override { return inner_->admit(ctx, reason); }
-  void prepare(StageExecContext& ctx) override { inner_->prepare(ctx); }
-  StageStatus step(StageExecContext& ctx) override { return inner_->step(ctx); }
-  void stepCohort(const std::vector<StageExecContext*>& members, std::vector<StageStatus>& statuses) override {
-    const int64_t before = reprise::testing::allocationsOfThisThread();
-    inner_->stepCohort(members, statuses);
-    allocations_ += reprise::testing::allocationsOfThisThread() - before;
-  }
-  void finish(StageExecContext& ctx, FinishReason reason) override { inner_->finish(ctx, reason); }
-  Json diagnostics(const RequestSlot& slot) const override { return inner_->diagnostics(slot); }
-  // Twice, since that must change nothing.
-  void reset() override {
-    inner_->reset();
-    inner_->reset();
-  }
-
- private:
-  std::unique_ptr<IStage> inner_;
-  int64_t& allocations_;
-};
 
 class Idle : public IStage {
   StageStatus step(StageExecContext& /*ctx*/) override { return StageStatus::kDone; }
@@ -95,10 +69,13 @@ class LlmRunner : public ::testing::Test {
   }
   Answer ask(const Fields& fields) { return askAll({fields}).front(); }
 
+  // What a stage's own thread allocates inside its steps.
   void countAllocationsOf(const char* runner) {
-    runners[runner].create = [this, create = runners[runner].create](const StageInitContext& init) {
-      return std::make_unique<Counted>(create(init), allocations);
-    };
+    runners = watching({runner}, [this](const auto& members, auto& statuses, IStage& inner) {
+      const int64_t before = reprise::testing::allocationsOfThisThread();
+      inner.stepCohort(members, statuses);
+      allocations += reprise::testing::allocationsOfThisThread() - before;
+    });
   }
 
   const std::string model = reprise::testing::tinyModel("llama");

@@ -3,6 +3,7 @@
 
 #include "api/allocation_counter.h"
 #include "omni/rig.h"
+#include "pipeline/watched_stage.h"
 
 namespace reprise::testing::omni {
 namespace {
@@ -13,35 +14,6 @@ using ::testing::HasSubstr;
 
 const StageTiming& timingOf(const Spoken& spoken, std::string_view stage) {
   return *std::ranges::find(spoken.result.stages, stage, &StageTiming::stage);
-}
-
-// Sees each step of a stage, and of all of them together can hold the first back.
-class Watched : public IStage {
- public:
-  using Step = std::function<void(const std::vector<StageExecContext*>& members, std::vector<StageStatus>& statuses,
-                                  IStage& inner)>;
-  Watched(std::unique_ptr<IStage> inner, Step step) : inner_(std::move(inner)), step_(std::move(step)) {}
-
-  void preallocate() override { inner_->preallocate(); }
-  bool admit(const StageExecContext& ctx, std::string& reason) override { return inner_->admit(ctx, reason); }
-  void prepare(StageExecContext& ctx) override { inner_->prepare(ctx); }
-  StageStatus step(StageExecContext& ctx) override { return inner_->step(ctx); }
-  void stepCohort(const std::vector<StageExecContext*>& members, std::vector<StageStatus>& statuses) override {
-    step_(members, statuses, *inner_);
-  }
-  void finish(StageExecContext& ctx, pipeline::FinishReason reason) override { inner_->finish(ctx, reason); }
-  Json diagnostics(const RequestSlot& slot) const override { return inner_->diagnostics(slot); }
-
- private:
-  std::unique_ptr<IStage> inner_;
-  Step step_;
-};
-
-Runners watching(const std::string& runner, const Watched::Step& step, Runners runners = builtinRunners()) {
-  runners[runner].create = [create = runners[runner].create, step](const StageInitContext& init) {
-    return std::make_unique<Watched>(create(init), step);
-  };
-  return runners;
 }
 
 class OmniPipeline : public ::testing::Test {
@@ -76,7 +48,7 @@ TEST_F(OmniPipeline, StreamsTheReferencesChunksAndStartsBeforeTheTalkerEnds) {
     inner.stepCohort(members, statuses);
     if (statuses[0] == StageStatus::kMore && ++steps == 20) early = call.sound.read(std::chrono::minutes(1));
   };
-  Pipeline stages(config, shared_, watching("talker", step));
+  Pipeline stages(config, shared_, watching({"talker"}, step));
   Spoken spoken = call.run(stages);
   EXPECT_FALSE(early.samples().empty());
   EXPECT_LT(timingOf(spoken, "code2wav").firstOutputSeconds, timingOf(spoken, "talker").endSeconds);
@@ -86,7 +58,7 @@ TEST_F(OmniPipeline, StreamsTheReferencesChunksAndStartsBeforeTheTalkerEnds) {
 }
 
 // The stage waits until all four are there and have their whole text, so that they cannot miss each other.
-Watched::Step inFours() {
+WatchedStage::Step inFours() {
   return [started = false](const auto& members, auto& statuses, IStage& inner) mutable {
     const auto hasText = [](StageExecContext* ctx) { return ctx->in.at("tokens").complete; };
     started = started || std::ranges::count_if(members, hasText) == 4;
@@ -101,7 +73,7 @@ TEST_F(OmniPipeline, ACohortOfFourEqualsFourSingleRuns) {
     shared_.runtime.weights = weights;
     const bool exact = weights == WeightPrecision::kStored;
     const Json changes = exact ? Json::object() : Json{{"talker_temperature", 0.9}, {"sampling_seed", 7}};
-    Pipeline together(tinyStages(4), shared_, watching("talker", inFours()));
+    Pipeline together(tinyStages(4), shared_, watching({"talker"}, inFours()));
     Pipeline alone(tinyStages(), shared_);
     std::deque<Call> calls;
     std::vector<RequestId> ids;
@@ -151,7 +123,7 @@ TEST_F(OmniPipeline, TheStepsOfThinkerAndTalkerAllocateNothing) {
     inner.stepCohort(members, statuses);
     allocations += allocationsOfThisThread() - before;
   };
-  Pipeline stages(tinyStages(), shared_, watching("llm", step, watching("talker", step)));
+  Pipeline stages(tinyStages(), shared_, watching({"llm", "talker"}, step));
   EXPECT_FALSE(Call(Case("audio"), {{"talker_temperature", 0.9}, {"sampling_seed", 1}}).run(stages).wave.empty());
   EXPECT_EQ(allocations, 0);
 }
@@ -163,7 +135,7 @@ TEST_F(OmniPipeline, ACancelStopsTheTalkerAndLeavesNoTrace) {
     inner.stepCohort(members, statuses);
     if (statuses[0] == StageStatus::kMore && ++steps == 6) members[0]->slot.abandon.request();
   };
-  Pipeline stages(tinyStages(), shared_, watching("talker", step));
+  Pipeline stages(tinyStages(), shared_, watching({"talker"}, step));
   const Spoken cut = Call(asked).run(stages);
   EXPECT_EQ(cut.result.reason, pipeline::FinishReason::kCancelled);
   EXPECT_EQ(cut.report("talker")["frames"], 5);

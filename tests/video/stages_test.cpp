@@ -1,8 +1,7 @@
 #include <gmock/gmock.h>
 
-#include <functional>
-
 #include "api/allocation_counter.h"
+#include "pipeline/watched_stage.h"
 #include "support/expect_error.h"
 #include "support/temp_dir.h"
 #include "video/tiny_h3.h"
@@ -13,37 +12,6 @@ namespace {
 using reprise::testing::failsWith;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-
-// Passes every call on, and lets a test act around each step.
-class WatchedStage : public IStage {
- public:
-  using Around = std::function<void(const std::function<void()>& step)>;
-  WatchedStage(std::unique_ptr<IStage> stage, Around around) : stage_(std::move(stage)), around_(std::move(around)) {}
-
-  void preallocate() override { stage_->preallocate(); }
-  bool admit(const StageExecContext& ctx, std::string& reason) override { return stage_->admit(ctx, reason); }
-  void prepare(StageExecContext& ctx) override { stage_->prepare(ctx); }
-  StageStatus step(StageExecContext& ctx) override {
-    StageStatus status{};
-    around_([&] { status = stage_->step(ctx); });
-    return status;
-  }
-  Json diagnostics(const RequestSlot& slot) const override { return stage_->diagnostics(slot); }
-
- private:
-  std::unique_ptr<IStage> stage_;
-  Around around_;
-};
-
-Runners watching(const std::vector<std::string>& names, const WatchedStage::Around& around) {
-  Runners runners = builtinRunners();
-  for (const std::string& name : names) {
-    runners[name].create = [around, create = runners[name].create](const StageInitContext& init) {
-      return std::make_unique<WatchedStage>(create(init), around);
-    };
-  }
-  return runners;
-}
 
 class VideoStages : public TinyH3 {
  protected:
@@ -87,9 +55,9 @@ TEST_F(VideoStages, WithNoSeedItDrawsOneAndReportsIt) {
 
 TEST_F(VideoStages, ACancelStopsTheStepThatItMeetsAndTheNextRequestIsUnharmed) {
   int steps = 0;
-  load(whole(facts["params"]), watching({"denoiser"}, [&](const auto& step) {
+  load(whole(facts["params"]), watching({"denoiser"}, [&](const auto& members, auto& statuses, IStage& inner) {
          if (++steps == 2) pipeline->cancel(running);
-         step();
+         inner.stepCohort(members, statuses);
        }));
   const Result result = ask(Json::object(), {"video_decoder:frames"});
   EXPECT_EQ(result.reason, FinishReason::kCancelled);
@@ -110,9 +78,10 @@ TEST_F(VideoStages, LoadingCanBeStopped) {
 TEST_F(VideoStages, NoStepAllocates) {
   const reprise::testing::AllocationCounter counter;
   int64_t allocations = 0;
-  load(whole(facts["params"]), watching({"text_encoder", "denoiser", "video_decoder"}, [&](const auto& step) {
+  load(whole(facts["params"]),
+       watching({"text_encoder", "denoiser", "video_decoder"}, [&](const auto& members, auto& statuses, IStage& inner) {
          const int64_t before = counter.count();
-         step();
+         inner.stepCohort(members, statuses);
          allocations += counter.count() - before;
        }));
   EXPECT_EQ(errorOf(ask(Json::object(), {"video_decoder:frames"})), "none");

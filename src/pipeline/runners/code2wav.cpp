@@ -47,14 +47,13 @@ class Code2WavStage final : public IStage {
         model_(buildCode2Wav(openCheckpoint(init.artifactDir), vocoderPrecision(*init.shared))),
         backend_(vocoderBackend(*init.shared)),
         pieceFrames_(std::min(kCodePieceFrames, chunking_.chunk)),
-        pagesEach_(ceilDiv(chunking_.window(), kCodePageSize)),
         chain_(std::move(model_.signal), pieceFrames_),
         transformer_(std::move(model_.transformer),
                      {.maxRows = chunking_.leftContext + pieceFrames_ + chain_.lookAhead(),
                       .maxSequences = 1,
                       .context = chunking_.window(),
                       .pageSize = kCodePageSize,
-                      .pages = {init.maxBatch * pagesEach_},
+                      .pages = {init.maxBatch * ceilDiv(chunking_.window(), kCodePageSize)},
                       .kv = KvType::kF32}),
         members_(init.maxBatch) {}
 
@@ -68,9 +67,7 @@ class Code2WavStage final : public IStage {
   void preallocate() override {
     transformer_.load(*backend_);
     chain_.load(*backend_);
-    tokens_.resize(transformer_.limits().maxRows);
     scratch_.resize(model_.width());
-    for (int page = 0; page < transformer_.limits().pages.front(); ++page) pages_.push_back(PageId{page});
     for (Member& member : members_) {
       member.codes.resize(static_cast<size_t>(chunking_.window()) * model_.quantizers);
       member.hidden.resize(static_cast<size_t>(chunking_.window()) * model_.width());
@@ -175,10 +172,9 @@ class Code2WavStage final : public IStage {
     const int first = std::exchange(member.chunk.encoded, end);
     if (first == end) return true;
     const size_t quantizers = model_.quantizers;
-    const std::span<const PageId> pages = std::span(pages_).subspan(slot.batchSlot * pagesEach_, pagesEach_);
     StepInputs& inputs = transformer_.inputs();
     inputs.clear();
-    inputs.add(std::span(tokens_).first(end - first), first, {.pageTables = {&pages, 1}}, 0);
+    transformer_.add(slot.batchSlot, end - first, first);
     for (int row = 0; row < inputs.rows(); ++row) {
       model_.embed(std::span(member.codes).subspan((first + row) * quantizers, quantizers), inputs.input({}, row),
                    scratch_);
@@ -213,12 +209,9 @@ class Code2WavStage final : public IStage {
   Code2Wav model_;  // whose programs have moved on
   std::unique_ptr<Backend> backend_;
   int pieceFrames_;
-  int pagesEach_;
   SignalChain chain_;
   StageModel transformer_;
   std::vector<Member> members_;
-  std::vector<PageId> pages_;
-  std::vector<int32_t> tokens_;  // which nothing reads
   std::vector<float> scratch_;
 };
 

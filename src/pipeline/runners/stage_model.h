@@ -3,12 +3,13 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <utility>
+#include <vector>
 
 #include "device/sizing.h"
 #include "program/backend.h"
 
-// What the stages that run Programs of their own have in common.
 namespace reprise::pipeline {
 
 // A Program with its sizes, and from `load` on with its weights and the inputs of its steps.
@@ -24,6 +25,14 @@ class StageModel {
   StepInputs& inputs() { return *inputs_; }
   Executable& executable() { return *executable_; }
 
+  // Adds a sequence's next rows to the step, and returns the first. Each stream has the pages of one whole context.
+  int add(int stream, std::span<const int32_t> tokens, int firstPosition, int outputs = 0);
+  // The same for rows that come by their inputs.
+  int add(int stream, int count, int firstPosition, int outputs = 0) {
+    return add(stream, std::span(zeros_).first(count), firstPosition, outputs);
+  }
+
+  Logits step() { return executable_->step(*inputs_); }
   // False where it was abandoned, which leaves its results undefined. It allocates nothing.
   bool step(const std::function<bool()>& abandoned);
   ValueRows result(int index = 0) const { return executable_->exposed(static_cast<ExposedId>(index)); }
@@ -33,6 +42,8 @@ class StageModel {
   StepLimits limits_;
   std::unique_ptr<StepInputs> inputs_;
   std::unique_ptr<Executable> executable_;
+  std::vector<PageId> pages_;
+  std::vector<int32_t> zeros_;
 };
 
 // The limits of an encoder that takes one sequence at a time.

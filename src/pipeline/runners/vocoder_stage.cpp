@@ -22,13 +22,20 @@ void PendingAudio::fill(int channel, const ValueRows& rows) {
   }
 }
 
-void PendingAudio::send(PortBindings& out, int rate) {
+void PendingAudio::swapIn(std::vector<float>& samples) {
+  samples_.swap(samples);
+  sent_ = 0;
+  channels_ = 1;
+}
+
+size_t PendingAudio::send(PortBindings& out, int rate) {
   const size_t room = std::max<size_t>(out.room("pcm") / sizeof(float) / channels_, 1);
   const size_t length = std::min(room, (samples_.size() - sent_) / channels_);
   PortValue value = audioValue(std::span(samples_).subspan(sent_, length * channels_), rate);
   if (channels_ > 1) value.shape = {static_cast<int64_t>(length), channels_};
   out.send("pcm", value);
   sent_ += length * channels_;
+  return length;
 }
 
 Precision vocoderPrecision(const SharedResources& shared) {

@@ -23,7 +23,10 @@ class PendingAudio {
   void start(int64_t length, int channels);
   // Fills a channel from rows of samples, which it clamps to the range of audio.
   void fill(int channel, const ValueRows& rows);
-  void send(PortBindings& out, int rate);
+  // In place of those two, for one channel. `samples` is left with the memory that this held.
+  void swapIn(std::vector<float>& samples);
+  // Sends what there is room for, and returns that length.
+  size_t send(PortBindings& out, int rate);
 
  private:
   std::vector<float> samples_;

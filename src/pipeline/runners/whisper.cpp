@@ -11,6 +11,7 @@
 #include "engine/speech/transcriber.h"
 #include "media/resample.h"
 #include "pipeline/fields.h"
+#include "pipeline/layouts.h"
 
 namespace reprise::pipeline {
 namespace {
@@ -32,9 +33,7 @@ TranscribeOptions readConfig(const Json& config) {
 
 void checkAudio(const PortValue& audio) {
   if (audio.rows() == 0) return;
-  if (audio.kind != PortKind::kAudio || audio.shape.size() != 1 || audio.elementBytes != sizeof(float)) {
-    fail(ErrorKind::kInvalidInput, "the input \"audio\" must be one channel of float samples, as audioValue makes it.");
-  }
+  requireMono(audio);
   if (audio.rate < kMinSampleRate || audio.rate > kMaxSampleRate) {
     fail(ErrorKind::kInvalidInput, "the input \"audio\" has {} samples a second, but must have from {} to {}.",
          audio.rate, kMinSampleRate, kMaxSampleRate);

@@ -12,6 +12,7 @@
 #include "pipeline/fields.h"
 #include "pipeline/runners/piper/sentences.h"
 #include "pipeline/runners/piper/voice.h"
+#include "pipeline/runners/vocoder_stage.h"
 
 namespace reprise::pipeline {
 namespace {
@@ -74,19 +75,14 @@ class PiperStage : public IStage {
     const std::lock_guard lock(mutex_);
     Member& member = members_[ctx.slot.batchSlot];
     if (member.error) std::rethrow_exception(member.error);
-    if (member.phase == Phase::kSpoken && member.sent == member.sending.size()) {
-      member.sending.swap(member.spoken);
-      member.sent = 0;
+    if (member.phase == Phase::kSpoken && member.sending.empty()) {
+      member.sending.swapIn(member.spoken);
       member.phase = Phase::kIdle;
     }
     if (member.phase == Phase::kIdle) queueSentence(member, ctx.in);
 
-    if (member.sent < member.sending.size()) {
-      const size_t room = std::max<size_t>(ctx.out.room("pcm") / sizeof(float), 1);
-      const size_t count = std::min(room, member.sending.size() - member.sent);
-      ctx.out.send("pcm", audioValue(std::span(member.sending).subspan(member.sent, count), voice_.sampleRate()));
-      member.sent += count;
-      member.samples += count;
+    if (!member.sending.empty()) {
+      member.samples += member.sending.send(ctx.out, voice_.sampleRate());
       return StageStatus::kMore;
     }
     ctx.awaiting = member.phase != Phase::kIdle;
@@ -103,7 +99,7 @@ class PiperStage : public IStage {
     if (member.phase == Phase::kSpeaking) voice_.interrupt();
     changed_.wait(lock, [&] { return member.phase != Phase::kSpeaking; });
     member.phase = Phase::kIdle;
-    member.sending = std::vector<float>();
+    member.sending = PendingAudio();
     member.spoken = std::vector<float>();
   }
 
@@ -127,8 +123,7 @@ class PiperStage : public IStage {
     std::string sentence;
     std::vector<float> spoken;
     std::exception_ptr error;
-    std::vector<float> sending;
-    size_t sent = 0;
+    PendingAudio sending;
 
     int sentences = 0;
     size_t samples = 0;

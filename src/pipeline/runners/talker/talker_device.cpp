@@ -1,14 +1,12 @@
 #include "pipeline/runners/talker/talker_device.h"
 
 #include <algorithm>
-#include <array>
 #include <functional>
-#include <utility>
+#include <memory>
 
 #include "base/numbers.h"
 #include "device/device.h"
 #include "engine/memory_plan.h"
-#include "pipeline/runners/stage_model.h"
 
 namespace reprise::pipeline {
 namespace {
@@ -58,54 +56,37 @@ uint64_t TalkerDevice::memoryBytes(const Talker& model, const RuntimeConfig& run
   return bytes;
 }
 
-TalkerDevice::Bound::Bound(const Program& program, StepLimits wanted, const Backend& backend)
-    : limits(std::move(wanted)),
-      inputs(program, limits),
-      executable(backend.bind(program, limits)),
-      tokens(limits.maxRows) {
-  for (int page = 0; !limits.pages.empty() && page < limits.pages.front(); ++page) pages.push_back(PageId{page});
-}
-
-int TalkerDevice::Bound::add(int stream, int firstPosition, int count, int outputs) {
-  const size_t own = pages.size() / limits.maxSequences;
-  const std::array tables = {std::span<const PageId>(pages).subspan(stream * own, own)};
-  const int first = inputs.rows();
-  inputs.add(std::span(tokens).first(count), firstPosition, {std::span(tables).first(limits.pages.size())}, outputs);
-  return first;
-}
-
 TalkerDevice::TalkerDevice(const Talker& model, const RuntimeConfig& runtime, Sizes sizes)
-    : TalkerDevice(model, runtime, sizes, *talkerBackend(runtime, runtime.threads)) {}
-
-TalkerDevice::TalkerDevice(const Talker& model, const RuntimeConfig& runtime, Sizes sizes, const Backend& backend)
     : model_(model),
-      decoder_(model.decoder, decoderLimits(runtime, sizes), backend),
-      predictor_(model.predictor, predictorLimits(model, runtime, sizes), backend),
+      decoder_(model.decoder, decoderLimits(runtime, sizes)),
+      predictor_(model.predictor, predictorLimits(model, runtime, sizes)),
       sampler_(static_cast<int>(model.codeEmbeddings.back().rows())),
       embedding_(model.width()) {
+  const std::unique_ptr<Backend> backend = talkerBackend(runtime, runtime.threads);
+  decoder_.load(*backend);
+  predictor_.load(*backend);
   const std::unique_ptr<Backend> forHeads = headBackend(runtime);
-  heads_.reserve(model.heads.size());
-  for (const Program& head : model.heads) heads_.emplace_back(head, headLimits(sizes), *forHeads);
+  for (const Program& head : model.heads) heads_.emplace_back(head, headLimits(sizes)).load(*forHeads);
 }
 
 int TalkerDevice::addRows(int stream, int firstPosition, int count, bool wantsCode) {
-  return decoder_.add(stream, firstPosition, count, wantsCode ? 1 : 0);
+  return decoder_.add(stream, count, firstPosition, wantsCode ? 1 : 0);
 }
 
 void TalkerDevice::complete(std::span<Frame> frames) {
   if (frames.empty()) return;
-  const ValueRows states = decoder_.executable->exposed(Talker::kLastState);
+  const ValueRows states = decoder_.executable().exposed(Talker::kLastState);
   for (Frame& frame : frames) std::ranges::fill(frame.sum, 0.0F);
   for (int code = 0; code < model_.codesPerFrame(); ++code) {
     const bool isLast = code + 1 == model_.codesPerFrame();
-    StepInputs& inputs = predictor_.inputs;
+    StepInputs& inputs = predictor_.inputs();
     inputs.clear();
     for (int index = 0; index < std::ssize(frames); ++index) {
       Frame& frame = frames[index];
       model_.codeEmbeddings[code].readRow(frame.codes[code], embedding_);
       std::ranges::transform(frame.sum, embedding_, frame.sum.begin(), std::plus());
       if (isLast) continue;
-      const int first = code == 0 ? predictor_.add(index, 0, 2, 1) : predictor_.add(index, code + 1, 1, 1);
+      const int first = code == 0 ? predictor_.add(index, 2, 0, 1) : predictor_.add(index, 1, code + 1, 1);
       if (code == 0) std::ranges::copy(states[frame.output], inputs.input(kOnlyInput, first).begin());
       std::ranges::copy(embedding_, inputs.input(kOnlyInput, inputs.rows() - 1).begin());
     }
@@ -114,13 +95,13 @@ void TalkerDevice::complete(std::span<Frame> frames) {
 }
 
 void TalkerDevice::pickCode(std::span<Frame> frames, int code) {
-  const Logits states = predictor_.executable->step(predictor_.inputs);
-  Bound& head = heads_[code - 1];
-  head.inputs.clear();
+  const Logits states = predictor_.step();
+  StageModel& head = heads_[code - 1];
+  head.inputs().clear();
   for (int index = 0; index < std::ssize(frames); ++index) {
-    std::ranges::copy(states[index], head.inputs.input(kOnlyInput, head.add(index, 0, 1, 1)).begin());
+    std::ranges::copy(states[index], head.inputs().input(kOnlyInput, head.add(index, 1, 0, 1)).begin());
   }
-  const Logits logits = head.executable->step(head.inputs);
+  const Logits logits = head.step();
   for (int index = 0; index < std::ssize(frames); ++index) {
     Frame& frame = frames[index];
     // Each code of each frame has a random number of its own.

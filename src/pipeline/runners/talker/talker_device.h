@@ -1,13 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
+#include <deque>
 #include <span>
 #include <vector>
 
 #include "engine/sampler.h"
 #include "models/omni/talker.h"
-#include "program/backend.h"
+#include "pipeline/runners/stage_model.h"
 #include "reprise/config.h"
 
 namespace reprise::pipeline {
@@ -38,33 +38,21 @@ class TalkerDevice {
   TalkerDevice(const Talker& model, const RuntimeConfig& runtime, Sizes sizes);
 
   // The decoder's next step. The caller clears it, adds rows, and fills their inputs.
-  StepInputs& inputs() { return decoder_.inputs; }
+  StepInputs& inputs() { return decoder_.inputs(); }
   // Returns the first of the rows. With `wantsCode`, the last is an output.
   int addRows(int stream, int firstPosition, int count, bool wantsCode);
-  Logits decode() { return decoder_.executable->step(decoder_.inputs); }
+  Logits decode() { return decoder_.step(); }
 
   // Picks the other codes of all these frames together, and sums the embeddings of each.
   void complete(std::span<Frame> frames);
 
  private:
-  struct Bound {
-    Bound(const Program& program, StepLimits wanted, const Backend& backend);
-    int add(int stream, int firstPosition, int count, int outputs);
-
-    StepLimits limits;
-    StepInputs inputs;
-    std::unique_ptr<Executable> executable;
-    std::vector<PageId> pages;    // 0, 1, 2 and so on: each stream has an equal part
-    std::vector<int32_t> tokens;  // zeros, since rows come by their inputs
-  };
-
-  TalkerDevice(const Talker& model, const RuntimeConfig& runtime, Sizes sizes, const Backend& backend);
   void pickCode(std::span<Frame> frames, int code);
 
   const Talker& model_;
-  Bound decoder_;
-  Bound predictor_;
-  std::vector<Bound> heads_;
+  StageModel decoder_;
+  StageModel predictor_;
+  std::deque<StageModel> heads_;
   Sampler sampler_;
   std::vector<float> embedding_;
 };

@@ -52,7 +52,7 @@ std::vector<float> ModulationTable::embedTimesteps(const NoiseSchedule& schedule
   for (int step = 0; step < steps; ++step) {
     writeSinusoids(1 - schedule.noiseAt(step, steps), embedder.inputs().input(InputId{0}, step));
   }
-  embedder.executable().step(embedder.inputs());
+  embedder.step();
   std::vector<float> embeddings;
   const ValueRows rows = embedder.result();
   for (int step = 0; step < steps; ++step) embeddings.insert(embeddings.end(), rows[step].begin(), rows[step].end());
@@ -67,7 +67,7 @@ void ModulationTable::project(const Modulation& modulation, std::span<const floa
     const std::span<float> row = projection.inputs().input(InputId{0}, step);
     std::ranges::copy(embeddings.subspan(step * row.size(), row.size()), row.begin());
   }
-  projection.executable().step(projection.inputs());
+  projection.step();
   const ValueRows rows = projection.result();
   const size_t offset = static_cast<size_t>(modulation.modality) * model_.tableWidth + modulation.first;
   for (int step = 0; step < steps; ++step) {

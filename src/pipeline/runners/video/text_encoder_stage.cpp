@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <nlohmann/json.hpp>
 #include <utility>
 #include <vector>
@@ -71,9 +70,8 @@ class TextEncoderStage final : public VideoStage {
 
   StageStatus step(StageExecContext& ctx) override {
     const int count = std::min(model_.limits().maxRows, static_cast<int>(tokens_.size()) - done_);
-    const std::array<std::span<const PageId>, 1> tables = {pages_};
     model_.inputs().clear();
-    model_.inputs().add(std::span(tokens_).subspan(done_, count), done_, {tables}, 0);
+    model_.add(0, std::span(tokens_).subspan(done_, count), done_);
     if (!model_.step([&] { return ctx.slot.abandon.requested(); })) return StageStatus::kMore;
     const ValueRows rows = model_.result();
     for (int row = 0; row < count; ++row, ++done_) {
@@ -93,13 +91,11 @@ class TextEncoderStage final : public VideoStage {
   void load(const LoadProgress& progress) override {
     model_.load(backend(), progress);
     hidden_.resize(hiddenFloats());
-    for (int page = 0; page < model_.limits().pages.front(); ++page) pages_.push_back(PageId{page});
   }
 
   Tokenizer tokenizer_;
   video::TextEncoder encoder_;
   StageModel model_;
-  std::vector<PageId> pages_;
   std::vector<float> hidden_;
   std::vector<int32_t> tokens_;
   int done_ = 0;
