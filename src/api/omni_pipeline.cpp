@@ -9,7 +9,7 @@
 
 namespace reprise::pipeline {
 
-std::optional<PipelineConfig> omniPipeline(const std::filesystem::path& folder, const Json& /*params*/) {
+std::optional<PipelineConfig> omniPipeline(const std::filesystem::path& folder) {
   const std::filesystem::path file = folder / "config.json";
   if (!isPresent(file)) return std::nullopt;
   const Json config = readJsonObject(file);

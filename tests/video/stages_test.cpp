@@ -150,6 +150,7 @@ TEST_F(VideoStages, SettingsThatWouldGiveAWrongClipAreRefused) {
         whole({{"steps", 4}});
       },
       failsWith(ErrorKind::kInvalidInput, "params.steps", "num_inference_steps"));
+  EXPECT_THAT([&] { whole({{"top_k", 4}}); }, failsWith(ErrorKind::kInvalidInput, "no use for top_k", "--seed"));
   EXPECT_THAT(
       [&] {
         load(whole({{"height", 8}, {"width", 8}, {"tile_size", 64}}));

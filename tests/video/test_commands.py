@@ -149,7 +149,7 @@ def test_check_prints_the_stages_of_the_folder():
         ([*RUN, "--out-video", "clip.webm"], 2, "MP4 only"),
         ([*RUN, "--out-video", __file__], 2, "an .mp4 file or a folder"),
         ([*RUN, "--out-video", "no/such/folder"], 1, "No such file"),
-        ([*RUN, "--out-video", "clip", "--temperature", 1], 1, 'params.temperature'),
+        ([*RUN, "--out-video", "clip", "--temperature", 1], 1, "no use for temperature"),
         ([*RUN[:-1], "~" * 65, "--out-video", "clip", "--memory", "1M"], 1, "65 tokens, but the context holds 64"),
         (["run", "hi", "-m", MODEL], 1, "reprise pipeline run -m"),
     ],

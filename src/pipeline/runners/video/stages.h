@@ -1,9 +1,7 @@
 #pragma once
 
 #include <array>
-#include <filesystem>
 #include <memory>
-#include <optional>
 #include <string_view>
 
 #include "program/backend.h"
@@ -16,12 +14,10 @@ Runner textEncoderRunner();
 Runner denoiserRunner();
 Runner videoDecoderRunner();
 
-// Nothing for another model's folder.
-std::optional<PipelineConfig> videoPipeline(const std::filesystem::path& folder, const Json& params);
-
 // In tokens.
 int longestPrompt(const RuntimeConfig& runtime, int maxSeq);
-// Throws what a text encoder of that pipeline would throw for this prompt, but without its minutes of loading.
+// Throws what the text encoder of MiniMax-H3's own pipeline would throw for this prompt, but without its minutes of
+// loading.
 void checkVideoPrompt(const PipelineConfig& config, const RuntimeConfig& runtime, std::string_view text);
 
 // In pixels, as in the reference.
