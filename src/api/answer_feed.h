@@ -7,7 +7,7 @@
 
 #include "api/reply.h"
 #include "pipeline/runners/talker/prompt_row.h"
-#include "reprise/pipeline.h"
+#include "reprise/stage.h"
 
 namespace reprise {
 

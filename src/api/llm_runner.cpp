@@ -18,6 +18,7 @@
 #include "formats/json_field.h"
 #include "pipeline/artifacts.h"
 #include "pipeline/layouts.h"
+#include "pipeline/memory.h"
 
 namespace reprise::pipeline {
 namespace {
@@ -140,13 +141,13 @@ std::unique_ptr<Generator> loadGenerator(const StageInitContext& init) {
   RuntimeConfig config = runtimeOf(init);
   // The plan counts what is resident. The other stages have claimed more than they have touched so far.
   trimHeap();
-  config.reservedBytes += shared.claimedBytes - std::min(shared.claimedBytes, residentBytes());
+  config.reservedBytes += claimedBytes(shared) - std::min(claimedBytes(shared), residentBytes());
 
   const std::unique_ptr<Backend> backend = makeBackend(config);
   OpenedModel model = openModel(config, downloadCallback(shared.onDownload));
-  const MemoryPlan plan = planShare(model, *backend, config, shared.claimedBytes, init.memoryShareBytes);
+  const MemoryPlan plan = planShare(model, *backend, config, claimedBytes(shared), init.memoryShareBytes);
   auto generator = std::make_unique<Generator>(std::move(model), *backend, config, plan);
-  if (config.memoryBytes > 0) shared.claimedBytes = plan.total() - shared.runtime.reservedBytes;
+  if (config.memoryBytes > 0) claimedBytes(shared) = plan.total() - shared.runtime.reservedBytes;
   return generator;
 }
 

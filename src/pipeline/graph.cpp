@@ -219,8 +219,6 @@ Graph buildGraph(const PipelineConfig& config, const Runners& runners) {
   return Sorter(graph).sorted();
 }
 
-void checkPipeline(const PipelineConfig& config, const Runners& runners) { buildGraph(config, runners); }
-
 PipelineConfig singleStage(const std::string& runner, const std::string& model, const std::string& config,
                            const Runners& runners) {
   const Runner& ports = runnerOf(runner, runners);

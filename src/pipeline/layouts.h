@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "reprise/pipeline.h"
+#include "reprise/stage.h"
 
 // What audioValue and imageValue make, for those who read a value that came from elsewhere.
 namespace reprise::pipeline {

@@ -24,6 +24,19 @@ uint64_t memoryLimit(const RuntimeConfig& config, uint64_t resident) {
 
 }  // namespace
 
+uint64_t& claimedBytes(SharedResources& shared) { return shared.claims.bytes_; }
+
+void SharedResources::claimMemory(uint64_t bytes) {
+  uint64_t& claimed = claimedBytes(*this);
+  const uint64_t before = claimed > 0 ? claimed : residentBytes();
+  const uint64_t total = before + bytes + runtime.reservedBytes;
+  if (runtime.memoryBytes > 0 && total > runtime.memoryBytes) {
+    fail(ErrorKind::kCapacity, "it needs {} of memory, which makes {} in all, but the limit is {}. Raise --memory.",
+         formatBytes(bytes), formatBytes(total), formatBytes(runtime.memoryBytes));
+  }
+  claimed = before + bytes;
+}
+
 std::string MemoryReport::describeStages() const {
   std::vector<std::string> parts;
   parts.reserve(stages.size());
@@ -54,7 +67,7 @@ MemoryReport measureStages(const Graph& graph, const std::vector<std::filesystem
   }
   trimHeap();
   const uint64_t resident = residentBytes();
-  report.total += (shared.claimedBytes > 0 ? shared.claimedBytes : resident) + shared.runtime.reservedBytes;
+  report.total += (claimedBytes(shared) > 0 ? claimedBytes(shared) : resident) + shared.runtime.reservedBytes;
   report.limit = memoryLimit(shared.runtime, resident);
   return report;
 }

@@ -10,6 +10,9 @@
 
 namespace reprise::pipeline {
 
+// What the process held at the first claim, and every claim.
+uint64_t& claimedBytes(SharedResources& shared);
+
 // What a pipeline needs, as far as its runners can tell without loading.
 struct MemoryReport {
   struct Stage {

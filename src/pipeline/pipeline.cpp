@@ -26,9 +26,9 @@ std::unique_ptr<IStage> loadStage(const Node& node, const Runner& runner, const 
   return stage;
 }
 
-uint64_t unclaimedBytes(const SharedResources& shared) {
+uint64_t unclaimedBytes(SharedResources& shared) {
   const uint64_t limit = shared.runtime.memoryBytes;
-  return limit - std::min(limit, shared.claimedBytes);
+  return limit - std::min(limit, claimedBytes(shared));
 }
 
 std::vector<std::unique_ptr<IStage>> loadStages(const Graph& graph, const std::filesystem::path& folder,

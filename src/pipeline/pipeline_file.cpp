@@ -83,7 +83,7 @@ PipelineConfig readPipelineFile(const std::filesystem::path& file, const Runners
   try {
     PipelineConfig config = readConfig(JsonField(json));
     config.folder = std::filesystem::absolute(path).parent_path();
-    checkPipeline(config, runners);
+    buildGraph(config, runners);
     return config;
   } catch (const Error& error) {
     fail(error.kind(), "{}: {}", path.string(), error.what());

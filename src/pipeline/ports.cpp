@@ -6,7 +6,7 @@
 #include "base/utf8.h"
 #include "formats/json.h"
 #include "pipeline/wiring.h"
-#include "reprise/pipeline.h"
+#include "reprise/stage.h"
 
 namespace reprise::pipeline {
 namespace {

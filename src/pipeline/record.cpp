@@ -39,8 +39,8 @@ Json spanEvent(const std::string& name, RequestId request, size_t stage, double 
 
 Json Result::diagnostics() const {
   Json all = Json::object();
-  if (!details) return all;
-  for (const auto& [stage, report] : details->diagnostics) {
+  if (!details_) return all;
+  for (const auto& [stage, report] : details_->diagnostics) {
     if (report) all[stage] = *report;
   }
   return all;
@@ -74,15 +74,15 @@ Json Result::trace() const {
     }
   }
   Json trace = {{"displayTimeUnit", "ms"}};
-  if (details) {
-    for (const Details::Span& span : details->spans) {
+  if (details_) {
+    for (const Details::Span& span : details_->spans) {
       Json call = spanEvent(kCallNames[static_cast<size_t>(span.call)], requestId, span.stage, span.startSeconds,
                             span.endSeconds);
       call["cat"] = stages[span.stage].stage;
       if (span.call == Call::kStep) call["args"]["cohort"] = span.cohort;
       events.push_back(std::move(call));
     }
-    if (details->droppedSpans > 0) trace["otherData"]["dropped_events"] = details->droppedSpans;
+    if (details_->droppedSpans > 0) trace["otherData"]["dropped_events"] = details_->droppedSpans;
   }
   trace["traceEvents"] = std::move(events);
   return trace;

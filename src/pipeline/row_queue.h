@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "reprise/pipeline.h"
+#include "reprise/stage.h"
 
 namespace reprise::pipeline {
 

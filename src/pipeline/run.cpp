@@ -281,7 +281,7 @@ void Run::end() {
 }
 
 Result Run::takeResult() {
-  result_.details = details_;
+  result_.details_ = details_;
   return std::move(result_);
 }
 

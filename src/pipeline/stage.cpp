@@ -5,7 +5,6 @@
 
 #include "base/core_turn.h"
 #include "base/error.h"
-#include "base/numbers.h"
 #include "base/system.h"
 #include "engine/current_error.h"
 #include "pipeline/names.h"
@@ -59,16 +58,6 @@ int SharedResources::threads() const { return runtime.threads > 0 ? runtime.thre
 void SharedResources::withCores(const std::function<void()>& work) const {
   const CoreTurn turn(threads());
   work();
-}
-
-void SharedResources::claimMemory(uint64_t bytes) {
-  const uint64_t before = claimedBytes > 0 ? claimedBytes : residentBytes();
-  const uint64_t total = before + bytes + runtime.reservedBytes;
-  if (runtime.memoryBytes > 0 && total > runtime.memoryBytes) {
-    fail(ErrorKind::kCapacity, "it needs {} of memory, which makes {} in all, but the limit is {}. Raise --memory.",
-         formatBytes(bytes), formatBytes(total), formatBytes(runtime.memoryBytes));
-  }
-  claimedBytes = before + bytes;
 }
 
 void IStage::stepCohort(const std::vector<StageExecContext*>& members, std::vector<StageStatus>& statuses) {

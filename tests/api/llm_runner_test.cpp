@@ -10,6 +10,7 @@
 #include "api/generator.h"
 #include "api/tiny_model.h"
 #include "base/system.h"
+#include "pipeline/memory.h"
 #include "pipeline/watched_stage.h"
 #include "support/expect_error.h"
 
@@ -204,12 +205,12 @@ TEST_F(LlmRunner, TwoModelsShareWhatTheOtherStagesLeaveOfTheLimit) {
   std::vector<uint64_t> claimed;
   runners["llm"].create = [&, create = runners["llm"].create](const StageInitContext& init) {
     std::unique_ptr<IStage> stage = create(init);
-    claimed.push_back(shared.claimedBytes);
+    claimed.push_back(claimedBytes(shared));
     return stage;
   };
   runners["last"].create = [&](const StageInitContext& init) {
     init.shared->claimMemory(kClaim);
-    claimed.push_back(shared.claimedBytes);
+    claimed.push_back(claimedBytes(shared));
     return std::make_unique<Idle>();
   };
   PipelineConfig config = singleStage("llm", model);

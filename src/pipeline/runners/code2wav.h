@@ -1,6 +1,6 @@
 #pragma once
 
-#include "reprise/pipeline.h"
+#include "reprise/stage.h"
 
 namespace reprise::pipeline {
 

@@ -8,7 +8,7 @@
 
 #include "models/sound/signal.h"
 #include "pipeline/runners/stage_model.h"
-#include "reprise/pipeline.h"
+#include "reprise/stage.h"
 
 namespace reprise::pipeline {
 

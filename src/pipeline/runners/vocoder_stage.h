@@ -8,7 +8,7 @@
 
 #include "program/backend.h"
 #include "program/precision.h"
-#include "reprise/pipeline.h"
+#include "reprise/stage.h"
 
 // What the stages that make sound have in common.
 namespace reprise::pipeline {
