@@ -24,8 +24,7 @@ endfunction()
 function(reprise_install_library)
   include(CMakePackageConfigHelpers)
   find_package(nlohmann_json REQUIRED)
-  set(exports ${PROJECT_BINARY_DIR}/exports.map)
-  file(CONFIGURE OUTPUT ${exports} CONTENT "{ global: _Z*7reprise*; local: *; };\n")
+  set(exports ${PROJECT_SOURCE_DIR}/src/api/exports.map)
   set(libraries ${CMAKE_INSTALL_LIBDIR})
   cmake_path(ABSOLUTE_PATH REPRISE_PRIVATE_DIR BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX} OUTPUT_VARIABLE private)
   cmake_path(RELATIVE_PATH private BASE_DIRECTORY ${CMAKE_INSTALL_FULL_LIBDIR})
@@ -36,7 +35,7 @@ function(reprise_install_library)
   target_compile_features(reprise_library PUBLIC cxx_std_20)
   set_target_properties(reprise_library PROPERTIES OUTPUT_NAME reprise EXPORT_NAME reprise VERSION ${PROJECT_VERSION}
                         SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
-                        BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN/${private})
+                        BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN/${private} LINK_DEPENDS ${exports})
   install(TARGETS reprise_library EXPORT reprise DESTINATION ${libraries} INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
   install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/reprise TYPE INCLUDE)
 

@@ -3,6 +3,9 @@ target_compile_definitions(api_test PRIVATE REPRISE_SOURCE="${PROJECT_SOURCE_DIR
 if(NOT REPRISE_BUILD_MEDIA)
   set_source_files_properties(media_files_test.cpp PROPERTIES HEADER_FILE_ONLY ON)
 endif()
+if(TARGET reprise_library)
+  reprise_add_python_tests(api Api)
+endif()
 
 add_executable(ask ${PROJECT_SOURCE_DIR}/examples/ask.cpp)
 target_link_libraries(ask PRIVATE reprise::reprise)
