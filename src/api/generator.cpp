@@ -116,8 +116,8 @@ std::vector<std::unique_ptr<Reply>> Generator::add(Arrivals& arrivals, const Req
   const bool asTemplateSays = serving.thinkAsTemplateSays || model_.spokenState;
   if (settings.thinkingBudget || !asTemplateSays) settings = withThinkingDecided(std::move(settings));
   Job common = startJob(settings, model_.facts.sampling);
-  const Prompt prompt =
-      makePrompt(model_, request, settings, {plan_.limits.context, serving.answerStart, serving.maxClipSeconds});
+  const Prompt prompt = makePrompt(
+      model_, request, settings, {plan_.limits.context, serving.answerStart, serving.maxClipSeconds, /*mustFit=*/true});
   common.prompt = prompt.tokens;
   common.attachments = prompt.attachments;
   chooseState(settings, common);

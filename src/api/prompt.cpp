@@ -9,7 +9,9 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/numbers.h"
 #include "base/utf8.h"
+#include "engine/job.h"
 #include "text/chat_fitting.h"
 #include "text/chat_messages.h"
 #include "text/delimiter.h"
@@ -95,13 +97,34 @@ void requireAll(const OpenedModel& model, const Request& request, const Rendered
        written, type == "image" ? "images" : "clips", parts);
 }
 
+// Its count is that of a start of the prompt.
+class ContextFarExceeded : public ContextExceeded {
+ public:
+  ContextFarExceeded(int64_t tokens, int context) : ContextExceeded(tokens, context) {
+    Error::operator=({kind(), fmt::format("the prompt has over {} tokens but the context holds {}. Shorten it or raise "
+                                          "--context.",
+                                          withCommas(tokens), withCommas(context))});
+  }
+};
+
+// Tokenizing megabytes takes seconds and fifty times their size. So they are first counted piece by piece, as far as
+// twice the context, which leaves ample room for the tokens that a cut adds.
+void refuseFarTooLong(const Tokenizer& tokenizer, std::string_view text, const PromptOptions& options) {
+  constexpr size_t kPieceBytes = size_t{64} << 10;
+  if (!options.mustFit || text.size() <= 16 * kPieceBytes) return;
+  for (int64_t tokens = 0; text.size() > kPieceBytes; text.remove_prefix(kPieceBytes)) {
+    tokens += std::ssize(tokenizer.encode(text.substr(0, kPieceBytes)));
+    if (tokens > int64_t{2} * options.context) throw ContextFarExceeded(tokens, options.context);
+  }
+}
+
 void append(RenderedChat& chat, std::string_view text, bool plain) {
   if (plain && !text.empty()) chat.plain.push_back({chat.text.size(), chat.text.size() + text.size()});
   chat.text += text;
 }
 
 Prompt chatPrompt(const OpenedModel& model, const Request& request, const GenerationSettings& settings,
-                  AttachmentList attachments, std::string_view answerStart) {
+                  AttachmentList attachments, const PromptOptions& wanted) {
   const auto [list, tools] = chatOf(model, request, habitsOf(model), AudioAs::kText);
   const Json variables =
       settings.chatTemplateKwargs ? parseJson(*settings.chatTemplateKwargs, "chat_template_kwargs") : Json();
@@ -113,17 +136,18 @@ Prompt chatPrompt(const OpenedModel& model, const Request& request, const Genera
   }
   RenderedChat chat = model.chatTemplate->render(list, options);
   for (const std::string_view type : {"image", "audio"}) requireAll(model, request, chat, type);
-  append(chat, answerStart, /*plain=*/true);
+  append(chat, wanted.answerStart, /*plain=*/true);
+  refuseFarTooLong(model.tokenizer, chat.text, wanted);
   return {encodeChat(model.tokenizer, withAttachments(model, chat, attachments)),
           {model.chatTemplate->formatSystemPrompt(list, options), std::move(chat.text)},
-          options.addGenerationPrompt && answerStart.empty(),
+          options.addGenerationPrompt && wanted.answerStart.empty(),
           chat.plain,
           options.enableThinking != false};
 }
 
 // The messages' contents, end to end. With `plain`, no control token in their texts counts.
 Prompt joinedPrompt(const OpenedModel& model, const Request& request, AttachmentList attachments,
-                    std::string_view answerStart, bool plain) {
+                    const PromptOptions& options, bool plain) {
   const Chat chat = chatOf(model, request, {}, AudioAs::kTranscript);
   RenderedChat joined;
   for (const Json& message : chat.messages) {
@@ -138,7 +162,8 @@ Prompt joinedPrompt(const OpenedModel& model, const Request& request, Attachment
              part.contains("text") && (plain || type == "audio"));
     }
   }
-  append(joined, answerStart, /*plain=*/true);
+  append(joined, options.answerStart, /*plain=*/true);
+  refuseFarTooLong(model.tokenizer, joined.text, options);
   const RenderedChat whole = withAttachments(model, joined, attachments);
   return {model.tokenizer.encode(whole.text, whole.plain, Bos::kIfWanted), {"", std::move(joined.text)}};
 }
@@ -159,12 +184,12 @@ Attachments placeAttachments(const OpenedModel& model, const Prompt& prompt) {
 }  // namespace
 
 Prompt formatPrompt(const OpenedModel& model, const Request& request, const GenerationSettings& settings,
-                    AttachmentList attachments, std::string_view answerStart) {
+                    AttachmentList attachments, const PromptOptions& options) {
   attachments = attachments.first(countAttachments(model, request.messages));
   const bool wantsTemplate = settings.applyChatTemplate.value_or(true);
-  if (wantsTemplate && model.chatTemplate) return chatPrompt(model, request, settings, attachments, answerStart);
+  if (wantsTemplate && model.chatTemplate) return chatPrompt(model, request, settings, attachments, options);
   // Only a caller who turns the template off has written the control tokens on purpose.
-  return joinedPrompt(model, request, attachments, answerStart, wantsTemplate);
+  return joinedPrompt(model, request, attachments, options, wantsTemplate);
 }
 
 Prompt makePrompt(const OpenedModel& model, const Request& request, const GenerationSettings& settings,
@@ -179,19 +204,20 @@ Prompt makePrompt(const OpenedModel& model, const Request& request, const Genera
     fail(ErrorKind::kInvalidInput, "the request has tools but no messages. Give messages in place of a raw prompt.");
   }
   if (!request.promptText.empty()) {
+    refuseFarTooLong(model.tokenizer, request.promptText, options);
     std::string text = sanitizeUtf8(request.promptText);
     return {model.tokenizer.encode(text, {}, Bos::kIfWanted), {"", std::move(text)}};
   }
   if (request.messages.empty()) return {request.promptTokenIds};
   if (countParts(request.messages, "image") + countParts(request.messages, "audio") == 0) {
-    return formatPrompt(model, request, settings, {}, options.answerStart);
+    return formatPrompt(model, request, settings, {}, options);
   }
 
   PromptMedia media = readMedia(model, request.messages, settings, options.context, options.maxClipSeconds);
   Request read;
   read.messages = media.messages;
   read.tools = request.tools;
-  Prompt prompt = formatPrompt(model, read, settings, media.attachments, options.answerStart);
+  Prompt prompt = formatPrompt(model, read, settings, media.attachments, options);
   prompt.media = std::move(media);
   prompt.attachments = placeAttachments(model, prompt);
   return prompt;

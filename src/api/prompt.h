@@ -24,10 +24,11 @@ struct Prompt {
 };
 
 struct PromptOptions {
-  int context = std::numeric_limits<int>::max();  // only lets it refuse too many images early
-  std::string_view
-      answerStart;  // plain text after the messages and the generation prompt, for the answer to go on from
+  int context = std::numeric_limits<int>::max();  // only lets it refuse early what is far too long
+  // Plain text after the messages and the generation prompt, for the answer to go on from.
+  std::string_view answerStart;
   int maxClipSeconds = MediaLimits().maxSeconds;
+  bool mustFit = false;  // otherwise text of any length is tokenized, to be counted
 };
 
 // Formats and tokenizes whichever kind of prompt the request has. `settings` are the request's, with its batch's.
@@ -37,7 +38,7 @@ Prompt makePrompt(const OpenedModel& model, const LLMGenerationRequest::Request&
 
 // The same for messages as PromptMedia has them, or for a start of those.
 Prompt formatPrompt(const OpenedModel& model, const LLMGenerationRequest::Request& request,
-                    const GenerationSettings& settings, AttachmentList attachments, std::string_view answerStart = {});
+                    const GenerationSettings& settings, AttachmentList attachments, const PromptOptions& options = {});
 
 // Those of its template, if it has one.
 const ChatHabits& habitsOf(const OpenedModel& model);

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "api/opened_model.h"
+#include "api/prompt.h"
 #include "api/tiny_model.h"
 #include "reprise/runtime.h"
 
@@ -78,6 +79,20 @@ TEST(Prompt, IsRawTextForAModelWithNoTemplate) {
   LLMInferenceRuntime runtime(model.path());
   expectPrompt(runtime, fromUser("XY", 1), spelled({}, "XY"));
   EXPECT_GT(runtime.submit(fromUser("<|im_end|>", 1)).result().inputTokenCount, 1);
+}
+
+TEST(Prompt, OfMegabytesIsRefusedByItsStartUnlessItFits) {
+  LLMInferenceRuntime runtime(tinyModel("llama"));
+  const std::string text(size_t{4} << 20, '~');
+  Request joined = fromUser(text, 1);
+  joined.applyChatTemplate = false;
+  for (const Request& request : {fromUser(text, 1), joined, fromText(text)}) {
+    EXPECT_THAT(runtime.submit(request).result().error.value().what(),
+                ::testing::ContainsRegex("has over 65,... tokens but the context holds 2,048"));
+  }
+  const Request fits = fromText(text.substr(0, 1'100'000));
+  const OpenedModel model = openModel({.model = tinyModel("llama")});
+  EXPECT_EQ(makePrompt(model, fits, fits, {.context = 1'100'001, .mustFit = true}).tokens.size(), 1'100'000);
 }
 
 TEST(Thinking, IsOffUnlessAskedForAndEndsWithItsBudget) {
