@@ -8,10 +8,9 @@
 #include <string_view>
 #include <utility>
 
+#include "api/prompt_limits.h"
 #include "base/error.h"
-#include "base/numbers.h"
 #include "base/utf8.h"
-#include "engine/job.h"
 #include "text/chat_fitting.h"
 #include "text/chat_messages.h"
 #include "text/delimiter.h"
@@ -97,27 +96,6 @@ void requireAll(const OpenedModel& model, const Request& request, const Rendered
        written, type == "image" ? "images" : "clips", parts);
 }
 
-// Its count is that of a start of the prompt.
-class ContextFarExceeded : public ContextExceeded {
- public:
-  ContextFarExceeded(int64_t tokens, int context) : ContextExceeded(tokens, context) {
-    Error::operator=({kind(), fmt::format("the prompt has over {} tokens but the context holds {}. Shorten it or raise "
-                                          "--context.",
-                                          withCommas(tokens), withCommas(context))});
-  }
-};
-
-// Tokenizing megabytes takes seconds and fifty times their size. So they are first counted piece by piece, as far as
-// twice the context, which leaves ample room for the tokens that a cut adds.
-void refuseFarTooLong(const Tokenizer& tokenizer, std::string_view text, const PromptOptions& options) {
-  constexpr size_t kPieceBytes = size_t{64} << 10;
-  if (!options.mustFit || text.size() <= 16 * kPieceBytes) return;
-  for (int64_t tokens = 0; text.size() > kPieceBytes; text.remove_prefix(kPieceBytes)) {
-    tokens += std::ssize(tokenizer.encode(text.substr(0, kPieceBytes)));
-    if (tokens > int64_t{2} * options.context) throw ContextFarExceeded(tokens, options.context);
-  }
-}
-
 void append(RenderedChat& chat, std::string_view text, bool plain) {
   if (plain && !text.empty()) chat.plain.push_back({chat.text.size(), chat.text.size() + text.size()});
   chat.text += text;
@@ -137,7 +115,7 @@ Prompt chatPrompt(const OpenedModel& model, const Request& request, const Genera
   RenderedChat chat = model.chatTemplate->render(list, options);
   for (const std::string_view type : {"image", "audio"}) requireAll(model, request, chat, type);
   append(chat, wanted.answerStart, /*plain=*/true);
-  refuseFarTooLong(model.tokenizer, chat.text, wanted);
+  if (wanted.mustFit) refuseFarTooLong(model.tokenizer, chat.text, wanted.context);
   return {encodeChat(model.tokenizer, withAttachments(model, chat, attachments)),
           {model.chatTemplate->formatSystemPrompt(list, options), std::move(chat.text)},
           options.addGenerationPrompt && wanted.answerStart.empty(),
@@ -163,7 +141,7 @@ Prompt joinedPrompt(const OpenedModel& model, const Request& request, Attachment
     }
   }
   append(joined, options.answerStart, /*plain=*/true);
-  refuseFarTooLong(model.tokenizer, joined.text, options);
+  if (options.mustFit) refuseFarTooLong(model.tokenizer, joined.text, options.context);
   const RenderedChat whole = withAttachments(model, joined, attachments);
   return {model.tokenizer.encode(whole.text, whole.plain, Bos::kIfWanted), {"", std::move(joined.text)}};
 }
@@ -204,11 +182,13 @@ Prompt makePrompt(const OpenedModel& model, const Request& request, const Genera
     fail(ErrorKind::kInvalidInput, "the request has tools but no messages. Give messages in place of a raw prompt.");
   }
   if (!request.promptText.empty()) {
-    refuseFarTooLong(model.tokenizer, request.promptText, options);
+    if (options.mustFit) refuseFarTooLong(model.tokenizer, request.promptText, options.context);
     std::string text = sanitizeUtf8(request.promptText);
     return {model.tokenizer.encode(text, {}, Bos::kIfWanted), {"", std::move(text)}};
   }
   if (request.messages.empty()) return {request.promptTokenIds};
+  checkMessageCount(request.messages);
+  if (options.mustFit) refuseFarTooLong(model.tokenizer, request.messages, options.context);
   if (countParts(request.messages, "image") + countParts(request.messages, "audio") == 0) {
     return formatPrompt(model, request, settings, {}, options);
   }

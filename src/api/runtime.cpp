@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "api/generator.h"
+#include "api/prompt_limits.h"
 #include "base/error.h"
 #include "base/log.h"
 
@@ -77,6 +78,7 @@ RequestHandle LLMInferenceRuntime::submit(const LLMGenerationRequest::Request& r
 bool LLMInferenceRuntime::genAndSaveSystemPromptKVCache(const std::string& prompt, const std::string& loraWeightsName,
                                                         Stream /*stream*/) {
   try {
+    refuseFarTooLong(generator_->model().tokenizer, prompt, generator_->plan().limits.context);
     const GenerationResult result =
         generator_->save(templatedSystemPrompt(generator_->model(), prompt), {.loraWeightsName = loraWeightsName})
             .result();

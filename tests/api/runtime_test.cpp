@@ -115,6 +115,7 @@ TEST_F(RuntimeTest, RunsTheGoodRequestsOfABatchAndSaysWhyTheOthersFailed) {
   addBad(ErrorKind::kInvalidInput, "thinking_budget").thinkingBudget = -1;
   addBad(ErrorKind::kInvalidInput, "stop has 257").stopStrings.resize(257);
   addBad(ErrorKind::kInvalidInput, "4097 bytes").stopStrings = {std::string(4097, 'x')};
+  addBad(ErrorKind::kCapacity, "65,537 messages").messages.resize(65'537);
   batch.requests.push_back(fromUser("Hi", 4));
 
   LLMGenerationResponse response;

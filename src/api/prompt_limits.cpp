@@ -1,0 +1,54 @@
+#include "api/prompt_limits.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/numbers.h"
+#include "engine/job.h"
+
+namespace reprise {
+namespace {
+
+// Its count is that of a start of the prompt.
+class ContextFarExceeded : public ContextExceeded {
+ public:
+  ContextFarExceeded(int64_t tokens, int context) : ContextExceeded(tokens, context) {
+    Error::operator=({kind(), fmt::format("the prompt has over {} tokens but the context holds {}. Shorten it or raise "
+                                          "--context.",
+                                          withCommas(tokens), withCommas(context))});
+  }
+};
+
+}  // namespace
+
+// Twice the context leaves ample room for the tokens that the cuts add.
+void refuseFarTooLong(const Tokenizer& tokenizer, std::string_view text, int context) {
+  constexpr size_t kPieceBytes = size_t{64} << 10;
+  if (text.size() <= 16 * kPieceBytes) return;
+  for (int64_t tokens = 0; text.size() > kPieceBytes; text.remove_prefix(kPieceBytes)) {
+    tokens += std::ssize(tokenizer.encode(text.substr(0, kPieceBytes)));
+    if (tokens > int64_t{2} * context) throw ContextFarExceeded(tokens, context);
+  }
+}
+
+void refuseFarTooLong(const Tokenizer& tokenizer, std::span<const Message> messages, int context) {
+  for (const Message& message : messages) {
+    if (message.role == "assistant") continue;
+    for (const Message::MessageContent& part : message.contents) {
+      if (part.type == "text") refuseFarTooLong(tokenizer, part.content, context);
+    }
+  }
+}
+
+void checkMessageCount(std::span<const Message> messages) {
+  constexpr int64_t kMost = 1 << 16;
+  int64_t count = 0;
+  for (const Message& message : messages) {
+    count += std::max<int64_t>(std::ssize(message.contents) + std::ssize(message.toolCalls), 1);
+  }
+  if (count <= kMost) return;
+  fail(ErrorKind::kCapacity, "the prompt has {} messages, counting each part and call, but may have {}. Send fewer.",
+       withCommas(count), withCommas(kMost));
+}
+
+}  // namespace reprise
