@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/utf8.h"
+#include "cache/token_tries.h"
 
 namespace reprise {
 namespace {
@@ -20,10 +21,6 @@ constexpr size_t kMostImagePoints = 4;
 
 // A character for private use, with which no real message starts.
 Message probe(const char* role) { return {role, {{"text", "\uE000"}}}; }
-
-size_t commonLength(std::span<const int32_t> a, std::span<const int32_t> b) {
-  return std::ranges::mismatch(a, b).in1 - a.begin();
-}
 
 // These chats are ours, so a template's objection to one is no fault of the request.
 Prompt tryPrompt(const OpenedModel& model, std::vector<Message> messages, const GenerationSettings& settings,
@@ -72,8 +69,8 @@ void markSharedPrefixes(const OpenedModel& model, const LLMGenerationRequest::Re
   const std::vector<Message>& messages = messagesOf(request, prompt);
   markAttachmentEnds(prompt.attachments, options.otherPoints);
   const auto sharedWith = [&](std::vector<Message> other, const GenerationSettings& with) {
-    return static_cast<int>(commonLength(
-        prompt.tokens, tryPrompt(model, std::move(other), with, request.tools, prompt.media.attachments).tokens));
+    const Prompt made = tryPrompt(model, std::move(other), with, request.tools, prompt.media.attachments);
+    return commonLength(prompt.tokens, made.tokens);
   };
   const auto startOf = [&](auto message) {
     std::vector<Message> other(messages.begin(), message);
