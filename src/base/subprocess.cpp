@@ -153,6 +153,8 @@ class Subprocess::State {
     while (!input.empty() && input_.isOpen()) exchange(input);
   }
 
+  std::string takeOutput() { return std::exchange(written_, {}); }
+
   std::string finish() {
     lastCheck_ = Clock::now();
     input_.reset();
@@ -228,6 +230,8 @@ Subprocess::Subprocess(const std::vector<std::string>& arguments, SubprocessOpti
 Subprocess::~Subprocess() = default;
 
 void Subprocess::write(std::string_view input) { state_->write(input); }
+
+std::string Subprocess::takeOutput() { return state_->takeOutput(); }
 
 std::string Subprocess::finish() { return state_->finish(); }
 

@@ -37,7 +37,10 @@ class Subprocess {
   // Feeds its standard input. What a program no longer reads is dropped.
   void write(std::string_view input);
 
-  // Ends its input, waits for it, and returns its standard output.
+  // What has come from its standard output so far, which then no longer counts against the limit.
+  std::string takeOutput();
+
+  // Ends its input, waits for it, and returns the rest of its standard output.
   std::string finish();
 
  private:

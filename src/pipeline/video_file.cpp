@@ -8,7 +8,6 @@
 
 #include "base/ascii.h"
 #include "base/error.h"
-#include "base/files.h"
 #include "media/wav.h"
 #include "pipeline/layouts.h"
 
@@ -16,6 +15,7 @@ namespace reprise::pipeline {
 namespace {
 
 constexpr int kDefaultFrameRate = 24;
+constexpr size_t kMaxMp4Bytes = size_t{1} << 30;
 
 std::filesystem::path frameFile(const std::filesystem::path& folder, int64_t number) {
   return folder / fmt::format("frame-{:06}.ppm", number);
@@ -32,9 +32,9 @@ std::unique_ptr<Subprocess> startFfmpeg(std::vector<std::string> arguments, std:
   arguments.insert(arguments.begin(), {"ffmpeg", "-v", "error"});
   // A pipe cannot be rewound to write the index. With the index delayed, it can say where each track starts.
   arguments.insert(arguments.end(), {"-movflags", "frag_keyframe+delay_moov", "-f", "mp4", "pipe:1"});
-  return std::make_unique<Subprocess>(arguments, SubprocessOptions{.timeLimit = std::chrono::hours(1),
-                                                                   .maxOutputBytes = size_t{1} << 30,
-                                                                   .secondInput = secondInput});
+  return std::make_unique<Subprocess>(
+      arguments, SubprocessOptions{
+                     .timeLimit = std::chrono::hours(1), .maxOutputBytes = kMaxMp4Bytes, .secondInput = secondInput});
 }
 
 std::unique_ptr<Subprocess> startEncoder(const PortValue& frames) {
@@ -84,8 +84,12 @@ void VideoFile::write(const PortValue& frames) {
     fail(ErrorKind::kUnsupported, "only frames of bytes in the shape [frames, height, width, 3] can be stored.");
   }
   if (!isFolder()) {
-    if (!encoder_) encoder_ = startEncoder(frames);
+    if (!encoder_) {
+      mp4_.emplace(path_);
+      encoder_ = startEncoder(frames);
+    }
     encoder_->write(frames.text());
+    mp4_->write(encoder_->takeOutput());
     frames_ += frames.rows();
     return;
   }
@@ -102,10 +106,10 @@ void VideoFile::write(const PortValue& frames) {
 
 void VideoFile::commit(std::string_view wav) {
   if (encoder_) {
-    const std::string silent = std::exchange(encoder_, nullptr)->finish();
+    mp4_->write(std::exchange(encoder_, nullptr)->finish());
     // The picture is safe even if adding the sound fails.
-    store(path_, silent);
-    if (!wav.empty()) store(path_, withSound(silent, wav));
+    mp4_->commit();
+    if (!wav.empty()) store(path_, withSound(readFile(path_, kMaxMp4Bytes), wav));
   }
   if (!isFolder() || frames_ == 0) return;
   if (!wav.empty()) store(path_ / "audio.wav", wav);

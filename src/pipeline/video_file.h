@@ -3,8 +3,10 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string_view>
 
+#include "base/files.h"
 #include "base/subprocess.h"
 #include "reprise/pipeline.h"
 
@@ -29,6 +31,7 @@ class VideoFile {
   std::filesystem::path path_;
   int64_t frames_ = 0;
   std::unique_ptr<Subprocess> encoder_;
+  std::optional<AtomicFile> mp4_;  // takes what the encoder gives, so that no memory grows beside the stages
 };
 
 }  // namespace reprise::pipeline

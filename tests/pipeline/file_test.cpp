@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "base/files.h"
+#include "media/wav.h"
 #include "pipeline/rig.h"
 #include "pipeline/video_file.h"
 #include "support/expect_error.h"
@@ -218,6 +219,22 @@ TEST(VideoFile, AnMp4PlaysBackItsFrames) {
   EXPECT_GT(static_cast<uint8_t>(decoded[0]), 230);
   EXPECT_LT(static_cast<uint8_t>(decoded[kPaddedFrame]), 25);
   EXPECT_GT(static_cast<uint8_t>(decoded[kPaddedFrame + 2]), 230);
+}
+
+TEST(VideoFile, ALongMp4GoesToDiskAsItIsMadeAndAppearsWholeWithItsSound) {
+  if (!hasProgram("ffmpeg")) GTEST_SKIP() << "ffmpeg is not installed";
+  constexpr int kFrames = 1000;
+  const reprise::testing::TempDir folder;
+  const std::vector<uint8_t> rgb = twoFrames();
+  VideoFile video(folder.path() / "out.mp4");
+  for (int frame = 0; frame < kFrames; frame += 2) video.write(imageValue(rgb, 17, 16, 100));
+  EXPECT_FALSE(isPresent(folder.path() / "out.mp4"));
+  EXPECT_GT(std::filesystem::directory_iterator(folder.path())->file_size(), 0);
+  video.commit(encodeWav({8000, std::vector<float>(8000)}));
+  const std::string decoded =
+      runProgram({"ffmpeg", "-i", "pipe:0", "-vsync", "0", "-pix_fmt", "gray", "-f", "rawvideo", "pipe:1"},
+                 readFile(folder.path() / "out.mp4", 1 << 24));
+  EXPECT_EQ(decoded.size(), kFrames * 18 * 16);
 }
 
 }  // namespace
