@@ -10,6 +10,7 @@
 #include "api/allocation_counter.h"
 #include "formats/json.h"
 #include "pipeline/runners/whisper.h"
+#include "pipeline/watched_stage.h"
 #include "support/expect_error.h"
 #include "support/speech_fixtures.h"
 
@@ -23,32 +24,13 @@ using testing::warble;
 using Step = std::function<void()>;
 using AroundStep = std::function<void(const Step&)>;
 
-// Passes every call on, and lets a test act around each step.
-class Watched : public IStage {
- public:
-  Watched(std::unique_ptr<IStage> stage, const AroundStep& around) : stage_(std::move(stage)), around_(around) {}
-
-  void preallocate() override { stage_->preallocate(); }
-  bool admit(const StageExecContext& ctx, std::string& reason) override { return stage_->admit(ctx, reason); }
-  void prepare(StageExecContext& ctx) override { stage_->prepare(ctx); }
-  StageStatus step(StageExecContext& ctx) override { return stage_->step(ctx); }
-  void stepCohort(const std::vector<StageExecContext*>& members, std::vector<StageStatus>& statuses) override {
-    around_([&] { stage_->stepCohort(members, statuses); });
-  }
-  Json diagnostics(const RequestSlot& slot) const override { return stage_->diagnostics(slot); }
-
- private:
-  std::unique_ptr<IStage> stage_;
-  const AroundStep& around_;
-};
-
 class WhisperRunner : public ::testing::Test {
  protected:
   void load(const std::string& config = "{}") {
-    Runners runners = {{"whisper", whisperRunner()}};
-    runners["whisper"].create = [&](const StageInitContext& init) {
-      return std::make_unique<Watched>(whisperRunner().create(init), aroundStep);
+    const auto step = [this](const auto& members, auto& statuses, IStage& inner) {
+      aroundStep([&] { inner.stepCohort(members, statuses); });
     };
+    const Runners runners = watching({"whisper"}, step, {{"whisper", whisperRunner()}});
     shared.runtime = {.weights = WeightPrecision::kStored, .threads = 1};
     PipelineConfig file = singleStage("whisper", speechFixture("whisper").string(), config, runners);
     file.stages[0].maxBatch = 2;

@@ -17,6 +17,7 @@
 #include "formats/json.h"
 #include "formats/matrix.h"
 #include "formats/safetensors.h"
+#include "pipeline/watched_stage.h"
 #include "reprise/pipeline.h"
 #include "support/expect_error.h"
 #include "support/temp_dir.h"
@@ -69,10 +70,10 @@ class VocoderRig : public ::testing::Test {
 
   void load(const Json& config = Json::object(), int maxBatch = 1) {
     pipeline.reset();
-    Runners runners = {{"vocoder", runner}};
-    runners["vocoder"].create = [&](const StageInitContext& init) {
-      return std::make_unique<Observed>(runner.create(init), aroundStep);
+    const auto step = [this](const auto& members, auto& statuses, IStage& inner) {
+      aroundStep([&] { inner.stepCohort(members, statuses); });
     };
+    const Runners runners = watching({"vocoder"}, step, {{"vocoder", runner}});
     PipelineConfig file = singleStage("vocoder", folder.string(), config.dump(), runners);
     file.stages[0].maxBatch = maxBatch;
     pipeline.emplace(file, shared, runners);
@@ -123,27 +124,6 @@ class VocoderRig : public ::testing::Test {
   SharedResources shared;
   std::optional<Pipeline> pipeline;
   Result result;
-
- private:
-  class Observed : public IStage {
-   public:
-    Observed(std::unique_ptr<IStage> stage, const std::function<void(const Step&)>& around)
-        : stage_(std::move(stage)), around_(around) {}
-
-    void preallocate() override { stage_->preallocate(); }
-    bool admit(const StageExecContext& ctx, std::string& reason) override { return stage_->admit(ctx, reason); }
-    void prepare(StageExecContext& ctx) override { stage_->prepare(ctx); }
-    StageStatus step(StageExecContext& ctx) override { return stage_->step(ctx); }
-    void stepCohort(const std::vector<StageExecContext*>& members, std::vector<StageStatus>& statuses) override {
-      around_([&] { stage_->stepCohort(members, statuses); });
-    }
-    void finish(StageExecContext& ctx, FinishReason reason) override { stage_->finish(ctx, reason); }
-    Json diagnostics(const RequestSlot& slot) const override { return stage_->diagnostics(slot); }
-
-   private:
-    std::unique_ptr<IStage> stage_;
-    const std::function<void(const Step&)>& around_;
-  };
 };
 
 }  // namespace reprise::pipeline
