@@ -79,6 +79,7 @@ def test_a_chat_and_its_logprobs_are_those_of_transformers(exact, stream):
     [
         ("hello", {}, [b"Hello", b", wor", b"ld! ST", b"OP here"]),
         ("hello", {"stop": " STOP"}, [b"Hello", b", wor", b"ld!"]),
+        ("hello", {"guided_regex": "Hello, wor"}, [b"Hello", b", wor"]),
         ("accents", {"stop": "\u2028"}, [b"caf\xc3", b"\xa9 \xf0\x9f", b"\x98", b"\x80!"]),
         ("accents", {"max_tokens": 1}, ["caf\ufffd".encode()]),
         ("broken", {}, [b"ok", "\ufffd\ufffdno".encode(), b"", "end\ufffd".encode()]),

@@ -63,7 +63,8 @@ class ChatGeneration final : public ChoiceGeneration {
         topLogprobs_(topLogprobs.value_or(0)),
         greeted_(choices().size()) {
     const DecodeOptions options{.continuesText = !inquiry.request.addGenerationPrompt.value_or(true)};
-    if (topLogprobs) aligners_.assign(choices().size(), {tokenizer(), options, TokenAligner::Unit::kBytes});
+    const std::vector<int32_t>& endTokens = service.generator().model().endTokens;
+    if (topLogprobs) aligners_.assign(choices().size(), {tokenizer(), endTokens, options, TokenAligner::Unit::kBytes});
     for (size_t index = 0; audio && index < choices().size(); ++index) {
       spoken_.push_back(
           {std::make_unique<AnswerAudio>(*service.narrator, *audio, *choices()[index].reply, streams(), wake)});

@@ -64,7 +64,8 @@ class CompletionGeneration final : public ChoiceGeneration {
       : ChoiceGeneration(service, inquiry, std::move(replies), envelope),
         topLogprobs_(wanted.topLogprobs),
         states_(choices().size(),
-                {wanted.echo, TokenAligner(tokenizer(), {.continuesText = true}, TokenAligner::Unit::kCharacters)}) {}
+                {wanted.echo, TokenAligner(tokenizer(), service.generator().model().endTokens, {.continuesText = true},
+                                           TokenAligner::Unit::kCharacters)}) {}
 
  private:
   struct State {

@@ -8,8 +8,9 @@
 
 namespace reprise::server {
 
-TokenAligner::TokenAligner(const Tokenizer& tokenizer, DecodeOptions options, Unit unit)
-    : tokenizer_(tokenizer), detokenizer_(tokenizer, std::move(options)), unit_(unit) {}
+TokenAligner::TokenAligner(const Tokenizer& tokenizer, std::span<const int32_t> endTokens, DecodeOptions options,
+                           Unit unit)
+    : tokenizer_(tokenizer), endTokens_(endTokens), detokenizer_(tokenizer, std::move(options)), unit_(unit) {}
 
 std::vector<AlignedToken> TokenAligner::push(const StreamChunk& chunk) {
   for (size_t i = 0; i < chunk.tokenIds.size(); ++i) {
@@ -18,9 +19,12 @@ std::vector<AlignedToken> TokenAligner::push(const StreamChunk& chunk) {
   }
   if (chunk.finishReason != FinishReason::kNotFinished && !waiting_.empty()) {
     detokenizer_.finish(decoded_);
+    // A guide that is complete ends the answer with no end token.
+    const int32_t id = waiting_.back().token.id;
+    endsInToken_ = chunk.finishReason == FinishReason::kEndId &&
+                   (tokenizer_.isControl(id) || std::ranges::count(endTokens_, id) > 0);
     // An end token has no share, even of a character that it cuts off.
-    const bool endsInToken = chunk.finishReason == FinishReason::kEndId && waiting_.size() > 1;
-    std::for_each(waiting_.end() - (endsInToken ? 2 : 1), waiting_.end(),
+    std::for_each(waiting_.end() - (endsInToken_ && waiting_.size() > 1 ? 2 : 1), waiting_.end(),
                   [&](Waiting& last) { last.decodedEnd = decoded_.size(); });
   }
   thoughts_ += chunk.reasoning;
@@ -78,7 +82,7 @@ bool TokenAligner::settleFirst(FinishReason finish) {
 
   first.token.bytes = rest.substr(0, share);
   // Control tokens amid the text count as part of it.
-  const bool isSilent = end == start_ && end == at_ && !(isLast && finish == FinishReason::kEndId);
+  const bool isSilent = end == start_ && end == at_ && !(isLast && endsInToken_);
   first.token.inText = !first.token.bytes.empty() || isSilent;
   shared_ += first.token.bytes.size();
   at_ += first.token.bytes.size();

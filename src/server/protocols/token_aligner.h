@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -25,7 +26,7 @@ class TokenAligner {
  public:
   enum class Unit { kBytes, kCharacters };  // a character that spans tokens is split, or goes to the last of them
 
-  TokenAligner(const Tokenizer& tokenizer, DecodeOptions options, Unit unit);
+  TokenAligner(const Tokenizer& tokenizer, std::span<const int32_t> endTokens, DecodeOptions options, Unit unit);
 
   // The tokens whose share is now known, in order. The last chunk brings all the rest.
   std::vector<AlignedToken> push(const StreamChunk& chunk);
@@ -41,6 +42,8 @@ class TokenAligner {
   bool settleFirst(FinishReason finish);
 
   Tokenizer tokenizer_;
+  std::span<const int32_t> endTokens_;
+  bool endsInToken_ = false;
   Detokenizer detokenizer_;
   Unit unit_;
   std::string decoded_;  // all that the tokens say, of which the text is a part
