@@ -22,10 +22,19 @@ bool isResponse(const Json& value) {
   return value.contains("request_idx") && value["request_idx"].is_number_integer() && value.contains("messages");
 }
 
+void requireRecord(const fs::path& output) {
+  if (fs::exists(resumeRecordOf(output))) return;
+  fail(ErrorKind::kInvalidInput, "cannot resume: {} is not the output of a batch. Check its name.", output.string());
+}
+
 // Calls visit(response, text) for each one that is whole. A crash may have torn the last.
 template <class Visit>
 void forEachResponse(FinishedResponses& earlier, const Visit& visit) {
   const std::string_view text = earlier.file->text();
+  // Without a record, a file whose first line is beyond parsing is not read to its end.
+  if (text.size() > kMaxJsonBytes && text.substr(0, kMaxJsonBytes).find('\n') == std::string_view::npos) {
+    requireRecord(earlier.file->path());
+  }
   bool found = false;
   for (const Line& line : filledLines(text, std::numeric_limits<size_t>::max())) {
     const std::string_view candidate = line.text.substr(0, line.text.rfind('}') + 1);
@@ -42,9 +51,8 @@ void forEachResponse(FinishedResponses& earlier, const Visit& visit) {
     for (const Json& response : document["responses"]) {
       if (isResponse(response)) visit(response, earlier.rewritten.emplace_back(toJsonLine(response)));
     }
-  } else if (!text.empty() && !fs::exists(resumeRecordOf(earlier.file->path()))) {
-    fail(ErrorKind::kInvalidInput, "cannot resume: {} is not the output of a batch. Check its name.",
-         earlier.file->path().string());
+  } else if (!text.empty()) {
+    requireRecord(earlier.file->path());
   }
 }
 

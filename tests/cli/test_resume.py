@@ -147,6 +147,8 @@ def test_resume_starts_afresh_without_an_output_but_spares_another_file():
     assert indexes() == [0, 1, 2, 3, 4, 5]
     Path("out.json").write_text("a shopping list")
     assert "not the output of a batch" in reprise(*COMMAND, "--resume", code=1).err
+    os.truncate("out.json", 1 << 32)
+    assert "not the output of a batch" in reprise(*COMMAND, "--resume", code=1).err
 
 
 def test_a_forgotten_resume_loses_nothing():

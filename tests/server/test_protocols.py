@@ -258,6 +258,10 @@ def test_bodies_that_are_no_request(server, path):
     assert "deeper than 64" in refusal(server, path, b'{"a":' + b"[" * 100_000)["message"]
 
 
+def test_a_body_of_too_many_values_is_refused_before_it_is_read(server):
+    assert "over 1,048,576 values" in refusal(server, CHAT, b'{"a":[' + b"1," * 2**20)["message"]
+
+
 def test_the_depth_limit_is_exact_and_ignores_strings(serve):
     server = serve("--max-json-depth", 4)
     ask(server, CHAT, question(CHAT, '\\"[[[[[{{{{', 1, extra=[[[1]]]))

@@ -11,6 +11,7 @@
 #include "api/request_json.h"
 #include "api/settings.h"
 #include "base/error.h"
+#include "base/numbers.h"
 #include "server/protocols/failure.h"
 
 namespace reprise::server {
@@ -50,8 +51,11 @@ constexpr std::array<std::pair<std::string_view, GuideType>, 5> kGuideKeys = {{
 constexpr std::array<std::pair<std::string_view, int64_t>, 7> kEfforts = {
     {{"none", 0}, {"minimal", 128}, {"low", 512}, {"medium", 2048}, {"high", 8192}, {"xhigh", 32768}, {"max", 131072}}};
 
-// Looks only at the brackets, so that a body that is too deep is refused before it is built.
-void checkDepth(std::string_view json, int most) {
+// Looks only at brackets and commas, so that a body that is too deep or too full is refused before it is built.
+void checkShape(const Service& service, std::string_view json) {
+  const int most = service.maxJsonDepth;
+  const int64_t mostValues = std::max<int64_t>(1 << 20, static_cast<int64_t>(service.maxBodyBytes / 16));
+  int64_t values = 0;
   int depth = 0;
   bool inString = false;
   for (size_t at = 0; at < json.size(); ++at) {
@@ -60,7 +64,15 @@ void checkDepth(std::string_view json, int most) {
     if (next == '"') inString = !inString;
     if (inString) continue;
     if (next == ']' || next == '}') --depth;
-    if ((next == '[' || next == '{') && ++depth > most) {
+    const bool opens = next == '[' || next == '{';
+    if ((opens || next == ',') && ++values > mostValues) {
+      fail(
+          ErrorKind::kInvalidInput,
+          "the request's JSON has over {} values. Shorten it, or raise the server's --max-body, which allows one in 16 "
+          "bytes.",
+          withCommas(mostValues));
+    }
+    if (opens && ++depth > most) {
       fail(ErrorKind::kInvalidInput,
            "the request's JSON is nested deeper than {} levels. Flatten it, or raise the server's --max-json-depth.",
            most);
@@ -147,11 +159,9 @@ void completeChat(const Service& service, std::vector<Message>& messages) {
 
 }  // namespace
 
-Body::Body(const Service& service, const HttpRequest& http) : Body(http.body, "the request", service.maxJsonDepth) {}
-
-Body::Body(std::string_view text, std::string_view sourceName, int maxDepth) {
-  checkDepth(text, maxDepth);
-  json_ = std::make_shared<const Json>(parseJson(text, sourceName));
+Body::Body(const Service& service, const HttpRequest& http) {
+  checkShape(service, http.body);
+  json_ = std::make_shared<const Json>(parseJson(http.body, "the request"));
   if (!json_->is_object()) root().refuse("an object");
 }
 

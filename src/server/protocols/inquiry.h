@@ -18,11 +18,10 @@ namespace reprise::server {
 inline constexpr int kMaxChoices = 128;  // of one request, over all its prompts
 inline constexpr int kMaxTopLogprobs = 20;
 
-// A JSON object of bounded depth.
+// A JSON object of bounded depth and size.
 class Body {
  public:
   Body(const Service& service, const HttpRequest& http);
-  Body(std::string_view text, std::string_view sourceName, int maxDepth = kMaxJsonDepth);
 
   JsonField root() const { return JsonField(*json_); }
   JsonField operator[](std::string_view key) const { return root()[key]; }

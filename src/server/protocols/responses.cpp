@@ -1,3 +1,4 @@
+#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "server/protocols/generation.h"
@@ -140,7 +141,7 @@ class ResponseGeneration final : public BlockGeneration {
   }
 
   static std::string inputOf(const ToolCall& call) {
-    return Body(call.arguments, "the model's call")["input"].as<std::string>();
+    return JsonField(parseJson(call.arguments, "the model's call"))["input"].as<std::string>();
   }
 
   JsonText head_;
