@@ -4,10 +4,10 @@
 #include <string>
 #include <string_view>
 
+#include "api/known_models.h"
 #include "base/utf8.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/pipeline.h"
 #include "pipeline/graph.h"
 
 namespace reprise::cli {
@@ -75,7 +75,7 @@ std::string graphToDot(const Graph& graph, const std::string& label) {
 }  // namespace
 
 void pipelineCheckCommand(const Options& options) {
-  const pipeline::PipelineConfig config = readPipeline(options.input);
+  const pipeline::PipelineConfig config = pipeline::readPipeline(options.input);
   const Graph graph = pipeline::buildGraph(config, pipeline::builtinRunners());
   print(options.pipeline.dot ? graphToDot(graph, config.label) : describeGraph(graph, config.label));
 }

@@ -9,11 +9,11 @@
 #include <optional>
 #include <utility>
 
+#include "api/known_models.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
 #include "cli/loading.h"
-#include "cli/pipeline.h"
 #include "cli/pipeline_inputs.h"
 #include "cli/pipeline_outputs.h"
 #include "engine/speech/transcriber.h"
@@ -31,8 +31,8 @@ using pipeline::PortKind;
 PipelineConfig chooseConfig(const Options& options) {
   const std::string& model = options.config.model;
   const std::string params = requestParams(options);
-  if (model.empty()) return readPipeline(options.input, params);
-  if (namesPipeline(model)) return pipeline::readPipelineFile(model);
+  if (model.empty()) return pipeline::readPipeline(options.input, params);
+  if (pipeline::namesPipeline(model)) return pipeline::readPipelineFile(model);
   // The hub's collection holds hundreds of voices, of which the runner fetches one.
   if (model.ends_with(".onnx") || model.starts_with("rhasspy/piper-voices"))
     return pipeline::singleStage("piper", model);

@@ -1,7 +1,7 @@
+#include "api/known_models.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/loading.h"
-#include "cli/pipeline.h"
 #include "pipeline/artifacts.h"
 #include "pipeline/graph.h"
 
@@ -27,7 +27,7 @@ void pullPipeline(const std::filesystem::path& file) {
 }  // namespace
 
 void pullCommand(const Options& options) {
-  if (namesPipeline(options.config.model)) return pullPipeline(options.config.model);
+  if (pipeline::namesPipeline(options.config.model)) return pullPipeline(options.config.model);
   print(locateModel(options.config.model, Fetch::kLatest).string() + "\n");
 }
 
