@@ -39,15 +39,27 @@ void checkVideoKeys(const JsonField& params) {
   allowKeys(params, keys);
 }
 
-}  // namespace
-
-PipelineConfig videoStages(const std::string& model, const Json& params) {
+video::Clip readVideoParams(const Json& params) {
   const JsonField fields(params, "params");
   checkVideoKeys(fields);
-  const video::Clip clip = video::readClip(fields);
+  return video::readClip(fields);
+}
+
+}  // namespace
+
+void checkVideoParams(const std::string& params) { readVideoParams(parseJson(params, "params")); }
+
+std::optional<PipelineConfig> videoPipeline(const std::filesystem::path& folder, const Json& params) {
+  if (!video::isMiniMaxH3(folder)) return std::nullopt;
+  for (const char* part :
+       {"tokenizer", "text_encoder", "transformer", "vae", "audio_vae", "scheduler", "audio_scheduler"}) {
+    if (isPresent(folder / part)) continue;
+    fail(ErrorKind::kNotFound, "{} is missing. Download that folder of the model too.", (folder / part).string());
+  }
+  const video::Clip clip = readVideoParams(params);
   const auto stage = [&](const char* runner, StageKind kind, std::vector<InputConfig> inputs,
                          std::vector<PortConfig> emits) {
-    return StageConfig{runner, runner, model, kind, std::move(inputs), std::move(emits)};
+    return StageConfig{runner, runner, folder.string(), kind, std::move(inputs), std::move(emits)};
   };
   const auto terminal = [](const char* id, PortKind kind) {
     return PortConfig{.id = id, .kind = kind, .transport = Transport::kChunkStream, .terminal = true};
@@ -67,16 +79,6 @@ PipelineConfig videoStages(const std::string& model, const Json& params) {
                               {terminal("frames", PortKind::kImage), terminal("progress", PortKind::kCodec)});
   picture.config = withKeys(params, kVideoDecoderKeys);
   return PipelineConfig{.label = "MiniMax-H3", .stages = {text, denoiser, sound, picture}};
-}
-
-std::optional<PipelineConfig> videoPipeline(const std::filesystem::path& folder, const Json& params) {
-  if (!video::isMiniMaxH3(folder)) return std::nullopt;
-  for (const char* part :
-       {"tokenizer", "text_encoder", "transformer", "vae", "audio_vae", "scheduler", "audio_scheduler"}) {
-    if (isPresent(folder / part)) continue;
-    fail(ErrorKind::kNotFound, "{} is missing. Download that folder of the model too.", (folder / part).string());
-  }
-  return videoStages(folder.string(), params);
 }
 
 }  // namespace reprise::pipeline

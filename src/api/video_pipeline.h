@@ -8,10 +8,10 @@
 
 namespace reprise::pipeline {
 
-// The stages of MiniMax-H3, sized for `params`. It reads no file, so `model` may be a hub name that is not yet here.
-PipelineConfig videoStages(const std::string& model, const Json& params);
-
-// Those of a folder, and nothing for another model's.
+// The stages of MiniMax-H3, sized for `params`. Nothing for another model's folder.
 std::optional<PipelineConfig> videoPipeline(const std::filesystem::path& folder, const Json& params);
+
+// Throws what that would for this JSON object, but needs no file.
+void checkVideoParams(const std::string& params);
 
 }  // namespace reprise::pipeline

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "api/known_models.h"
+#include "api/video_pipeline.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
@@ -36,6 +37,8 @@ PipelineConfig chooseConfig(const Options& options) {
   // The hub's collection holds hundreds of voices, of which the runner fetches one.
   if (model.ends_with(".onnx") || model.starts_with("rhasspy/piper-voices"))
     return pipeline::singleStage("piper", model);
+  // Its download is 144 GB.
+  if (model == "MiniMaxAI/MiniMax-H3") pipeline::checkVideoParams(params);
   const fs::path path = locateModel(model);
   if (const std::optional<PipelineConfig> known = pipeline::knownPipeline(path, params)) return *known;
   return pipeline::singleStage(isWhisper(path) ? "whisper" : "llm", path.string());

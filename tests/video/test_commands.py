@@ -150,6 +150,7 @@ def test_check_prints_the_stages_of_the_folder():
         ([*RUN, "--out-video", __file__], 2, "an .mp4 file or a folder"),
         ([*RUN, "--out-video", "no/such/folder"], 1, "No such file"),
         ([*RUN, "--out-video", "clip", "--temperature", 1], 1, "no use for temperature"),
+        (["pipeline", "run", "-m", "MiniMaxAI/MiniMax-H3", "--text", "A fox", "--top-k", 1], 1, "no use for top_k"),
         ([*RUN[:-1], "~" * 65, "--out-video", "clip", "--memory", "1M"], 1, "65 tokens, but the context holds 64"),
         (["run", "hi", "-m", MODEL], 1, "reprise pipeline run -m"),
     ],
