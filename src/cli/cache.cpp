@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/prefixes.h"
+#include "api/prompt_limits.h"
 #include "api/settings.h"
 #include "base/error.h"
 #include "base/numbers.h"
@@ -41,6 +42,7 @@ std::string gatherSystemPrompt(const Options& options) {
 }
 
 SystemPrompt formatSystemPrompt(const OpenedModel& model, const std::string& text, const Options& options) {
+  refuseFarTooLong(model.tokenizer, text, options.config.context > 0 ? options.config.context : model.facts.context);
   if (options.run.raw) return templatedSystemPrompt(model, text);
   LLMGenerationRequest::Request request;
   request.messages = {textMessage("system", text), textMessage("user", "Hello")};
