@@ -9,8 +9,6 @@
 namespace reprise {
 
 inline constexpr const char* kDefaultModel = "HuggingFaceTB/SmolLM2-360M-Instruct";
-inline constexpr uint64_t kDefaultCacheDiskBytes = uint64_t{4} << 30;
-inline constexpr int kDefaultImageMaxTokens = 1024;
 
 // kAuto is kStored for a GGUF and kQ8 for safetensors.
 enum class WeightPrecision { kAuto, kStored, kQ8, kQ4 };
@@ -38,7 +36,7 @@ struct RuntimeConfig {
 
   BlockReuseConfig blockReuseConfig;
   std::string cacheDir;         // keeps the context cache on disk too; empty for none
-  uint64_t cacheDiskBytes = 0;  // the most that the folder holds; 0 for kDefaultCacheDiskBytes
+  uint64_t cacheDiskBytes = 0;  // the most that the folder holds; 0 for 4 GiB
 
   std::unordered_map<std::string, std::string> loraWeightsMap;  // names, and the folders or hub names of adapters
 
@@ -49,7 +47,7 @@ struct RuntimeConfig {
 
   // The encoders: a folder or an mmproj file, named as `model` is. Empty for the model's own, if it has any.
   std::string multimodalDir;
-  int imageMaxTokens = 0;   // larger images are scaled down; 0 for kDefaultImageMaxTokens
+  int imageMaxTokens = 0;   // larger images are scaled down; 0 for 1,024
   std::string transcriber;  // a Whisper model, named as `model` is, that turns audio parts into text; empty for none
 
   Device device = Device::kAuto;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "api/audio_reader.h"
+#include "api/defaults.h"
 #include "api/image_reader.h"
 #include "base/error.h"
 #include "base/log.h"
@@ -19,7 +20,7 @@ constexpr int kFeaturesVersion = 1;
 // Gives none where `files` hold no encoder.
 OpenedEncoders openVision(const Checkpoint& model, const Checkpoint& files, Precision precision,
                           const RuntimeConfig& config) {
-  const int maxTokens = config.imageMaxTokens > 0 ? config.imageMaxTokens : kDefaultImageMaxTokens;
+  const int maxTokens = imageMaxTokensOf(config);
   const std::shared_ptr<const VisionEncoder> vision = loadVisionEncoder(model, files, precision, maxTokens);
   if (!vision) return {};
   return {vision, std::make_shared<ImageReader>(vision, config.memoryBytes), ModelContent(files)};

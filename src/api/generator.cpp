@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "api/answer_rules.h"
+#include "api/defaults.h"
 #include "api/hidden_memo.h"
 #include "api/prompt.h"
 #include "api/reply.h"
@@ -36,9 +37,7 @@ std::string describeState(const OpenedModel& model, const Backend& backend, cons
 std::unique_ptr<DiskStore> openDiskStore(const RuntimeConfig& config, const MemoryPlan& plan) {
   if (config.cacheDir.empty() || !config.blockReuseConfig.enableReuse) return nullptr;
   return std::make_unique<DiskStore>(
-      DiskStoreOptions{.folder = config.cacheDir,
-                       .maxBytes = config.cacheDiskBytes > 0 ? config.cacheDiskBytes : kDefaultCacheDiskBytes,
-                       .queueBytes = plan.diskQueue});
+      DiskStoreOptions{.folder = config.cacheDir, .maxBytes = cacheDiskBytesOf(config), .queueBytes = plan.diskQueue});
 }
 
 // Full attention can go on from any token. Other layers can only from where their state was kept.

@@ -7,6 +7,7 @@
 #include <string>
 #include <system_error>
 
+#include "api/defaults.h"
 #include "base/hash.h"
 #include "base/mapped_file.h"
 #include "cli/console.h"
@@ -41,7 +42,7 @@ bool hasMedia(const BatchEntry& entry) {
 }
 
 void fingerprintMedia(const RuntimeConfig& config, BatchInput& input) {
-  const int maxTokens = config.imageMaxTokens > 0 ? config.imageMaxTokens : kDefaultImageMaxTokens;
+  const int maxTokens = imageMaxTokensOf(config);
   const std::string imageSettings = fmt::format("{} {}", maxTokens, config.multimodalDir);
   std::map<std::string, std::string> digests;
   ProgressBar bar("Checking files", ProgressBar::Unit::kCount);

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "api/defaults.h"
 #include "base/numbers.h"
 #include "cache/reuse_config.h"
 #include "device/device.h"
@@ -106,7 +107,7 @@ Flag& addCache(CommandSyntax& command, Options& options) {
   Flag& folder = addCacheDir(command, options.config, "Keep the cache in this folder too, for later runs");
   Flags flags(command, "Context cache");
   flags.size("--cache-disk", options.config.cacheDiskBytes,
-             fmt::format("The most that the folder holds ({})", formatBytes(kDefaultCacheDiskBytes)));
+             fmt::format("The most that the folder holds ({})", formatBytes(cacheDiskBytesOf({}))));
   flags.text("--cache-salt", "TEXT", options.settings.cacheSalt, "Share state only with requests that have this salt");
   addRetention(command, options.config.blockReuseConfig);
   return folder;
@@ -120,7 +121,7 @@ void addCompanions(CommandSyntax& command, RuntimeConfig& config) {
   media.text("--mmproj,--multimodal-dir", "PATH|none", config.multimodalDir,
              "The image encoder: an mmproj file, a folder or a hub name (the model's own)");
   media.count("--image-max-tokens", config.imageMaxTokens,
-              fmt::format("Larger images are scaled down to this ({})", kDefaultImageMaxTokens));
+              fmt::format("Larger images are scaled down to this ({})", imageMaxTokensOf({})));
   media.text("--transcriber", "MODEL", config.transcriber, "A Whisper model that turns audio into text (none)");
   Flags flags(command, "Speculation (never changes an answer)");
   flags.value("--draft", "MODEL|ngram|mtp|none",

@@ -10,6 +10,7 @@
 
 #include "api/memo.h"
 #include "pipeline/runners/talker/talker.h"
+#include "reprise/pipeline.h"
 #include "server/audio/worker.h"
 
 namespace reprise {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "pipeline/runners/talker/prompt_row.h"
-#include "reprise/pipeline.h"
+#include "reprise/stage.h"
 
 namespace reprise::pipeline {
 
