@@ -16,13 +16,13 @@ namespace {
 // The first is the fastest, and loses next to nothing.
 constexpr std::array<std::string_view, 4> kPreferredPrecisions = {"q8", "f16", "bf16", "f32"};
 
-std::string baseName(std::string_view file) { return lowerCase(file.substr(file.rfind('/') + 1)); }
+std::string lowerBaseName(std::string_view file) { return lowerCase(file.substr(file.rfind('/') + 1)); }
 
 bool isGguf(const std::string& name) { return name.ends_with(".gguf") && !name.starts_with('.'); }
 
 std::vector<std::string> wordsOf(std::string_view file) {
   std::vector<std::string> words(1);
-  for (const char c : baseName(file)) {
+  for (const char c : lowerBaseName(file)) {
     if (std::isalnum(static_cast<unsigned char>(c)) != 0) {
       words.back() += c;
     } else {
@@ -57,14 +57,14 @@ size_t precisionRank(std::string_view file) {
 }  // namespace
 
 bool isProjectorName(std::string_view file) {
-  const std::string name = baseName(file);
+  const std::string name = lowerBaseName(file);
   return isGguf(name) && name.find("mmproj") != std::string::npos;
 }
 
 std::string chooseProjector(std::string_view model, const std::set<std::string>& files) {
   const std::string wanted = modelNameOf(model);
   const bool takesAny = model.empty() || std::ranges::none_of(files, [&](const std::string& file) {
-                          const std::string name = baseName(file);
+                          const std::string name = lowerBaseName(file);
                           return isGguf(name) && !isProjectorName(name) && name.find("imatrix") == std::string::npos &&
                                  modelNameOf(name) != wanted;
                         });

@@ -83,6 +83,9 @@ TEST(HubSelection, TakesTheProjectorThatGoesWithTheModel) {
   EXPECT_THAT(select("Q4_0", several).files, ElementsAre("VL-2B-Q4_0.gguf", "mmproj-VL-2B-Q8_0.gguf"));
   EXPECT_THAT(select("Q6_K", several).files, ElementsAre("VL-4B-UD-Q6_K.gguf", "VL-4B.mmproj-f16.gguf"));
   EXPECT_THAT(select("Q8_0", several).files, ElementsAre("text-Q8_0.gguf"));
+  EXPECT_THAT(select("Q4_0", {"a-Q4_0.gguf", "B-Q8_0.GGUF", "mmproj-F16.gguf"}).files, ElementsAre("a-Q4_0.gguf"));
+  EXPECT_THAT(select("", {"a-Q4_0.gguf", "Imatrix.gguf", "mmproj-F16.gguf"}).files,
+              ElementsAre("a-Q4_0.gguf", "mmproj-F16.gguf"));
   EXPECT_THAT([] { selectFiles({.repo = "a/b", .encoders = true}, {"m.gguf"}); },
               failsWith(ErrorKind::kNotFound, "no mmproj"));
 }
