@@ -3,10 +3,10 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <string>
 #include <string_view>
 
+#include "base/unaligned.h"
 #include "formats/gguf_metadata.h"
 
 // What the GGUF reader, writer and metadata agree on.
@@ -24,8 +24,7 @@ inline constexpr std::array<size_t, 13> kValueBytes = {1, 1, 2, 2, 4, 4, 4, 1, 0
 // Takes a value off the front of bytes that are known to hold one.
 template <class T>
 T take(std::string_view& bytes) {
-  T value;
-  std::memcpy(&value, bytes.data(), sizeof value);
+  const T value = loadUnaligned<T>(bytes.data());
   bytes.remove_prefix(sizeof value);
   return value;
 }

@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "base/unaligned.h"
 #include "base/utf8.h"
 #include "formats/file_checks.h"
 #include "formats/json.h"
@@ -17,23 +17,23 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr size_t kLengthBytes = sizeof(uint64_t);
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
 constexpr size_t kMaxRank = 16;
 
 // A length of eight bytes, then that much JSON.
 std::string_view headerText(const MappedFile& file) {
   const std::string_view text = file.text();
-  uint64_t length = 0;
-  if (text.size() <= sizeof length || text[sizeof length] != '{') refuseFailedDownload(file.path(), text);
-  if (text.size() <= sizeof length) failTruncated(file, "its header");
-  std::memcpy(&length, text.data(), sizeof length);
-  if (text[sizeof length] != '{' || length > kMaxHeaderBytes) {
+  if (text.size() <= kLengthBytes || text[kLengthBytes] != '{') refuseFailedDownload(file.path(), text);
+  if (text.size() <= kLengthBytes) failTruncated(file, "its header");
+  const auto length = loadUnaligned<uint64_t>(text.data());
+  if (text[kLengthBytes] != '{' || length > kMaxHeaderBytes) {
     fail(ErrorKind::kInvalidInput,
          "{} is not a safetensors file: it does not start with a JSON header of at most {}. Download it again.",
          file.path().string(), formatBytes(kMaxHeaderBytes));
   }
-  if (length > text.size() - sizeof length) failTruncated(file, "its header");
-  return text.substr(sizeof length, length);
+  if (length > text.size() - kLengthBytes) failTruncated(file, "its header");
+  return text.substr(kLengthBytes, length);
 }
 
 std::optional<std::vector<int64_t>> countsAt(const Json& entry, const char* key) {
@@ -103,7 +103,7 @@ Safetensors readSafetensors(const fs::path& path) {
   const Json header = parseJson(text, "the header of " + path.string());
   Safetensors result;
   for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
-    if (name != "__metadata__") addTensor(file, sizeof(uint64_t) + text.size(), name, entry, result);
+    if (name != "__metadata__") addTensor(file, kLengthBytes + text.size(), name, entry, result);
   }
   refuseOverlaps(*file, result.tensors);
   for (const auto& [name, type] : result.unreadable) result.others.insert(result.tensors.extract(name));
