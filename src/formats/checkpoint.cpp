@@ -13,7 +13,6 @@
 #include "formats/projector_names.h"
 #include "formats/quantized_layers.h"
 #include "formats/safetensors.h"
-#include "formats/tensor_reads.h"
 
 namespace reprise {
 namespace {
@@ -131,7 +130,7 @@ bool hasPickleName(const fs::path& path) {
 }
 
 const Tensor& Checkpoint::tensor(std::string_view name) const {
-  TensorReads::note(folder, name);
+  if (onTensorRead != nullptr) onTensorRead(*this, name);
   if (const auto found = tensors.find(name); found != tensors.end()) return found->second;
   if (const auto other = unreadable.find(name); other != unreadable.end()) {
     fail(ErrorKind::kUnsupported,

@@ -29,6 +29,9 @@ struct Checkpoint {
   const Tensor& tensor(std::string_view name) const;
 };
 
+// Where it is set, it hears of each tensor that this thread asks for, which shows what a model leaves unread.
+inline thread_local void (*onTensorRead)(const Checkpoint& checkpoint, std::string_view name) = nullptr;
+
 // Opens a Hugging Face folder, a .safetensors file in one, a GGUF, or a folder that holds one GGUF model.
 Checkpoint openCheckpoint(const std::filesystem::path& path);
 

@@ -7,15 +7,39 @@
 #include <fstream>
 #include <functional>
 #include <regex>
+#include <set>
 #include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "formats/tensor_reads.h"
+#include "formats/checkpoint.h"
 #include "support/temp_dir.h"
 
 namespace reprise::testing {
+
+// While it lives, it notes each tensor that this thread asks a Checkpoint for.
+class TensorReads {
+ public:
+  TensorReads() {
+    read().clear();
+    onTensorRead = [](const Checkpoint& owner, std::string_view name) { read().insert(pathOf(owner.folder, name)); };
+  }
+  ~TensorReads() { onTensorRead = nullptr; }
+
+  bool contains(const std::filesystem::path& folder, std::string_view name) const {
+    return read().contains(pathOf(folder, name));
+  }
+
+ private:
+  static std::string pathOf(const std::filesystem::path& folder, std::string_view name) {
+    return (folder / name).lexically_normal().string();
+  }
+  static std::set<std::string>& read() {
+    static std::set<std::string> paths;
+    return paths;
+  }
+};
 
 // A model at its published size, whose weights are all zero and take no room on disk. It is a copy of a fixture's
 // folder, in which each listing by tools/published_layout.py has become a sparse safetensors file.
