@@ -46,6 +46,7 @@ constexpr std::array<Layout, kDTypes.size()> kLayouts = {{
     {0, 0, {2, 4, 16}},                    // IQ4_NL
     {0, 2, {8, 4, 16}},                    // IQ4_XS
     {0, 0, {1, 4, 16}},                    // MXFP4
+    {0, 0, {4, 8, 32}},                    // Q8_Z
 }};
 
 template <DType kType>
@@ -137,7 +138,7 @@ void unpack(const uint8_t* bytes, IntegerBlock& block) {
   if constexpr (kInfo.quantized()) {
     const uint8_t* scales = bytes + kLayout<kType>.scaleAt;
     block.scale = kType == DType::kMxfp4 ? powerOfTwoScale(*scales) : loadUnaligned<uint16_t>(scales);
-    // Q4_1 and Q5_1 add their minimum, where the K types subtract theirs.
+    // The K types subtract their minimum, and the others add theirs.
     block.minScale = kInfo.hasMin ? loadUnaligned<uint16_t>(scales + 2) ^ (kInfo.hasGroupScales() ? 0 : 0x8000) : 0;
     unpackGroups<kType>(bytes + kLayout<kType>.groupsAt, block);
     unpackFields<kInfo.blockSize, kLayout<kType>.low, kLayout<kType>.high>(bytes, block.code.data());
@@ -153,7 +154,7 @@ void pack(const IntegerBlock& block, uint8_t* bytes) {
   constexpr Layout kAt = kLayout<kType>;
   std::memset(bytes, 0, kInfo.blockBytes);
   storeUnaligned(bytes + kAt.scaleAt, block.scale);
-  if constexpr (kType == DType::kQ41) storeUnaligned<uint16_t>(bytes + kAt.scaleAt + 2, block.minScale ^ 0x8000);
+  if constexpr (kInfo.hasMin) storeUnaligned<uint16_t>(bytes + kAt.scaleAt + 2, block.minScale ^ 0x8000);
   packFields<kInfo.blockSize, kAt.low>(block.code.data(), 0, bytes);
   if constexpr (kAt.high.bits > 0) packFields<kInfo.blockSize, kAt.high>(block.code.data(), kAt.low.bits, bytes);
   if constexpr (kType == DType::kQ6K) storeUnaligned(bytes + kAt.groupsAt, block.groupScale);
@@ -241,7 +242,8 @@ void unpackBlock(DType type, const std::byte* stored, IntegerBlock& block) {
 
 void storeBlock(DType type, const IntegerBlock& block, std::byte* stored) {
   const auto narrow = type == DType::kQ40 ? pack<DType::kQ40> : pack<DType::kQ41>;
-  (type == DType::kQ80 ? pack<DType::kQ80> : narrow)(block, reinterpret_cast<uint8_t*>(stored));
+  const auto wide = type == DType::kQ80 ? pack<DType::kQ80> : pack<DType::kQ8Z>;
+  (infoOf(type).codeBits == 8 ? wide : narrow)(block, reinterpret_cast<uint8_t*>(stored));
 }
 
 void decodeBlock(DType type, const IntegerBlock& block, float* values) {

@@ -21,6 +21,8 @@ struct IntegerBlock {
 // `stored` need not be aligned, here or below.
 void unpackBlock(DType type, const std::byte* stored, IntegerBlock& block);
 void decodeBlock(DType type, const IntegerBlock& block, float* values);
+// The inverse of unpackBlock, for Q4_0, Q4_1, Q8_0 and Q8_Z.
+void storeBlock(DType type, const IntegerBlock& block, std::byte* stored);
 
 // The spans hold whole blocks.
 void decodeRow(DType type, const std::byte* stored, std::span<float> values);

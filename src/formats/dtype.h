@@ -25,6 +25,7 @@ enum class DType : uint8_t {
   kIq4Nl,
   kIq4Xs,
   kMxfp4,
+  kQ8Z,  // Q8_0 with a minimum, for INT8 with zero points. No GGUF holds it
 };
 
 using CodeTable = std::array<int8_t, 16>;
@@ -36,6 +37,8 @@ inline constexpr CodeTable kFp4Values = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3,
 //   scale * groupScale[g] * value(code[i]) - minScale * groupMin[g]
 // where value(code) is table[code], or code - offset without a table.
 struct DTypeInfo {
+  static constexpr uint32_t kNoGgufId = UINT32_MAX;
+
   std::string_view name;
   uint32_t ggufId;
   int blockSize;  // weights; 1 for the float types
@@ -47,12 +50,13 @@ struct DTypeInfo {
   const CodeTable* table = nullptr;
   DType scaleType = DType::kF16;
 
+  constexpr bool inGguf() const { return ggufId != kNoGgufId; }
   constexpr bool quantized() const { return blockSize > 1; }
   // Blocks of one group have no group scales: groupScale and groupMin are 1.
   constexpr bool hasGroupScales() const { return quantized() && groupSize < blockSize; }
 };
 
-inline constexpr std::array<DTypeInfo, 16> kDTypes = {{
+inline constexpr std::array<DTypeInfo, 17> kDTypes = {{
     {"F32", 0, 1, 4},
     {"F16", 1, 1, 2},
     {"BF16", 30, 1, 2},
@@ -69,6 +73,7 @@ inline constexpr std::array<DTypeInfo, 16> kDTypes = {{
     {"IQ4_NL", 20, 32, 18, 32, 4, 0, false, &kIq4Values},
     {"IQ4_XS", 23, 256, 136, 32, 4, 0, false, &kIq4Values},
     {"MXFP4", 39, 32, 17, 32, 4, 0, false, &kFp4Values, DType::kBf16},
+    {"Q8_Z", DTypeInfo::kNoGgufId, 32, 36, 32, 8, 128, true},
 }};
 
 constexpr const DTypeInfo& infoOf(DType type) { return kDTypes[static_cast<size_t>(type)]; }

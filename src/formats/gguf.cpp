@@ -31,13 +31,15 @@ constexpr std::pair<uint32_t, std::string_view> kUnsupportedTypes[] = {
 
 DType tensorType(const fs::path& path, std::string_view tensor, uint32_t id) {
   const auto* known = std::ranges::find(kDTypes, id, &DTypeInfo::ggufId);
-  if (known != kDTypes.end()) return static_cast<DType>(known - kDTypes.begin());
+  if (known != kDTypes.end() && known->inGguf()) return static_cast<DType>(known - kDTypes.begin());
   std::string name = fmt::format("number {}", id);
   for (const auto& [otherId, otherName] : kUnsupportedTypes) {
     if (otherId == id) name = otherName;
   }
-  std::vector<std::string_view> supported(kDTypes.size());
-  std::ranges::transform(kDTypes, supported.begin(), &DTypeInfo::name);
+  std::vector<std::string_view> supported;
+  for (const DTypeInfo& info : kDTypes) {
+    if (info.inGguf()) supported.push_back(info.name);
+  }
   fail(ErrorKind::kUnsupported, "tensor {} in {} has the unsupported type {}. Choose a file made of these types: {}.",
        printable(tensor), path.string(), name, fmt::join(supported, ", "));
 }

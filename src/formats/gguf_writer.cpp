@@ -19,7 +19,8 @@ std::vector<size_t> sizesOf(std::span<const GgufTensorInfo> tensors) {
   std::set<std::string_view> names;
   for (const GgufTensorInfo& tensor : tensors) {
     const uint64_t size = checkedTensorBytes(tensor.type, tensor.shape).value_or(0);
-    if (size == 0 || tensor.shape.size() > gguf::kMaxRank || !names.insert(tensor.name).second) {
+    const bool storable = size > 0 && tensor.shape.size() <= gguf::kMaxRank && infoOf(tensor.type).inGguf();
+    if (!storable || !names.insert(tensor.name).second) {
       fail(ErrorKind::kInternal, "tensor {} is repeated, or has a shape that GGUF cannot store as {}.", tensor.name,
            infoOf(tensor.type).name);
     }

@@ -83,6 +83,36 @@ Matrix Matrix::derived(int64_t rows, int64_t cols, DType type, std::string_view 
   return view;
 }
 
+Matrix Matrix::forProducts() const {
+  const PackedTensor* packed = tensor_.packing.get();
+  if (packed == nullptr || packed->forProducts == nullptr || cols_ != packed->cols) return *this;
+  Matrix view = *this;
+  view.tensor_.packing = packed->forProducts;
+  view.tensor_.type = packed->forProducts->type;
+  view.rowStride_ = storedBytes(view.type(), cols_);
+  view.offset_ = offset_ / rowStride_ * view.rowStride_;
+  return view;
+}
+
+std::shared_ptr<const Arrangement> Matrix::arrangement() const {
+  return tensor_.packing == nullptr ? nullptr : tensor_.packing->arrangement;
+}
+
+Matrix Matrix::forInputOf(const Matrix& weight) const {
+  const std::shared_ptr<const Arrangement> order = weight.arrangement();
+  if (order == nullptr) return *this;
+  if (cols_ != weight.tensor_.packing->cols) {
+    fail(ErrorKind::kInternal, "{} cannot take the input of {}.", tensor_.name, weight.tensor_.name);
+  }
+  const auto arrange = [plain = *this, order](int64_t row, std::span<float> values) {
+    std::vector<float> all(plain.cols());
+    plain.readRow(row, all);
+    for (int64_t col = 0; col < std::ssize(values); ++col)
+      values[col] = all[order->sourceOf(col)] / order->scaleOf(col);
+  };
+  return derived(rows_, cols_, DType::kF32, "for the input of " + weight.tensor_.name, arrange);
+}
+
 Matrix Matrix::regrouped(int64_t headDim, int64_t groups) const {
   const bool undoes = headDim_ == headDim && groups_ * groups == headDim;
   if (headDim < 2 || headDim % 2 != 0 || rows_ % headDim != 0 || (headDim_ != 1 && !undoes)) {
@@ -121,7 +151,7 @@ std::vector<float> Matrix::readAll() const {
 }
 
 const std::byte* Matrix::rowAs(DType type, int64_t row, RowScratch& scratch) const {
-  const PackedTensor* packed = make_ == nullptr ? tensor_.packing.get() : nullptr;
+  const PackedTensor* packed = tensor_.packing.get();
   if (type == this->type() && rowsAreContiguous() && packed == nullptr) return tensor_.bytes.data() + rowOffset(row);
   scratch.bytes.resize(storedBytes(type, cols_));
   if (type == this->type() && packed != nullptr) {

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "formats/arrangement.h"
 #include "formats/tensor.h"
 
 namespace reprise {
@@ -34,6 +35,15 @@ class Matrix {
   // from all others that are. It counts as stored in `type`, and cannot be transposed.
   using RowMaker = std::function<void(int64_t row, std::span<float> values)>;
   Matrix derived(int64_t rows, int64_t cols, DType type, std::string_view recipe, RowMaker make) const;
+
+  // Some quantised checkpoints' integers fit blocks only with the columns sorted or scaled, or in a type that no GGUF
+  // has, so their matrices read as F16. This view has those integers, and gives the same products with an input that
+  // has been through its `arrangement`. For any other matrix, it is that matrix.
+  Matrix forProducts() const;
+  // Of whole rows. Null where the input goes in as it is.
+  std::shared_ptr<const Arrangement> arrangement() const;
+  // What gives this matrix's products from an input that was arranged for `weight`.
+  Matrix forInputOf(const Matrix& weight) const;
 
   int64_t rows() const { return rows_; }
   int64_t cols() const { return cols_; }

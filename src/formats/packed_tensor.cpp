@@ -4,21 +4,22 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
+#include <numeric>
 #include <utility>
 
 #include "base/half.h"
 #include "base/numbers.h"
 #include "base/unaligned.h"
 #include "formats/codec.h"
-#include "formats/quantizer.h"
 
 namespace reprise {
 namespace {
 
 using Coding = PackedTensor::Coding;
 
-constexpr int kKeptBlock = infoOf(DType::kQ40).blockSize;  // of Q4_1 and Q8_0 too
+constexpr int kKeptBlock = infoOf(DType::kQ40).blockSize;  // of Q4_1, Q8_0 and Q8_Z too
 
 // E4M3's bits, placed in a half, are worth 2^-8 of it. It has no infinity.
 constexpr std::array<float, 256> kFp8Values = [] {
@@ -54,35 +55,90 @@ bool isSymmetric(const PackedTensor& packed) {
   return true;
 }
 
-// What keeps the integers from fitting blocks with one scale each. Empty where nothing does.
-std::string obstacleOf(const PackedTensor& packed, bool symmetric) {
-  if (packed.columnScales) return "with pre-quant scales";
-  if (packed.cols % kKeptBlock != 0) return fmt::format("in rows that are no multiple of {}", kKeptBlock);
-  if (!symmetric && packed.codes.bits > 4 && packed.zeros->bits == 8) return "with zero points";
-  if (packed.groupIndex == nullptr) {
-    return packed.groupSize % kKeptBlock == 0 ? "" : fmt::format("in groups of {}", packed.groupSize);
-  }
-  bool split = false;
-  bool ascending = true;
+// Whether each block's columns, in this order, have one scale.
+bool blocksFit(const PackedTensor& packed, const Arrangement& order) {
+  if (packed.groupIndex == nullptr) return packed.groupSize % kKeptBlock == 0;
   for (int64_t col = 1; col < packed.cols; ++col) {
-    split |= col % kKeptBlock != 0 && packed.groupOf(col) != packed.groupOf(col - 1);
-    ascending &= packed.groupOf(col) >= packed.groupOf(col - 1);
+    if (col % kKeptBlock == 0) continue;
+    if (packed.groupOf(order.sourceOf(col)) != packed.groupOf(order.sourceOf(col - 1))) return false;
   }
-  if (!split) return "";
-  return ascending ? fmt::format("in groups of {}", ceilDiv(packed.cols, packed.groups)) : "with act-order";
+  return true;
+}
+
+// The sort is stable, so layers with the same groups get the same order, and can share their input.
+std::vector<int32_t> columnsByGroup(const PackedTensor& packed) {
+  std::vector<int64_t> next(packed.groups);
+  for (int64_t col = 0; col < packed.cols; ++col) ++next[packed.groupOf(col)];
+  std::exclusive_scan(next.begin(), next.end(), next.begin(), int64_t{0});
+  std::vector<int32_t> columns(packed.cols);
+  for (int64_t col = 0; col < packed.cols; ++col) columns[next[packed.groupOf(col)]++] = static_cast<int32_t>(col);
+  return columns;
+}
+
+Arrangement arrangementOf(const PackedTensor& packed) {
+  Arrangement arrangement;
+  if (packed.groupIndex != nullptr && !blocksFit(packed, arrangement)) arrangement.sources = columnsByGroup(packed);
+  arrangement.scales.resize(packed.columnScales ? packed.cols : 0);
+  for (int64_t col = 0; col < std::ssize(arrangement.scales); ++col) {
+    arrangement.scales[col] = packed.columnScales->at(0, arrangement.sourceOf(col));
+  }
+  return arrangement;
+}
+
+// What keeps the integers from fitting blocks with one scale each. Empty where nothing does.
+std::string obstacleOf(const PackedTensor& packed, const Arrangement& arrangement) {
+  if (packed.cols % kKeptBlock != 0) return fmt::format(" in rows that are no multiple of {}", kKeptBlock);
+  if (!blocksFit(packed, arrangement)) {
+    const int64_t size = packed.groupIndex == nullptr ? packed.groupSize : ceilDiv(packed.cols, packed.groups);
+    return size % kKeptBlock == 0 ? " in uneven groups" : fmt::format(" in groups of {}", size);
+  }
+  // An adapter's columns are divided by them.
+  const bool invertible = std::ranges::all_of(arrangement.scales, [](float scale) { return std::isnormal(scale); });
+  return invertible ? "" : " with pre-quant scales that have no inverse";
+}
+
+DType keptType(const PackedTensor& packed) {
+  const bool symmetric = isSymmetric(packed);
+  if (packed.codes.bits <= 4) return symmetric ? DType::kQ40 : DType::kQ41;
+  // A code of fewer bits, less its zero point, still fits a byte.
+  return symmetric || packed.zeros->bits < 8 ? DType::kQ80 : DType::kQ8Z;
+}
+
+// Ends the format's name, and chooses how the integers are read.
+void keepIntegers(PackedTensor& packed) {
+  Arrangement arrangement = arrangementOf(packed);
+  const std::string obstacle = obstacleOf(packed, arrangement);
+  packed.format += fmt::format("INT{}{}", packed.codes.bits, obstacle);
+  if (!obstacle.empty()) return;
+  const DType type = keptType(packed);
+  if (arrangement.empty() && infoOf(type).inGguf()) {
+    packed.type = type;
+    return;
+  }
+  if (type == DType::kQ8Z) packed.format += " with zero points";
+  if (!arrangement.sources.empty()) packed.format += " with act-order";
+  if (!arrangement.scales.empty()) packed.format += " with pre-quant scales";
+  const auto kept = std::make_shared<PackedTensor>(packed);
+  kept->type = type;
+  if (!arrangement.empty()) kept->arrangement = std::make_shared<const Arrangement>(std::move(arrangement));
+  packed.forProducts = kept;
 }
 
 void keepBlock(const PackedTensor& packed, int64_t row, int64_t first, std::byte* out) {
-  const int64_t group = packed.groupOf(first);
+  const bool sorted = packed.arrangement != nullptr && !packed.arrangement->sources.empty();
+  const int32_t* const sources = sorted ? &packed.arrangement->sources[first] : nullptr;
+  const int64_t group = packed.groupOf(sorted ? sources[0] : first);
   const int zero = zeroOf(packed, row / packed.blockRows, group);
   const float scale = packed.scales.at(row / packed.blockRows, group) * packed.factor;
   const DTypeInfo& info = infoOf(packed.type);
-  const int shift = info.hasMin ? 0 : info.offset - zero;
   const PackedFields codes = packed.codes;  // a copy, which the stores below cannot alias
+  const int shift = info.hasMin ? std::max(0, info.offset - codes.middle()) : info.offset - zero;
   IntegerBlock block;
   block.scale = floatToHalf(scale);
-  block.minScale = floatToHalf(scale * static_cast<float>(zero));
-  for (int i = 0; i < kKeptBlock; ++i) block.code[i] = static_cast<uint8_t>(codes.at(row, first + i) + shift);
+  block.minScale = floatToHalf(scale * static_cast<float>(zero + shift - info.offset));
+  for (int i = 0; i < kKeptBlock; ++i) {
+    block.code[i] = static_cast<uint8_t>(codes.at(row, sorted ? sources[i] : first + i) + shift);
+  }
   storeBlock(packed.type, block, out);
 }
 
@@ -145,15 +201,12 @@ void PackedTensor::read(size_t offset, std::span<std::byte> out) const {
 }
 
 Tensor tensorOf(PackedTensor packed, std::string_view maker, std::string name, std::span<const std::byte> codes) {
-  std::string kind = packed.coding == Coding::kFp8 ? "FP8" : "NVFP4";
+  packed.format = fmt::format("{}{}", maker, maker.empty() ? "" : " ");
   if (packed.coding == Coding::kInteger) {
-    const bool symmetric = isSymmetric(packed);
-    const std::string obstacle = obstacleOf(packed, symmetric);
-    kind = fmt::format("INT{}{}{}", packed.codes.bits, obstacle.empty() ? "" : " ", obstacle);
-    const DType narrow = symmetric ? DType::kQ40 : DType::kQ41;
-    if (obstacle.empty()) packed.type = packed.codes.bits > 4 ? DType::kQ80 : narrow;
+    keepIntegers(packed);
+  } else {
+    packed.format += packed.coding == Coding::kFp8 ? "FP8" : "NVFP4";
   }
-  packed.format = fmt::format("{}{}{}", maker, maker.empty() ? "" : " ", kind);
   Tensor tensor{std::move(name), packed.type, {packed.rows, packed.cols}, codes, packed.files.front()};
   tensor.packing = std::make_shared<const PackedTensor>(std::move(packed));
   return tensor;

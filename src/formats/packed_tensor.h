@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "formats/arrangement.h"
 #include "formats/tensor.h"
 
 namespace reprise {
@@ -64,6 +65,10 @@ struct PackedTensor {
   // Set by `tensorOf`. A quantised type holds the checkpoint's own integers.
   DType type = DType::kF16;
   std::string format;  // for people: "GPTQ INT4 with act-order"
+  // Where only a product can use those integers, this tensor is F16, and that one holds them.
+  std::shared_ptr<const PackedTensor> forProducts;
+  // Only in that one, and null where it needs none. It reads its columns in this order, and without columnScales.
+  std::shared_ptr<const Arrangement> arrangement;
 
   int64_t groupOf(int64_t col) const;
   // The bytes at `offset` of a tensor of `type`: whole blocks of one row. It allocates nothing, and suits any thread.

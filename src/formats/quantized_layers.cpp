@@ -136,11 +136,12 @@ class LayerReader {
   void readGroups(std::string_view indexSuffix, const LayerPart& scales) {
     const std::optional<LayerPart> index = find(indexSuffix);
     if (index) {
+      if (packed_.cols > INT32_MAX) index->refuse("shorter");
       packed_.groupIndex = index->require("I32", {packed_.cols}).data();
       // compressed-tensors leaves an index that it never filled at -1.
       if (packed_.groupOf(0) == -1) packed_.groupIndex = nullptr;
     }
-    if (!index || packed_.groupIndex == nullptr) {
+    if (packed_.groupIndex == nullptr) {
       packed_.groupSize = blockSizeOf(packed_.cols, packed_.groups, scales);
       return;
     }

@@ -9,7 +9,4 @@ namespace reprise {
 template <DType kType>
 void quantizeBlock(const float* values, IntegerBlock& block);
 
-// The inverse of unpackBlock, for Q4_0, Q4_1 and Q8_0.
-void storeBlock(DType type, const IntegerBlock& block, std::byte* stored);
-
 }  // namespace reprise

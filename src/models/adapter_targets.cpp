@@ -157,7 +157,9 @@ Adapter AdapterTargets::place(std::string_view name, const LowRank& given) {
 
   Adapter placed;
   int64_t done = 0;
-  for (Matrix rest : matrices) {
+  for (const Matrix& matrix : matrices) {
+    Matrix rest = matrix.forProducts();
+    const Matrix down = update.down.forInputOf(rest);
     // The family has taken the matrix whole, or cut it into slices.
     for (int64_t left = rest.rows(); left > 0;) {
       const auto next = std::ranges::find_if(linear_, [&](WeightId id) {
@@ -168,7 +170,7 @@ Adapter AdapterTargets::place(std::string_view name, const LowRank& given) {
       });
       if (next == linear_.end()) return {};
       const int64_t rows = program_[*next].source.rows();
-      placed[*next] = {update.down, update.up.sliceRows(done, rows), update.scale};
+      placed[*next] = {down, update.up.sliceRows(done, rows), update.scale};
       done += rows;
       left -= rows;
       if (left > 0) rest = rest.sliceRows(rows, left);
@@ -183,6 +185,7 @@ bool AdapterTargets::holds(std::string_view name, const Matrix& copy) {
   const Matrix& own = matrices.front();
   // Relative to a row's length: above what 16 bits or 4 lose, and far below a row that was set anew.
   const float tolerance = infoOf(own.type()).quantized() ? 0.25F : 0.01F;
+  const Matrix other = copy.forInputOf(own);
   std::vector<float> ours(copy.cols());
   std::vector<float> theirs(copy.cols());
   const auto squares = [](const std::vector<float>& x) {
@@ -190,7 +193,7 @@ bool AdapterTargets::holds(std::string_view name, const Matrix& copy) {
   };
   for (int64_t row = 0; row < copy.rows(); ++row) {
     own.readRow(row, ours);
-    copy.readRow(row, theirs);
+    other.readRow(row, theirs);
     std::ranges::transform(ours, theirs, theirs.begin(), std::minus());
     const bool near = squares(theirs) <= tolerance * tolerance * squares(ours) + 1e-8F;
     if (!near) return false;

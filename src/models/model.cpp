@@ -13,7 +13,7 @@ namespace {
 std::vector<StoredType> countStoredTypes(const std::vector<UsedTensor>& tensors) {
   std::map<DType, int64_t> counts;
   for (const UsedTensor& tensor : tensors) {
-    for (const Matrix& part : tensor.parts) counts[part.type()] += part.rows() * part.cols();
+    for (const Matrix& part : tensor.parts) counts[part.forProducts().type()] += part.rows() * part.cols();
   }
   std::vector<StoredType> types;
   types.reserve(counts.size());

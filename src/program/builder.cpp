@@ -64,6 +64,22 @@ Affine Builder::addAffine(Value x, LinearWeights weights) {
   return {addWeight(weights.matrix, weights.role), std::move(weights.bias)};
 }
 
+Value Builder::arrangeFor(Value x, LinearWeights& weights) {
+  weights.matrix = weights.matrix.forProducts();
+  std::shared_ptr<const Arrangement> arrangement = weights.matrix.arrangement();
+  if (arrangement == nullptr) return x;
+  requireShape(weights.matrix, weights.matrix.rows(), x.width);
+  // Projections with equal arrangements share the value, so that they can be joined.
+  for (const Op& op : program_.ops) {
+    const auto* known = std::get_if<ArrangeOp>(&op);
+    if (known != nullptr && known->in == x.id && *known->arrangement == *arrangement)
+      return {this, known->out, x.width};
+  }
+  const Value out = newValue(x.width);
+  program_.ops.emplace_back(ArrangeOp{x.id, std::move(arrangement), out.id});
+  return out;
+}
+
 Value Builder::embed(const Matrix& table, WeightRole role, EmbedOp::Key key) {
   const Value out = newValue(table.cols());
   program_.ops.emplace_back(EmbedOp{addWeight(table, role), key, out.id});
@@ -104,6 +120,7 @@ Value Builder::norm(Value x, Norm norm) {
 }
 
 Value Builder::linear(Value x, LinearWeights weights, Activation activation) {
+  x = arrangeFor(x, weights);
   const Value out = newValue(weights.matrix.rows());
   Projection projection{.map = addAffine(x, std::move(weights)), .activation = activation, .out = out.id};
   program_.ops.emplace_back(LinearOp{x.id, std::nullopt, {std::move(projection)}});
@@ -112,6 +129,11 @@ Value Builder::linear(Value x, LinearWeights weights, Activation activation) {
 
 Value Builder::gatedLinear(Value x, LinearWeights gate, LinearWeights up, Activation activation) {
   requireShape(gate.matrix, up.matrix.rows(), x.width);
+  const ValueId gateInput = arrangeFor(x, gate).id;
+  if (arrangeFor(x, up).id != gateInput) {
+    const Value gates = linear(x, std::move(gate), activation);
+    return linear(x, std::move(up)) * gates;
+  }
   const Value out = linear(x, std::move(up), activation);
   std::get<LinearOp>(program_.ops.back()).projections.back().gate = addAffine(x, std::move(gate));
   return out;
@@ -350,12 +372,17 @@ Value Builder::experts(Value x, Value routerLogits, const std::vector<ExpertWeig
   const Value out = newValue(x.width);
   ExpertsOp op{x.id, routerLogits.id, {}, chosen, renormalize, activation, std::move(routing), out.id};
   const int64_t hidden = experts.front().up.rows();
+  // All experts read one input, which none can have arranged.
+  const auto add = [&](const Matrix& matrix) {
+    const Matrix kept = matrix.forProducts();
+    return addWeight(kept.arrangement() == nullptr ? kept : matrix, WeightRole::kMatrix);
+  };
   for (const ExpertWeights& expert : experts) {
     if (expert.gate) requireShape(*expert.gate, hidden, x.width);
     requireShape(expert.up, hidden, x.width);
     requireShape(expert.down, x.width, hidden);
-    op.experts.push_back({expert.gate ? std::optional(addWeight(*expert.gate, WeightRole::kMatrix)) : std::nullopt,
-                          addWeight(expert.up, WeightRole::kMatrix), addWeight(expert.down, WeightRole::kMatrix)});
+    op.experts.push_back(
+        {expert.gate ? std::optional(add(*expert.gate)) : std::nullopt, add(expert.up), add(expert.down)});
   }
   program_.ops.emplace_back(std::move(op));
   return out;

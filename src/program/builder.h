@@ -130,6 +130,8 @@ class Builder {
   Value newValue(int64_t width);
   WeightId addWeight(const Matrix& matrix, WeightRole role);
   Affine addAffine(Value x, LinearWeights weights);
+  // Gives the weights their own integers, and returns x as they then take it.
+  Value arrangeFor(Value x, LinearWeights& weights);
   Value embed(const Matrix& table, WeightRole role, EmbedOp::Key key);
   Value features(Value x, FeaturesOp::Mode mode);
   Value gather(Value x, std::vector<GatherOp::Source> sources);

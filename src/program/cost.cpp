@@ -96,6 +96,7 @@ struct CostModel {
     return {"filter", 0, 0, 2.0 * inputs.rows() * program[op.out].width * op.windows.taps};
   }
 
+  OpCost operator()(const ArrangeOp& /*op*/) const { return {"arrange"}; }
   OpCost operator()(const SnakeOp& /*op*/) const { return {"snake"}; }
   OpCost operator()(const LookUpOp& /*op*/) const { return {"look up"}; }
   OpCost operator()(const PointwiseOp& /*op*/) const { return {"pointwise"}; }

@@ -44,7 +44,8 @@ Operands<Id> operandsOfKind(Kind& op) {
     static_assert(std::is_same_v<Plain, NormOp> || std::is_same_v<Plain, SliceOp> || std::is_same_v<Plain, ConvOp> ||
                   std::is_same_v<Plain, SelectRowsOp> || std::is_same_v<Plain, FeaturesOp> ||
                   std::is_same_v<Plain, GatherOp> || std::is_same_v<Plain, AllReduceOp> ||
-                  std::is_same_v<Plain, FrameFilterOp> || std::is_same_v<Plain, SnakeOp>);
+                  std::is_same_v<Plain, FrameFilterOp> || std::is_same_v<Plain, SnakeOp> ||
+                  std::is_same_v<Plain, ArrangeOp>);
     return {{&op.in}, {&op.out}};
   }
 }

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "formats/arrangement.h"
 #include "program/step.h"
 
 namespace reprise {
@@ -84,6 +85,13 @@ struct LinearOp {
   ValueId in{};
   std::optional<Norm> norm;
   std::vector<Projection> projections;
+};
+
+// A row as the weights of a linear op ask for it.
+struct ArrangeOp {
+  ValueId in{};
+  std::shared_ptr<const Arrangement> arrangement;
+  ValueId out{};
 };
 
 struct AddOp {
@@ -315,7 +323,7 @@ struct AllReduceOp {
 
 using Op = std::variant<EmbedOp, InputOp, NormOp, LinearOp, AddOp, PointwiseOp, SliceOp, ConcatOp, AnglesOp, RopeOp,
                         StoreKvOp, AttentionOp, ConvOp, ScanOp, ExpertsOp, SelectRowsOp, FeaturesOp, GatherOp,
-                        EncoderAttentionOp, AllReduceOp, FrameConvOp, FrameFilterOp, SnakeOp, LookUpOp>;
+                        EncoderAttentionOp, AllReduceOp, FrameConvOp, FrameFilterOp, SnakeOp, LookUpOp, ArrangeOp>;
 
 // An op's operands, for passes that need not know its kind. `Id` is ValueId, or const ValueId for a const op.
 template <class Id>

@@ -19,6 +19,8 @@ std::vector<DType> preferredTypes(WeightRole role, Precision precision) {
 DType chooseType(const Matrix& matrix, WeightRole role, Precision precision) {
   for (const DType type : preferredTypes(role, precision)) {
     if (matrix.cols() % infoOf(type).blockSize != 0) continue;
+    // Half a bit is not worth a second rounding.
+    if (type == DType::kQ80 && matrix.type() == DType::kQ8Z) break;
     return bitsPerWeight(type) < bitsPerWeight(matrix.type()) ? type : matrix.type();
   }
   return matrix.type();

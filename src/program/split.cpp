@@ -103,6 +103,7 @@ class Cuts {
     join(nodeOf(op.queries), nodeOf(program_, op.state));
   }
 
+  void constrain(const ArrangeOp& op) { join(op.in, op.out); }
   void constrain(const SelectRowsOp& op) { join(op.in, op.out); }
 
   template <class Kind>
@@ -122,6 +123,10 @@ class Cuts {
 struct Share {
   int first;
   int count;
+
+  std::vector<float> of(const std::vector<float>& all) const {
+    return {all.begin() + first, all.begin() + first + count};
+  }
   auto operator<=>(const Share&) const = default;
 };
 
@@ -160,6 +165,8 @@ class PartWriter {
         if (projection.gate) cut(*projection.gate, shareOf(projection.out), shareOf(linear->in));
       }
       if (units_[nodeOf(linear->in)] > 0) sum = makePartial(linear->projections.front(), link);
+    } else if (const auto* arrange = std::get_if<ArrangeOp>(&op); arrange && units_[nodeOf(arrange->in)] > 0) {
+      op = arrange->arrangement->sources.empty() ? Op(scaleShare(*arrange)) : Op(sortAcrossRanks(*arrange, link));
     }
     part_.program.ops.push_back(std::move(op));
     if (sum) part_.program.ops.emplace_back(std::move(*sum));
@@ -196,8 +203,32 @@ class PartWriter {
 
   void cut(Affine& affine, Share rows, Share columns) {
     affine.weight = cut(affine.weight, rows, columns);
-    if (affine.bias.empty()) return;
-    affine.bias = std::vector(affine.bias.begin() + rows.first, affine.bias.begin() + rows.first + rows.count);
+    if (!affine.bias.empty()) affine.bias = rows.of(affine.bias);
+  }
+
+  ArrangeOp scaleShare(const ArrangeOp& op) const {
+    const Arrangement own{.scales = shareOf(op.in).of(op.arrangement->scales)};
+    return {op.in, std::make_shared<const Arrangement>(own), op.out};
+  }
+
+  // A rank's columns come from all ranks' channels. So each puts its own into a whole row of zeros, and the rows are
+  // summed. The op that it returns follows those two, and takes this rank's share.
+  SliceOp sortAcrossRanks(const ArrangeOp& op, const std::shared_ptr<RankLink>& link) {
+    const Share own = shareOf(op.in);
+    const ValueInfo whole = whole_[op.out];
+    Arrangement spread{std::vector<int32_t>(whole.width), std::vector<float>(whole.width)};
+    for (int channel = 0; channel < whole.width; ++channel) {
+      const int32_t source = op.arrangement->sources[channel] - own.first;
+      if (source < 0 || source >= own.count) continue;
+      spread.sources[channel] = source;
+      spread.scales[channel] = op.arrangement->scaleOf(channel);
+    }
+    Program& program = part_.program;
+    const ValueId terms = program.addValue(whole);
+    const ValueId total = program.addValue(whole);
+    program.ops.emplace_back(ArrangeOp{op.in, std::make_shared<const Arrangement>(std::move(spread)), terms});
+    program.ops.emplace_back(AllReduceOp{terms, link, total});
+    return {total, own.first, own.count, whole.width, op.out};
   }
 
   // The bias and the residual must enter the sum once.
@@ -260,11 +291,14 @@ ProgramSplit::Part ProgramSplit::partOf(int rank, const std::shared_ptr<RankLink
 
 size_t ProgramSplit::largestSum(const StepLimits& limits) const {
   size_t most = 0;
+  const auto count = [&](ValueId id) {
+    const size_t stride = roundUp(program_[id].width, ArenaPlan::kRowAlignment);
+    most = std::max(most, stride * limits.rowsOf(program_[id].rows));
+  };
   for (const Op& op : program_.ops) {
-    if (const Projection* projection = summedBy(op, units_)) {
-      const size_t stride = roundUp(program_[projection->out].width, ArenaPlan::kRowAlignment);
-      most = std::max(most, stride * limits.rowsOf(program_[projection->out].rows));
-    }
+    if (const Projection* projection = summedBy(op, units_)) count(projection->out);
+    const auto* arrange = std::get_if<ArrangeOp>(&op);
+    if (arrange && units_[nodeOf(arrange->in)] > 0 && !arrange->arrangement->sources.empty()) count(arrange->out);
   }
   return most;
 }

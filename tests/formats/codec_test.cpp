@@ -27,7 +27,9 @@ std::string testName(const ::testing::TestParamInfo<DType>& info) { return nameO
 
 std::vector<DType> typesFrom(DType first) {
   std::vector<DType> types;
-  for (auto i = static_cast<size_t>(first); i < kDTypes.size(); ++i) types.push_back(static_cast<DType>(i));
+  for (auto i = static_cast<size_t>(first); i < kDTypes.size(); ++i) {
+    if (kDTypes[i].inGguf()) types.push_back(static_cast<DType>(i));
+  }
   return types;
 }
 

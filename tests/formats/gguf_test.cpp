@@ -82,6 +82,7 @@ TEST_F(Gguf, NamesAnUnsupportedTensorTypeAndListsWhatWorks) {
   EXPECT_THAT([&] { read(withData().tensor("blk.0.up", {256}, 16, 0)); },
               failsWith(ErrorKind::kUnsupported, "blk.0.up", "IQ2_XXS", "Q8_0, Q4_0", "MXFP4"));
   expectRefused(withData().tensor("a", {256}, 999, 0), "number 999", ErrorKind::kUnsupported);
+  expectRefused(withData().tensor("a", {32}, DTypeInfo::kNoGgufId, 0), "IQ4_XS, MXFP4.", ErrorKind::kUnsupported);
 }
 
 TEST_F(Gguf, RefusesShapesAndOffsetsThatDoNotFit) {

@@ -26,12 +26,33 @@ std::filesystem::path quantizedFixture(const std::string& name) { return REPRISE
 
 struct QuantizedCase {
   std::string name;
-  std::set<std::string> formats;  // each with the type that it is read as
+  std::set<std::string> formats;  // each with the type that products read it as
 
   friend void PrintTo(const QuantizedCase& self, std::ostream* out) { *out << self.name; }
 };
 
 class QuantizedCheckpoint : public ::testing::TestWithParam<QuantizedCase> {};
+
+void expectMakersRows(const Matrix& ours, const Matrix& theirs) {
+  ASSERT_EQ(ours.cols(), theirs.cols());
+  ASSERT_EQ((ours.rows() - 1) / kReferenceRowStep + 1, theirs.rows());
+  // Otherwise one half is rounded: a scale of fp32, a block's minimum, or the widened weight.
+  const bool exact = infoOf(ours.type()).quantized() && !infoOf(ours.type()).hasMin &&
+                     ours.tensor().packing->scales.type != DType::kF32;
+  const Arrangement arrangement = ours.arrangement() == nullptr ? Arrangement() : *ours.arrangement();
+  EXPECT_EQ(std::set(arrangement.sources.begin(), arrangement.sources.end()).size(), arrangement.sources.size());
+  for (int64_t row = 0; row < theirs.rows(); ++row) {
+    const std::vector<float> plain = theirs.sliceRows(row, 1).readAll();
+    std::vector<float> wanted(plain.size());
+    for (int col = 0; col < theirs.cols(); ++col) {
+      wanted[col] = plain.at(arrangement.sourceOf(col)) / arrangement.scaleOf(col);
+    }
+    const float peak = std::abs(std::ranges::max(wanted, {}, [](float value) { return std::abs(value); }));
+    ASSERT_THAT(ours.sliceRows(row * kReferenceRowStep, 1).readAll(),
+                ::testing::Pointwise(::testing::FloatNear(exact ? 0 : peak * 0x1p-11F), wanted))
+        << "row " << row * kReferenceRowStep << " as " << infoOf(ours.type()).name;
+  }
+}
 
 TEST_P(QuantizedCheckpoint, ReadsAsItsMakerDequantisesIt) {
   const std::filesystem::path folder = quantizedFixture(GetParam().name);
@@ -40,23 +61,15 @@ TEST_P(QuantizedCheckpoint, ReadsAsItsMakerDequantisesIt) {
   expected.erase("main");
   std::set<std::string> formats;
   for (const auto& [name, rows] : expected) {
-    const Matrix ours(checkpoint.tensor(name));
-    const PackedTensor* packed = ours.tensor().packing.get();
-    ASSERT_NE(packed, nullptr) << name;
-    formats.insert(packed->format + ": " + std::string(infoOf(ours.type()).name));
-    const Matrix theirs(rows);
-    ASSERT_EQ(ours.cols(), theirs.cols());
-    ASSERT_EQ((ours.rows() - 1) / kReferenceRowStep + 1, theirs.rows());
-    // Otherwise one half is rounded: a scale of fp32, the offset of Q4_1, or the widened weight.
-    const bool exact =
-        infoOf(ours.type()).quantized() && !infoOf(ours.type()).hasMin && packed->scales.type != DType::kF32;
-    for (int64_t row = 0; row < theirs.rows(); ++row) {
-      const std::vector<float> wanted = theirs.sliceRows(row, 1).readAll();
-      const float peak = std::abs(std::ranges::max(wanted, {}, [](float value) { return std::abs(value); }));
-      ASSERT_THAT(ours.sliceRows(row * kReferenceRowStep, 1).readAll(),
-                  ::testing::Pointwise(::testing::FloatNear(exact ? 0 : peak * 0x1p-11F), wanted))
-          << name << ", row " << row * kReferenceRowStep;
-    }
+    SCOPED_TRACE(name);
+    const Matrix plain(checkpoint.tensor(name));
+    ASSERT_NE(plain.tensor().packing, nullptr);
+    EXPECT_EQ(plain.arrangement(), nullptr);
+    EXPECT_TRUE(infoOf(plain.type()).inGguf());
+    const Matrix kept = plain.forProducts();
+    formats.insert(kept.tensor().packing->format + ": " + std::string(infoOf(kept.type()).name));
+    expectMakersRows(plain, Matrix(rows));
+    expectMakersRows(kept, Matrix(rows));
   }
   EXPECT_EQ(formats, GetParam().formats);
 }
@@ -69,20 +82,20 @@ INSTANTIATE_TEST_SUITE_P(
         {"gptq", {"GPTQ INT4: Q4_0"}},
         {"gptq_zero_points", {"GPTQ INT4: Q4_1"}},
         {"gptq_v2", {"GPTQ INT4: Q4_1"}},
-        {"gptq_act_order", {"GPTQ INT4 with act-order: F16"}},
+        {"gptq_act_order", {"GPTQ INT4 with act-order: Q4_0"}},
         {"gptq_mixed", {"GPTQ INT2: Q4_0", "GPTQ INT3: Q4_0", "GPTQ INT4 in groups of 16: F16", "GPTQ INT8: Q8_0"}},
         {"gptq_narrow_zero_points", {"GPTQ INT2: Q4_1", "GPTQ INT3: Q4_1"}},
         {"compressed_int4", {"compressed-tensors INT4: Q4_0"}},
         {"compressed_int8", {"compressed-tensors INT8: Q8_0"}},
         {"compressed_zero_points",
          {"compressed-tensors INT4: Q4_1", "compressed-tensors INT6: Q8_0",
-          "compressed-tensors INT8 with zero points: F16"}},
-        {"compressed_act_order", {"compressed-tensors INT4 with act-order: F16"}},
+          "compressed-tensors INT8 with zero points: Q8_Z"}},
+        {"compressed_act_order", {"compressed-tensors INT4 with act-order: Q4_0"}},
         {"compressed_fp8", {"compressed-tensors FP8: F16"}},
         {"compressed_nvfp4", {"compressed-tensors NVFP4: F16"}},
-        {"modelopt_int4_awq", {"ModelOpt INT4: Q4_0", "ModelOpt INT4 with pre-quant scales: F16"}},
+        {"modelopt_int4_awq", {"ModelOpt INT4: Q4_0", "ModelOpt INT4 with pre-quant scales: Q4_0"}},
         {"modelopt_int8", {"ModelOpt INT8: Q8_0"}},
-        {"modelopt_int8_sq", {"ModelOpt INT8 with pre-quant scales: F16"}},
+        {"modelopt_int8_sq", {"ModelOpt INT8 with pre-quant scales: Q8_0"}},
         {"modelopt_fp8", {"ModelOpt FP8: F16"}},
         {"modelopt_fp8_channels", {"ModelOpt FP8: F16"}},
         {"modelopt_fp8_blocks", {"ModelOpt FP8: F16"}},
@@ -135,6 +148,29 @@ TEST(Quantized, SlicesAndBlocksHoldTheWholeMatrixsValues) {
     decodeRow(part.type(), part.rowAs(part.type(), 2, scratch), row);
     EXPECT_THAT(row, ::testing::ElementsAreArray(&all[7 * whole.cols() + 32], 64)) << name;
   }
+}
+
+TEST(Quantized, ViewsKeepTheirRowsForProducts) {
+  const Matrix whole(openCheckpoint(quantizedFixture("gptq_act_order")).tensor(kDownWeight));
+  const auto view = [](const Matrix& matrix) { return matrix.sliceRows(8, 16).withPairsAdjacent(8); };
+  EXPECT_EQ(view(whole).forProducts().readAll(), view(whole.forProducts()).readAll());
+  EXPECT_NE(whole.forProducts().describeView(), whole.describeView());
+  EXPECT_EQ(whole.sliceColumns(32, 64).forProducts().type(), DType::kF16);
+}
+
+TEST(Quantized, WidensWhatNoArrangementFits) {
+  const auto expectWidened = [](const EditedQuantized& copy, const char* format) {
+    const Matrix matrix = Matrix(copy.open().tensor(kDownWeight)).forProducts();
+    EXPECT_EQ(matrix.type(), DType::kF16);
+    EXPECT_EQ(matrix.arrangement(), nullptr);
+    EXPECT_EQ(matrix.tensor().packing->format, format);
+  };
+  EditedQuantized uneven("gptq_act_order");
+  uneven.data[uneven.part("g_idx")["data_offsets"][0].get<size_t>()] ^= 1;
+  expectWidened(uneven, "GPTQ INT4 in uneven groups");
+  EditedQuantized zeroed("modelopt_int8_sq");
+  storeUnaligned(&zeroed.data[zeroed.part("pre_quant_scale")["data_offsets"][0].get<size_t>()], 0.0F);
+  expectWidened(zeroed, "ModelOpt INT8 with pre-quant scales that have no inverse");
 }
 
 TEST(Quantized, FindsItsSettingsWhereverTheyWerePublished) {

@@ -108,6 +108,8 @@ TEST(Precision, NarrowsOnlyWhatFitsABlock) {
   EXPECT_EQ(typeOf(256, DType::kBf16, WeightRole::kVocabulary, Precision::kQ4), DType::kQ6K);
   EXPECT_EQ(typeOf(64, DType::kBf16, WeightRole::kVocabulary, Precision::kQ4), DType::kQ80);
   EXPECT_EQ(typeOf(64, DType::kQ40, WeightRole::kMatrix, Precision::kQ8), DType::kQ40);
+  EXPECT_EQ(typeOf(64, DType::kQ8Z, WeightRole::kMatrix, Precision::kQ8), DType::kQ8Z);
+  EXPECT_EQ(typeOf(64, DType::kQ8Z, WeightRole::kMatrix, Precision::kQ4), DType::kQ40);
 }
 
 TEST(Arena, DoesNotGrowWithTheLayers) {

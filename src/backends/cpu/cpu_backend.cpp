@@ -17,7 +17,7 @@ namespace cpu {
 namespace {
 
 // Raise it with any change to a kernel's bits or to the layout of state: stored state is keyed by it.
-constexpr int kNumericsVersion = 3;
+constexpr int kNumericsVersion = 4;
 constexpr int kMaxThreads = 1024;
 // A thread's stack, and what the allocator keeps for it.
 constexpr size_t kThreadBytes = size_t{256} << 10;

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <utility>
 
 #include "backends/cpu/worker.h"
@@ -27,6 +28,14 @@ void runOnRow(const Worker& worker, const FeaturesOp& op, int row) {
 
 void runOnRow(const Worker& worker, const NormOp& op, int row) {
   worker.kernels.normalize(op.norm, worker[op.in][row], worker[op.out][row], worker.widthOf(op.in));
+}
+
+void runOnRow(const Worker& worker, const ArrangeOp& op, int row) {
+  const auto& [sources, scales] = *op.arrangement;
+  const float* in = worker[op.in][row];
+  float* out = worker[op.out][row];
+  for (size_t i = 0; i < sources.size(); ++i) out[i] = in[sources[i]];
+  if (!scales.empty()) std::transform(scales.begin(), scales.end(), sources.empty() ? in : out, out, std::multiplies());
 }
 
 void runOnRow(const Worker& worker, const AddOp& op, int row) {

@@ -73,6 +73,7 @@ void runOnRow(const Worker& worker, const EmbedOp& op, int row);
 void runOnRow(const Worker& worker, const InputOp& op, int row);
 void runOnRow(const Worker& worker, const FeaturesOp& op, int row);
 void runOnRow(const Worker& worker, const NormOp& op, int row);
+void runOnRow(const Worker& worker, const ArrangeOp& op, int row);
 void runOnRow(const Worker& worker, const AddOp& op, int row);
 void runOnRow(const Worker& worker, const PointwiseOp& op, int row);
 void runOnRow(const Worker& worker, const SliceOp& op, int row);

@@ -39,6 +39,11 @@ BoundOp bind(const Binder& b, const FeaturesOp& op) {
   return b.fill(op.out, formula::Features{b[op.in], b.step.features(op.first), op.mode == FeaturesOp::Mode::kAdd});
 }
 
+BoundOp bind(const Binder& b, const ArrangeOp& op) {
+  const auto& [sources, scales] = *op.arrangement;
+  return b.fill(op.out, formula::Arrange{b[op.in], b.placer.constant(sources), b.placer.constant(scales)});
+}
+
 BoundOp bind(const Binder& b, const AddOp& op) { return b.fill(op.out, formula::Add{b[op.left], b[op.right]}); }
 
 BoundOp bind(const Binder& b, const PointwiseOp& op) {

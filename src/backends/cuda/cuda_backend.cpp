@@ -12,7 +12,7 @@ namespace cuda {
 namespace {
 
 // Raise it with any change to a kernel's bits or to the layout of state: stored state is keyed by it.
-constexpr int kNumericsVersion = 1;
+constexpr int kNumericsVersion = 2;
 
 struct Device {
   CudaOptions options;

@@ -157,6 +157,12 @@ class ReferenceExecutable : public HostExecutable {
     }
   }
 
+  void run(const ArrangeOp& op, int row) {
+    for (int i = 0; i < program_[op.out].width; ++i) {
+      at(op.out, row)[i] = at(op.in, row)[op.arrangement->sourceOf(i)] * op.arrangement->scaleOf(i);
+    }
+  }
+
   void run(const AddOp& op, int row) {
     std::ranges::transform(at(op.left, row), at(op.right, row), at(op.out, row).begin(), std::plus());
   }

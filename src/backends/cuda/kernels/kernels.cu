@@ -47,6 +47,7 @@ Kernel<ElementArgs<Formula>> elementKernel() {
 }
 template Kernel<ElementArgs<formula::Copy>> elementKernel();
 template Kernel<ElementArgs<formula::Features>> elementKernel();
+template Kernel<ElementArgs<formula::Arrange>> elementKernel();
 template Kernel<ElementArgs<formula::Add>> elementKernel();
 template Kernel<ElementArgs<formula::Pointwise>> elementKernel();
 template Kernel<ElementArgs<formula::Slice>> elementKernel();

@@ -23,6 +23,11 @@ REPRISE_DEVICE float valueOf(const formula::Features& f, const Element& at) {
   return f.add ? x + f.features[features][at.channel] : f.features[features][at.channel];
 }
 
+REPRISE_DEVICE float valueOf(const formula::Arrange& f, const Element& at) {
+  const float x = f.in[at.row][f.sources == nullptr ? at.channel : f.sources[at.channel]];
+  return f.scales == nullptr ? x : x * f.scales[at.channel];
+}
+
 REPRISE_DEVICE float valueOf(const formula::Add& f, const Element& at) {
   return f.left[at.row][at.channel] + f.right[at.row][at.channel];
 }

@@ -22,6 +22,11 @@ struct Features {
   View features;
   bool add;
 };
+struct Arrange {
+  View in;
+  const int32_t* sources;  // either may be null
+  const float* scales;
+};
 struct Add {
   View left;
   View right;
