@@ -11,7 +11,7 @@ uint64_t bytesOf(const Program& program, const Backend& backend, const StepLimit
   const MemoryNeed need = backend.measure(program, limits);
   uint64_t bytes = need.weights + need.work;
   for (size_t pool = 0; pool < need.perBlock.size(); ++pool) {
-    bytes += need.perBlock[pool] * (pool < limits.pages.size() ? limits.pages[pool] : limits.slots);
+    bytes += need.perBlock[pool] * limits.blocksOf(pool);
   }
   for (const int width : program.inputWidths) bytes += sizeof(float) * width * limits.maxRows;
   return bytes;

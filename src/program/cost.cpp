@@ -39,14 +39,14 @@ struct CostModel {
 
   OpCost operator()(const AttentionOp& op) const {
     const AttentionState& state = program[op.state];
-    const double elementBytes = kv == KvType::kF32 ? 4 : kv == KvType::kF16 ? 2 : 1 + 4.0 / kKvBlock;
+    const double channelBytes = elementBytes(kv) + (kv == KvType::kQ8 ? 4.0 / kKvBlock : 0);
     OpCost cost{state.reach.cross > 0 ? "cross-attention" : "attention"};
     const auto seen = [&](int first, int last) {
       return state.reach.lastSeen(last) + 1 - state.reach.firstInWindow(first) + state.reach.sinksOutsideWindow(first);
     };
     for (const StepInputs::Sequence& sequence : inputs.sequences()) {
       const auto positions = inputs.positions().subspan(sequence.firstRow, sequence.rowCount);
-      cost.bytes += 2 * elementBytes * seen(positions.front(), positions.back()) * state.kvHeads * state.headDim;
+      cost.bytes += 2 * channelBytes * seen(positions.front(), positions.back()) * state.kvHeads * state.headDim;
       for (const int position : positions) cost.fp32Ops += 4.0 * seen(position, position) * program[op.queries].width;
     }
     return cost;

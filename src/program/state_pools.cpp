@@ -17,8 +17,7 @@ void copyBlock(std::span<const std::byte> from, std::span<std::byte> to) {
 StatePools::StatePools(const StepLimits& limits, std::vector<uint64_t> blockBytes)
     : blockBytes_(std::move(blockBytes)) {
   for (size_t pool = 0; pool < blockBytes_.size(); ++pool) {
-    const int blocks = pool < limits.pages.size() ? limits.pages[pool] : limits.slots;
-    pools_.emplace_back(blockBytes_[pool] * blocks, Buffer::Pages::kHuge);
+    pools_.emplace_back(blockBytes_[pool] * limits.blocksOf(pool), Buffer::Pages::kHuge);
   }
 }
 

@@ -12,6 +12,7 @@
 namespace reprise {
 
 enum class KvType { kF32, kF16, kQ8 };
+constexpr int elementBytes(KvType type) { return type == KvType::kF32 ? 4 : type == KvType::kF16 ? 2 : 1; }
 // 8-bit state has one scale for this many channels of a head.
 inline constexpr int kKvBlock = 32;
 
@@ -64,6 +65,8 @@ struct StepLimits {
   int slots = 0;
 
   int rowsOf(Rows kind) const { return kind == Rows::kTokens ? maxRows : maxOutputs; }
+  // The pools are the page groups, and then the slots.
+  int blocksOf(size_t pool) const { return pool < pages.size() ? pages[pool] : slots; }
 };
 
 // Where a sequence keeps its state. Neither pages nor slots need be cleared before their first use.

@@ -13,8 +13,6 @@ inline constexpr int kTileTokens = 16;
 inline constexpr int kSplitTokens = 256;
 inline constexpr int kSplitTiles = kSplitTokens / kTileTokens;
 
-constexpr int elementBytes(KvType type) { return type == KvType::kF32 ? 4 : type == KvType::kF16 ? 2 : 1; }
-
 // One head's keys, or its values, for a tile. Keys are [channel][token], so that a vector holds one channel of many
 // tokens, and values are [token][channel]. At 8 bits, fp32 scales follow as [block][token] for both.
 struct KvTile {

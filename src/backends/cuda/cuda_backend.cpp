@@ -74,7 +74,7 @@ class CudaExecutable : public Executable {
                 }),
         whole_(rankOf(program) == nullptr) {
     for (size_t pool = 0; pool < bound_.states.blockBytes.size(); ++pool) {
-      const int blocks = pool < limits.pages.size() ? limits.pages[pool] : limits.slots;
+      const int blocks = limits.blocksOf(pool);
       pools_.emplace_back(stream_, bound_.states.blockBytes[pool], blocks, device.options.pieceBytes);
     }
     stream_.synchronize();

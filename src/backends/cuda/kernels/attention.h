@@ -19,9 +19,10 @@ struct HeadLayout {
 
   constexpr int paddedDim() const { return (dim + kUnit - 1) / kUnit * kUnit; }
   constexpr int scales() const { return (dim + kKvBlock - 1) / kKvBlock; }
-  constexpr int elementBytes() const { return type == KvType::kF32 ? 4 : type == KvType::kF16 ? 2 : 1; }
-  constexpr int keyBytes() const { return paddedDim() * elementBytes() << pageShift; }
-  constexpr int valueStride() const { return paddedDim() * elementBytes() + (type == KvType::kQ8 ? 8 * scales() : 0); }
+  constexpr int keyBytes() const { return paddedDim() * elementBytes(type) << pageShift; }
+  constexpr int valueStride() const {
+    return paddedDim() * elementBytes(type) + (type == KvType::kQ8 ? 8 * scales() : 0);
+  }
   constexpr int bytes() const { return keyBytes() + (valueStride() << pageShift); }
 };
 

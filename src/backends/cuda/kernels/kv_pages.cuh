@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(kRowThreads) storeKv(const __grid_constant__ S
     if (laneId() == 0) *reinterpret_cast<float*>(token.value + scaleOffset(layout, isKey, channel)) = magnitude / 127;
   }
   if (channel >= layout.paddedDim()) return;
-  const int byte = channel * layout.elementBytes();
+  const int byte = channel * elementBytes(layout.type);
   std::byte* to =
       isKey ? token.key + (byte / kWordBytes * kWordBytes << layout.pageShift) + byte % kWordBytes : token.value + byte;
   if (layout.type == KvType::kF32) {
