@@ -19,6 +19,8 @@ namespace reprise {
 namespace {
 
 using Members = std::vector<std::pair<std::string, Json>>;
+// Few files have this many. From here on, nothing is built until the rest is known to be within the limit.
+constexpr size_t kValuesBeforeCounting = kMaxJsonValues / 4;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // Json's own insertion searches every earlier key, so repeated keys are found by sorting instead.
@@ -74,9 +76,7 @@ class Parser {
  private:
   Json value(int depth) {
     skipSpace();
-    if (++values_ > kMaxJsonValues) {
-      refuse(ErrorKind::kCapacity, fmt::format("more than {} values. Split it.", withCommas(kMaxJsonValues)));
-    }
+    if (++values_ == kValuesBeforeCounting) countRemainingValues();
     if (peek() == '"') return string();
     if (peek() == '{' || peek() == '[') {
       if (depth == kMaxJsonDepth) {
@@ -91,6 +91,25 @@ class Parser {
     if (take("Infinity")) return kInfinity;
     if (take("-Infinity")) return -kInfinity;
     return number();
+  }
+
+  // Each further value follows a comma or an opening bracket.
+  void countRemainingValues() {
+    const size_t start = at_;
+    for (size_t count = values_; !atEnd();) {
+      const char c = text_[at_++];
+      if (c == '"') skipRestOfString();
+      if (c != ',' && c != '[' && c != '{') continue;
+      skipSpace();
+      if (peek() == ']' || peek() == '}' || ++count <= kMaxJsonValues) continue;
+      refuse(ErrorKind::kCapacity, fmt::format("more than {} values. Split it.", withCommas(kMaxJsonValues)));
+    }
+    at_ = start;
+  }
+
+  void skipRestOfString() {
+    while (at_ < text_.size() && text_[at_] != '"') at_ += text_[at_] == '\\' ? 2 : 1;
+    at_ = std::min(at_ + 1, text_.size());
   }
 
   Json object(int depth) {
@@ -198,8 +217,8 @@ class Parser {
   // Columns count characters, as editors do.
   [[noreturn]] void refuse(ErrorKind kind, std::string_view problem) const {
     const std::string_view before = text_.substr(0, at_);
-    size_t column = 1;
-    for (size_t i = before.rfind('\n') + 1; i < at_; i += decodeUtf8(before.substr(i)).length) ++column;
+    const auto startsCharacter = [](char c) { return (c & 0xC0) != 0x80; };
+    const auto column = 1 + std::ranges::count_if(before.substr(before.rfind('\n') + 1), startsCharacter);
     fail(kind, "{}, line {}, column {}: {}", sourceName_, firstLine_ + std::ranges::count(before, '\n'), column,
          problem);
   }

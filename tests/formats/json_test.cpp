@@ -70,6 +70,9 @@ TEST(Json, StatesItsLimits) {
   std::string zeros(2 * kMaxJsonValues + 1, '0');
   for (size_t i = 0; i < zeros.size(); i += 2) zeros[i] = i == 0 ? '[' : ',';
   EXPECT_THAT([&] { parse(zeros); }, failsWith(ErrorKind::kCapacity, "8,000,000 values"));
+  // One fewer, of which the last three only look like more.
+  zeros.resize(zeros.size() - 8);
+  EXPECT_EQ(parse(zeros + R"("\",[{\\", [ ], {}])").size(), kMaxJsonValues - 1);
 
   const TempDir folder;
   const auto huge = folder.write("huge.json", "{");
