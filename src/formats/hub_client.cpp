@@ -113,7 +113,11 @@ void HubClient::downloadUncounted(const HubSnapshot& snapshot, const std::string
 
 HttpReply HubClient::getText(const std::string& url, std::string& body) {
   const auto append = [&](uint64_t position, std::string_view bytes) {
-    if (position + bytes.size() > kMaxReplyBytes) failOnReply(name_.repo);
+    if (position + bytes.size() > kMaxReplyBytes) {
+      fail(ErrorKind::kIo,
+           "the reply about {} is longer than the limit of {}. Check HF_ENDPOINT and the proxy settings.", name_.repo,
+           formatBytes(kMaxReplyBytes));
+    }
     body.resize(position);
     body += bytes;
   };

@@ -411,6 +411,8 @@ TEST_F(Hub, RefusesRepliesThatAreNotTheHubs) {
   };
   answerWith({.body = "<html>Sign in to the Wi-Fi</html>"});
   EXPECT_THAT(resolving(), failsWith(ErrorKind::kIo, "not the hub's"));
+  answerWith({.body = std::string(17 << 20, ' ')});
+  EXPECT_THAT(resolving(), failsWith(ErrorKind::kIo, "16.0 MiB"));
   answerWith({.status = 302, .headers = {{"Location", "/again"}}});
   EXPECT_THAT(resolving(), failsWith(ErrorKind::kIo, "redirects more than"));
   answerWith({.status = 302, .headers = {{"Location", "ftp" + hub.cdn.url().substr(4)}}});
