@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "fuzz/mutator.h"
 #include "fuzz/targets.h"
 
 namespace {
@@ -37,6 +38,16 @@ extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) {
     std::ofstream(corpus / fmt::format("seed-{}", index), std::ios::binary) << seeds[index];
   }
   return 0;
+}
+
+extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t room);
+
+// libFuzzer's own changes seldom leave JSON whole, or hit the header of a model's file, so half are ours.
+extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t room, unsigned seed) {
+  reprise::testing::Mutator mutator(seed);
+  if (size == 0 || mutator.below(2) == 0) return LLVMFuzzerMutate(data, size, room);
+  char* text = reinterpret_cast<char*>(data);
+  return mutator.changed({text, size}).copy(text, room);
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
