@@ -56,30 +56,23 @@ std::string readFile(const std::filesystem::path& path, size_t maxBytes) {
 AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)), temporary_(path_) {
   static std::atomic<int> counter = 0;
   temporary_ += fmt::format(".{}-{}.tmp", getpid(), counter++);
-  descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0666);
-  if (descriptor_ < 0) failOnFile("write", path_, errno);
+  file_.reset(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0666));
+  if (!file_) failOnFile("write", path_, errno);
   // A private file stays private when it is replaced.
-  if (struct stat old{}; stat(path_.c_str(), &old) == 0) fchmod(descriptor_, old.st_mode & 0777);
+  if (struct stat old{}; stat(path_.c_str(), &old) == 0) fchmod(file_.get(), old.st_mode & 0777);
 }
 
 AtomicFile::~AtomicFile() {
-  if (descriptor_ < 0) return;
-  close(descriptor_);
-  unlink(temporary_.c_str());
+  if (file_) unlink(temporary_.c_str());
 }
 
 void AtomicFile::write(std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) failOnFile("write", path_, errno);
-    if (count > 0) bytes = bytes.subspan(static_cast<size_t>(count));
-  }
+  if (!writeAll(file_.get(), bytes)) failOnFile("write", path_, errno);
 }
 
 void AtomicFile::commit() {
-  if (fsync(descriptor_) != 0 || rename(temporary_.c_str(), path_.c_str()) != 0) failOnFile("write", path_, errno);
-  close(descriptor_);
-  descriptor_ = -1;
+  if (fsync(file_.get()) != 0 || rename(temporary_.c_str(), path_.c_str()) != 0) failOnFile("write", path_, errno);
+  file_.reset();
 }
 
 }  // namespace reprise

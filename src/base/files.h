@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/descriptor.h"
+
 namespace reprise {
 
 // Throws the Error that fits an errno value: "cannot <verb> <path>: <cause>. <fix>".
@@ -26,13 +28,13 @@ class AtomicFile {
   AtomicFile& operator=(const AtomicFile&) = delete;
 
   void write(std::span<const std::byte> bytes);
-  void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  void write(std::string_view text) { write(bytesOfText(text)); }
   void commit();
 
  private:
   std::filesystem::path path_;
   std::filesystem::path temporary_;
-  int descriptor_ = -1;
+  Descriptor file_;
 };
 
 }  // namespace reprise

@@ -3,10 +3,10 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <cerrno>
 
+#include "base/descriptor.h"
 #include "base/error.h"
 #include "base/files.h"
 
@@ -21,18 +21,15 @@ int advise(std::span<const std::byte> bytes, int advice) {
 
 MappedFile::MappedFile(std::filesystem::path path) : path_(std::move(path)) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-  const int descriptor = open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) failOnFile("read", path_, errno);
+  const Descriptor file(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!file) failOnFile("read", path_, errno);
   struct stat status {};
-  if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode)) {
-    close(descriptor);
+  if (fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode)) {
     fail(ErrorKind::kInvalidInput, "{} is not a regular file. Give the path of one.", path_.string());
   }
   const auto size = static_cast<size_t>(status.st_size);
-  void* start = size == 0 ? nullptr : mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor, 0);
-  const int error = errno;
-  close(descriptor);
-  if (start == MAP_FAILED) failOnFile("map", path_, error);
+  void* start = size == 0 ? nullptr : mmap(nullptr, size, PROT_READ, MAP_SHARED, file.get(), 0);
+  if (start == MAP_FAILED) failOnFile("map", path_, errno);
   bytes_ = {static_cast<const std::byte*>(start), size};
   identity_ = fmt::format("{}:{}:{}.{}:{}.{}", status.st_ino, size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
                           status.st_ctim.tv_sec, status.st_ctim.tv_nsec);

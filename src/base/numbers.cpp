@@ -1,10 +1,10 @@
 #include "base/numbers.h"
 
 #include <array>
-#include <cctype>
 #include <charconv>
 #include <cmath>
 
+#include "base/ascii.h"
 #include "base/error.h"
 
 namespace reprise {
@@ -29,10 +29,7 @@ uint64_t parseBytes(std::string_view text) {
   double value = 0;
   const char* end = text.data() + text.size();
   const auto [rest, status] = std::from_chars(text.data(), end, value, std::chars_format::fixed);
-  std::string unit;
-  for (const char c : std::string_view(rest, end - rest)) {
-    if (c != ' ') unit += static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  }
+  const std::string unit = lowerCase(trimmed(std::string_view(rest, end - rest)));
   bool known = unit.empty() || unit == "b";
   int shift = 0;
   for (const std::string prefix : {"k", "m", "g", "t"}) {

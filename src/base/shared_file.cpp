@@ -27,46 +27,32 @@ bool isStillAt(int descriptor, const std::filesystem::path& path) {
 
 }  // namespace
 
-FileLock::~FileLock() {
-  if (descriptor_ >= 0) close(descriptor_);
-}
-
 bool FileLock::tryLock() {
-  const int descriptor = openToWrite(path_);
-  const bool busy = flock(descriptor, LOCK_EX | LOCK_NB) != 0 && (errno == EWOULDBLOCK || errno == EINTR);
+  file_.reset(openToWrite(path_));
+  const bool busy = flock(file_.get(), LOCK_EX | LOCK_NB) != 0 && (errno == EWOULDBLOCK || errno == EINTR);
   // Some holders delete the file as they let go, and a lock on a deleted file excludes nobody.
-  if (busy || !isStillAt(descriptor, path_)) {
-    close(descriptor);
-    return false;
-  }
-  descriptor_ = descriptor;
-  return true;
+  if (busy || !isStillAt(file_.get(), path_)) file_.reset();
+  return static_cast<bool>(file_);
 }
 
-GrowingFile::GrowingFile(std::filesystem::path path) : path_(std::move(path)), descriptor_(openToWrite(path_)) {}
-
-GrowingFile::~GrowingFile() { close(descriptor_); }
+GrowingFile::GrowingFile(std::filesystem::path path) : path_(std::move(path)), file_(openToWrite(path_)) {}
 
 uint64_t GrowingFile::size() const {
   struct stat status {};
-  if (fstat(descriptor_, &status) != 0) failOnFile("read", path_, errno);
+  if (fstat(file_.get(), &status) != 0) failOnFile("read", path_, errno);
   return static_cast<uint64_t>(status.st_size);
 }
 
 void GrowingFile::append(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = write(descriptor_, bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) failOnFile("write", path_, errno);
-    if (count > 0) bytes.remove_prefix(static_cast<size_t>(count));
-  }
+  if (!writeAll(file_.get(), bytesOfText(bytes))) failOnFile("write", path_, errno);
 }
 
 void GrowingFile::clear() {
-  if (ftruncate(descriptor_, 0) != 0) failOnFile("write", path_, errno);
+  if (ftruncate(file_.get(), 0) != 0) failOnFile("write", path_, errno);
 }
 
 void GrowingFile::commitAs(const std::filesystem::path& target) {
-  if (fsync(descriptor_) != 0 || rename(path_.c_str(), target.c_str()) != 0) failOnFile("write", target, errno);
+  if (fsync(file_.get()) != 0 || rename(path_.c_str(), target.c_str()) != 0) failOnFile("write", target, errno);
 }
 
 }  // namespace reprise

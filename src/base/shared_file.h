@@ -4,31 +4,27 @@
 #include <filesystem>
 #include <string_view>
 
+#include "base/descriptor.h"
+
 namespace reprise {
 
 // An advisory lock that threads and processes take by opening the same path. It ends with the object or its process.
 class FileLock {
  public:
   explicit FileLock(std::filesystem::path path) : path_(std::move(path)) {}
-  ~FileLock();
-  FileLock(const FileLock&) = delete;
-  FileLock& operator=(const FileLock&) = delete;
 
   // False while another holds it. A file system that has no locks grants every one.
   bool tryLock();
 
  private:
   std::filesystem::path path_;
-  int descriptor_ = -1;
+  Descriptor file_;
 };
 
 // A file that grows at its end, and keeps what it has if the process dies.
 class GrowingFile {
  public:
   explicit GrowingFile(std::filesystem::path path);
-  ~GrowingFile();
-  GrowingFile(const GrowingFile&) = delete;
-  GrowingFile& operator=(const GrowingFile&) = delete;
 
   const std::filesystem::path& path() const { return path_; }
   uint64_t size() const;
@@ -40,7 +36,7 @@ class GrowingFile {
 
  private:
   std::filesystem::path path_;
-  int descriptor_ = -1;
+  Descriptor file_;
 };
 
 }  // namespace reprise

@@ -16,6 +16,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/descriptor.h"
 #include "base/error.h"
 #include "base/system.h"
 
@@ -27,24 +28,6 @@ using Clock = std::chrono::steady_clock;
 constexpr int kPollMilliseconds = 5;
 constexpr size_t kKeptErrorBytes = 4096;
 
-class Descriptor {
- public:
-  Descriptor() = default;
-  ~Descriptor() { reset(); }
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-
-  int get() const { return number_; }
-  bool isOpen() const { return number_ >= 0; }
-  void reset(int number = -1) {
-    if (isOpen()) close(number_);
-    number_ = number;
-  }
-
- private:
-  int number_ = -1;
-};
-
 void openPipe(Descriptor& readEnd, Descriptor& writeEnd) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) fail(ErrorKind::kIo, "cannot open a pipe: {}", std::strerror(errno));
@@ -55,11 +38,8 @@ void openPipe(Descriptor& readEnd, Descriptor& writeEnd) {
 // Unlike a pipe it needs no feeding, so the program may read its inputs in any order.
 void openInMemory(Descriptor& file, std::string_view bytes) {
   file.reset(memfd_create("input", MFD_CLOEXEC));
-  for (size_t done = 0; done < bytes.size();) {
-    const ssize_t count =
-        file.isOpen() ? pwrite(file.get(), bytes.data() + done, bytes.size() - done, static_cast<off_t>(done)) : -1;
-    if (count < 0) fail(ErrorKind::kIo, "cannot hold a program's input: {}", std::strerror(errno));
-    done += count;
+  if (!file || !writeAllAt(file.get(), bytesOfText(bytes), 0)) {
+    fail(ErrorKind::kIo, "cannot hold a program's input: {}", std::strerror(errno));
   }
 }
 
@@ -87,7 +67,7 @@ int spawn(const std::vector<std::string>& arguments, const std::array<Descriptor
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  const int count = streams.back().isOpen() ? 4 : 3;
+  const int count = streams.back() ? 4 : 3;
   for (int i = 0; i < count; ++i) posix_spawn_file_actions_adddup2(&actions, streams[i].get(), i);
   posix_spawn_file_actions_addclosefrom_np(&actions, count);
 
@@ -150,7 +130,7 @@ class Subprocess::State {
 
   void write(std::string_view input) {
     lastCheck_ = Clock::now();
-    while (!input.empty() && input_.isOpen()) exchange(input);
+    while (!input.empty() && input_) exchange(input);
   }
 
   std::string takeOutput() { return std::exchange(written_, {}); }
@@ -158,7 +138,7 @@ class Subprocess::State {
   std::string finish() {
     lastCheck_ = Clock::now();
     input_.reset();
-    for (std::string_view none; output_.isOpen() || errors_.isOpen();) exchange(none);
+    for (std::string_view none; output_ || errors_;) exchange(none);
     // In a process that ignores SIGCHLD the status is lost, and the output has to speak for itself.
     int status = 0;
     while (process_ != 0 && waitpid(process_, &status, WNOHANG) == 0) {

@@ -2,7 +2,7 @@
 
 // The calls that replace SHA256_Init allocate, and pages fill during decode.
 #define OPENSSL_SUPPRESS_DEPRECATED
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <openssl/sha.h>
 
 #include <algorithm>

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <cstdint>
 
 namespace reprise {
@@ -26,23 +25,12 @@ static_assert(sizeof(Header) == kDiskHeaderBytes);
 // A piece is summed while the copy still has it in the processor's cache. Its size is part of the format.
 constexpr size_t kPieceBytes = size_t{256} << 10;
 
-// `transfer` is pread or pwrite.
-template <class Byte, class Transfer>
-bool transferAll(const Descriptor& file, std::span<Byte> bytes, size_t offset, Transfer transfer) {
-  for (size_t done = 0; done < bytes.size();) {
-    const ssize_t count = transfer(file.get(), &bytes[done], bytes.size() - done, static_cast<off_t>(offset + done));
-    if (count == 0 || (count < 0 && errno != EINTR)) return false;
-    if (count > 0) done += static_cast<size_t>(count);
-  }
-  return true;
-}
-
 // Moves the bytes, and completes the header that they should have.
 template <class Byte, class Transfer>
 bool transferBody(const Descriptor& file, std::span<Byte> bytes, Header& header, Transfer transfer) {
   for (size_t done = 0; done < bytes.size(); done += kPieceBytes) {
     const std::span<Byte> piece = bytes.subspan(done, std::min(kPieceBytes, bytes.size() - done));
-    if (!transferAll(file, piece, sizeof header + done, transfer)) return false;
+    if (!transfer(file.get(), piece, sizeof header + done)) return false;
     header.checksum = XXH3_64bits_withSeed(piece.data(), piece.size(), header.checksum);
   }
   return true;
@@ -52,8 +40,8 @@ bool transferBody(const Descriptor& file, std::span<Byte> bytes, Header& header,
 
 bool writeDiskEntry(const Descriptor& file, const BlockHash& key, std::span<const std::byte> bytes) {
   Header header{.key = key, .size = bytes.size()};
-  return transferBody(file, bytes, header, pwrite) &&
-         transferAll(file, std::as_bytes(std::span(&header, 1)), 0, pwrite);
+  return transferBody(file, bytes, header, writeAllAt) &&
+         writeAllAt(file.get(), std::as_bytes(std::span(&header, 1)), 0);
 }
 
 bool readDiskEntry(const Descriptor& file, const BlockHash& key, std::span<std::byte> bytes) {
@@ -63,8 +51,8 @@ bool readDiskEntry(const Descriptor& file, const BlockHash& key, std::span<std::
   }
   Header stored;
   Header expected{.key = key, .size = bytes.size()};
-  return transferAll(file, std::as_writable_bytes(std::span(&stored, 1)), 0, pread) &&
-         transferBody(file, bytes, expected, pread) && stored == expected;
+  return readAllAt(file.get(), std::as_writable_bytes(std::span(&stored, 1)), 0) &&
+         transferBody(file, bytes, expected, readAllAt) && stored == expected;
 }
 
 }  // namespace reprise
