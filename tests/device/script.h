@@ -15,6 +15,7 @@
 #include "models/adapter.h"
 #include "models/model.h"
 #include "program/backend.h"
+#include "support/largest_difference.h"
 
 namespace reprise::testing {
 
@@ -112,17 +113,6 @@ inline int questionsOfALateAbandonment(const Backend& backend) {
   script.inputs().abandonWhen([&] { return ++asked > 1; });
   script.step({{0, 12, 0}});
   return asked;
-}
-
-inline float largestDifference(const std::vector<float>& left, const std::vector<float>& right) {
-  EXPECT_EQ(left.size(), right.size());
-  EXPECT_FALSE(left.empty());
-  float largest = 0;
-  for (size_t i = 0; i < std::min(left.size(), right.size()); ++i) {
-    if (std::isnan(left[i] - right[i])) return INFINITY;
-    largest = std::max(largest, std::abs(left[i] - right[i]));
-  }
-  return largest;
 }
 
 inline std::vector<float> raggedLogits(const Backend& backend, const Program& program, KvType kv = KvType::kF32) {

@@ -17,6 +17,7 @@
 #include "formats/safetensors.h"
 #include "reprise/pipeline.h"
 #include "reprise/request.h"
+#include "support/largest_difference.h"
 #include "support/speech_fixtures.h"
 #include "support/test_picture.h"
 
@@ -40,15 +41,6 @@ inline RuntimeConfig exactRuntime(Device device = Device::kCpu) {
           .pageSize = 4,
           .cachePages = 512,
           .device = device};
-}
-
-inline float largestDifference(std::span<const float> actual, std::span<const float> expected) {
-  if (actual.size() != expected.size()) return INFINITY;
-  float largest = 0;
-  for (size_t i = 0; i < actual.size(); ++i) {
-    largest = std::max(largest, std::isfinite(actual[i]) ? std::abs(actual[i] - expected[i]) : INFINITY);
-  }
-  return largest;
 }
 
 struct Case {

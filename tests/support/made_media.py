@@ -4,6 +4,7 @@ import json
 import math
 import struct
 import zlib
+from array import array
 from pathlib import Path
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
@@ -11,6 +12,13 @@ SMOLVLM, WHISPER = FIXTURES / "vision/smolvlm", FIXTURES / "speech/whisper"
 SEEN = json.loads((FIXTURES / "vision/smolvlm.json").read_text())
 HEARD = json.loads((FIXTURES / "speech/tiny.json").read_text())
 RATE = 16000
+
+
+def stored_floats(safetensors: Path, name: str) -> list[float]:
+    file = safetensors.read_bytes()
+    start = 8 + int.from_bytes(file[:8], "little")
+    first, end = json.loads(file[8:start])[name]["data_offsets"]
+    return list(array("f", file[start + first : start + end]))
 
 
 def picture(width: int, height: int) -> bytes:

@@ -5,13 +5,13 @@ import json
 import os
 import shutil
 import signal
-import struct
 import subprocess
 import sys
 import wave
 from pathlib import Path
 
 import pytest
+from made_media import stored_floats
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "cli"))
 from driver import FIXTURES, Terminal, reprise  # noqa: E402
@@ -34,10 +34,7 @@ def sandbox(tmp_path, monkeypatch):
 
 
 def expected(name):
-    data = MODEL.with_suffix(".safetensors").read_bytes()
-    start = 8 + struct.unpack_from("<Q", data)[0]
-    first, last = json.loads(data[8:start])[name]["data_offsets"]
-    return array.array("f", data[start + first : start + last])
+    return stored_floats(MODEL.with_suffix(".safetensors"), name)
 
 
 def pixel_errors(rgb):

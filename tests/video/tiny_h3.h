@@ -11,12 +11,14 @@
 #include <string>
 #include <vector>
 
+#include "base/enum_names.h"
 #include "base/system.h"
 #include "device/device.h"
 #include "formats/json.h"
 #include "formats/matrix.h"
 #include "formats/safetensors.h"
 #include "reprise/pipeline.h"
+#include "support/largest_difference.h"
 
 // The fixtures of tools/make_video_fixtures.py.
 namespace reprise::pipeline::testing {
@@ -44,14 +46,7 @@ struct Expected {
   std::vector<float> values;
 };
 
-// A NaN, or a difference in length, counts as infinite.
-inline float largestDifference(std::span<const float> found, std::span<const float> expected) {
-  float most = found.size() == expected.size() ? 0 : INFINITY;
-  for (size_t i = 0; i < std::min(found.size(), expected.size()); ++i) {
-    most = std::isnan(found[i]) ? INFINITY : std::max(most, std::abs(found[i] - expected[i]));
-  }
-  return most;
-}
+using reprise::testing::largestDifference;
 
 class TinyH3 : public ::testing::Test {
  protected:
@@ -60,7 +55,7 @@ class TinyH3 : public ::testing::Test {
     shared.runtime = {.weights = WeightPrecision::kStored,
                       .threads = 2,
                       .context = 320,
-                      .device = deviceNamed(device.empty() ? "cpu" : device)};
+                      .device = enumNamed<Device>(device.empty() ? "cpu" : device).value()};
   }
 
   PipelineConfig whole(const Json& params) const { return knownPipeline(folder, params.dump()).value(); }
