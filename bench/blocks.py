@@ -41,9 +41,9 @@ BLOCKS = [
     Block("h3-denoiser", 1024, blocks_video.denoiser),
     Block("h3-attention", 38_000, blocks_video.attention, ("stored",)),
     Block("h3-video-decoder", 1797, blocks_video.video_decoder, ("stored", "q8")),
-    Block("code2wav-768", 37, partial(blocks_sound.code2wav, index=0)),
+    Block("code2wav-768", 37, partial(blocks_sound.code2wav, index=0), ("stored", "q8")),
     Block("code2wav-96", 37, partial(blocks_sound.code2wav, index=3), ("stored",)),
-    Block("h3-audio-512", 575, partial(blocks_sound.audio_decoder, channels=512, frames=5)),
+    Block("h3-audio-512", 575, partial(blocks_sound.audio_decoder, channels=512, frames=5), ("stored", "q8")),
     Block("h3-audio-8", 575, partial(blocks_sound.audio_decoder, channels=8, frames=800), ("stored",)),
 ]
 

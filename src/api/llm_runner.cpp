@@ -12,6 +12,7 @@
 #include "api/report_json.h"
 #include "api/request_json.h"
 #include "api/settings.h"
+#include "base/enum_names.h"
 #include "base/error.h"
 #include "base/system.h"
 #include "base/utf8.h"
@@ -204,7 +205,7 @@ class LlmStage final : public IStage {
     if (!slot.reply) return slot.silent ? Json{{"skipped", "the input holds no words"}} : Json::object();
     const GenerationResult result = slot.reply->result();
     Json report = {
-        {"finish_reason", nameOf(result.finishReason)},
+        {"finish_reason", enumName(result.finishReason)},
         {"usage", {{"prompt_tokens", result.inputTokenCount}, {"completion_tokens", result.outputIds.size()}}},
         {"cache", cacheToJson(result.cache)},
         {"speculation", speculationToJson(result.speculation)}};

@@ -4,6 +4,8 @@
 #include <string_view>
 #include <utility>
 
+#include "base/utf8.h"
+
 namespace reprise {
 namespace {
 
@@ -82,7 +84,7 @@ bool Reply::nextText(size_t mostBytes, StreamChunk& chunk) {
   const Channel::Status status = channel_->status();
   const std::string_view all = channel_->text(taken_, status.written);
   size_t length = std::min(all.size(), mostBytes);
-  while (length > 1 && length < all.size() && (all[length] & 0xC0) == 0x80) --length;
+  while (length > 1 && length < all.size() && continuesCharacter(all[length])) --length;
   taken_.textBytes += length;
   const bool more = length < all.size();
   chunk.text.clear();

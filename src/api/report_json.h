@@ -6,8 +6,6 @@
 // What the batch output and the server report alike.
 namespace reprise {
 
-// Edge-LLM's name for it.
-const char* nameOf(FinishReason reason);
 Json cacheToJson(const CacheReport& cache);
 Json speculationToJson(const SpeculationReport& speculation);
 // queue_ms, time_to_first_token_ms and generation_ms

@@ -9,6 +9,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "base/enum_names.h"
 #include "base/error.h"
 
 namespace reprise {
@@ -18,9 +19,6 @@ using LogitBias = decltype(GenerationSettings::logitBias);
 using GuideType = GuidedDecodingParams::GuideType;
 
 constexpr const char* kTemplateKwargs = "chat_template_kwargs";
-// Edge-LLM's names, in the order of GuideType.
-constexpr std::array<std::string_view, 6> kGuideTypes = {"json_object", "json_schema",    "regex",
-                                                         "ebnf",        "structural_tag", "choice"};
 
 template <class Settings, class Visit>
 void forEachSetting(Settings& settings, const Visit& visit) {
@@ -63,12 +61,6 @@ void forEachSpeedSetting(GenerationSettings& settings, const Visit& visit) {
   visit("disable_spec_decode", settings.disableSpecDecode);
 }
 
-// In the order of each enum.
-std::array<std::string_view, 2> namesOf(ContextCacheLookupPolicy /*any*/) { return {"use_cache", "bypass"}; }
-std::array<std::string_view, 2> namesOf(ContextCacheCommitPolicy /*any*/) {
-  return {"including_generated_tokens", "prefill_state_only"};
-}
-
 // Each `fill` checks the value, and keeps it only where the setting is unset.
 template <class T>
 void fill(const JsonField& value, std::optional<T>& setting) {
@@ -78,7 +70,7 @@ void fill(const JsonField& value, std::optional<T>& setting) {
 template <class T>
 requires std::is_enum_v<T>
 void fill(const JsonField& value, std::optional<T>& setting) {
-  const auto names = namesOf(T{});
+  const auto names = kEnumNames<T>;
   const auto found = std::ranges::find_if(names, [&](std::string_view name) { return value.is(name); });
   if (found == names.end()) value.refuse(fmt::format("{}", fmt::join(names, " or ")));
   setting = setting.value_or(static_cast<T>(found - names.begin()));
@@ -124,12 +116,13 @@ std::optional<GuidedDecodingParams> readGuide(GuideType type, const JsonField& v
 void fill(const JsonField& value, std::optional<GuidedDecodingParams>& setting) {
   std::optional<GuidedDecodingParams> found;
   for (const auto& [name, field] : value.members()) {
-    const auto* type = std::ranges::find(kGuideTypes, name);
+    const std::optional<GuideType> type = enumNamed<GuideType>(name);
     // Ignoring it would leave the answer free.
-    if (type == kGuideTypes.end()) {
-      fail(ErrorKind::kUnsupported, "{} is not supported. Use one of {}.", field.path(), fmt::join(kGuideTypes, ", "));
+    if (!type) {
+      fail(ErrorKind::kUnsupported, "{} is not supported. Use one of {}.", field.path(),
+           fmt::join(kEnumNames<GuideType>, ", "));
     }
-    auto guide = readGuide(static_cast<GuideType>(type - kGuideTypes.begin()), field);
+    auto guide = readGuide(*type, field);
     if (guide && found) fail(ErrorKind::kInvalidInput, "{} has several guides. Keep one.", value.path());
     if (guide) found = std::move(guide);
   }

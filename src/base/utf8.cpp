@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
@@ -42,6 +43,15 @@ std::string fromUtf16(std::string_view bytes, std::endian order) {
 }
 
 }  // namespace
+
+int64_t countCharacters(std::string_view text) {
+  return std::ssize(text) - std::ranges::count_if(text, continuesCharacter);
+}
+
+std::string_view withoutByteOrderMark(std::string_view text) {
+  constexpr std::string_view kMark = "\xEF\xBB\xBF";
+  return text.substr(text.starts_with(kMark) ? kMark.size() : 0);
+}
 
 Utf8Char decodeUtf8(std::string_view text) {
   const auto lead = static_cast<uint8_t>(text[0]);
@@ -116,8 +126,7 @@ std::string decodeText(std::string bytes) {
   } else if (validUtf8Prefix(bytes) < bytes.size()) {
     bytes = sanitizeUtf8(bytes);
   }
-  constexpr std::string_view kMark = "\xEF\xBB\xBF";
-  if (bytes.starts_with(kMark)) bytes.erase(0, kMark.size());
+  bytes.erase(0, bytes.size() - withoutByteOrderMark(bytes).size());
   return bytes;
 }
 

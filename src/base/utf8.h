@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -15,6 +16,13 @@ struct Utf8Char {
   size_t length;       // 1 to 4 bytes
   Status status;
 };
+
+constexpr bool continuesCharacter(char byte) { return (byte & 0xC0) == 0x80; }
+
+// Of valid text.
+int64_t countCharacters(std::string_view text);
+
+std::string_view withoutByteOrderMark(std::string_view text);
 
 // The first character of `text`, which must not be empty. A broken one spans its longest well-formed start, so that
 // replacements fall where Python's and Rust's do.

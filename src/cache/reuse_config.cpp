@@ -1,13 +1,16 @@
 #include "cache/reuse_config.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <initializer_list>
+#include <optional>
 #include <string>
-#include <utility>
+#include <type_traits>
 #include <variant>
 
+#include "base/enum_names.h"
 #include "base/error.h"
 
 namespace reprise {
@@ -51,29 +54,20 @@ const Field& fieldNamed(std::string_view key) {
   fail(ErrorKind::kInvalidInput, "{} ({}) {}.", field.key, field.flag, complaint);
 }
 
-template <class T>
-T choose(const Field& field, std::string_view text, std::initializer_list<std::pair<std::string_view, T>> choices) {
-  std::string names;
-  for (const auto& [name, value] : choices) {
-    if (name == text) return value;
-    names += fmt::format("{}{}", names.empty() ? "" : ", ", name);
-  }
-  refuse(field, fmt::format("is \"{}\", but must be one of {}", text, names));
-}
-
 void parse(const Field& field, std::string_view text, bool& value) {
-  value = choose<bool>(field, text, {{"true", true}, {"false", false}, {"on", true}, {"off", false}});
+  const bool on = text == "true" || text == "on";
+  if (!on && text != "false" && text != "off") {
+    refuse(field, fmt::format("is \"{}\", but must be one of true, false, on, off", text));
+  }
+  value = on;
 }
 
-void parse(const Field& field, std::string_view text, BlockReusePolicy& value) {
-  value = choose<BlockReusePolicy>(field, text,
-                                   {{"all_reusable", BlockReusePolicy::kAllReusable},
-                                    {"per_request", BlockReusePolicy::kPerRequest},
-                                    {"per_conversation", BlockReusePolicy::kPerConversation}});
-}
-
-void parse(const Field& field, std::string_view text, SnapshotMode& value) {
-  value = choose<SnapshotMode>(field, text, {{"auto", SnapshotMode::kAuto}, {"manual", SnapshotMode::kManual}});
+template <class Enum>
+requires std::is_enum_v<Enum>
+void parse(const Field& field, std::string_view text, Enum& value) {
+  const std::optional<Enum> chosen = enumNamed<Enum>(text);
+  if (!chosen) refuse(field, fmt::format("is \"{}\", but must be one of {}", text, fmt::join(kEnumNames<Enum>, ", ")));
+  value = *chosen;
 }
 
 void parse(const Field& field, std::string_view text, int& value) {

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/report_json.h"
+#include "base/enum_names.h"
 #include "base/numbers.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
@@ -95,7 +96,7 @@ std::string responseToJson(const GenerationResult& result, const Json& messages,
   Json response = {{"request_idx", requestIndex},
                    {"batch_idx", batchIndex},
                    {"output_text", result.outputText},
-                   {"finish_reason", nameOf(result.finishReason)},
+                   {"finish_reason", enumName(result.finishReason)},
                    {"messages", messages},
                    {"formatted_system_prompt", result.formattedRequest.formattedSystemPrompt},
                    {"formatted_complete_request", result.formattedRequest.formattedCompleteRequest},

@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <nlohmann/json.hpp>
 
+#include "base/descriptor.h"
 #include "base/files.h"
 #include "cli/console.h"
 #include "cli/json_lines.h"
@@ -15,13 +16,7 @@ namespace reprise::cli {
 namespace {
 
 bool writeAt(FILE* file, uint64_t offset, std::string_view text) {
-  while (!text.empty()) {
-    const ssize_t count = pwrite(fileno(file), text.data(), text.size(), static_cast<off_t>(offset));
-    if (count < 0) return false;
-    text.remove_prefix(static_cast<size_t>(count));
-    offset += static_cast<uint64_t>(count);
-  }
-  return true;
+  return writeAllAt(fileno(file), bytesOfText(text), offset);
 }
 
 }  // namespace

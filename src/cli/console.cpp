@@ -1,7 +1,6 @@
 #include "cli/console.h"
 
 #include <fmt/core.h>
-#include <poll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -10,6 +9,7 @@
 #include <cerrno>
 #include <utility>
 
+#include "base/descriptor.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/numbers.h"
@@ -44,23 +44,10 @@ std::string withoutControls(std::string_view text) {
 }
 
 // Returns 0, or the errno value.
-int writeAll(int descriptor, std::string_view text) {
-  while (!text.empty()) {
-    const ssize_t count = write(descriptor, text.data(), text.size());
-    if (count < 0 && errno == EAGAIN) {
-      // A parent process has left the descriptor non-blocking.
-      pollfd ready = {descriptor, POLLOUT, 0};
-      poll(&ready, 1, -1);
-    } else if (count < 0 && errno != EINTR) {
-      return errno;
-    }
-    if (count > 0) text.remove_prefix(static_cast<size_t>(count));
-  }
-  return 0;
-}
+int writeText(int descriptor, std::string_view text) { return writeAll(descriptor, bytesOfText(text)) ? 0 : errno; }
 
 void eraseBar() {
-  if (std::exchange(barOnScreen, false)) writeAll(STDERR_FILENO, kEraseLine);
+  if (std::exchange(barOnScreen, false)) writeText(STDERR_FILENO, kEraseLine);
 }
 
 size_t terminalColumns() {
@@ -98,7 +85,8 @@ std::string readInput() {
 
 void print(std::string_view text) {
   eraseBar();
-  const int error = outputIsTerminal() ? writeAll(STDOUT_FILENO, withoutControls(text)) : writeAll(STDOUT_FILENO, text);
+  const int error =
+      outputIsTerminal() ? writeText(STDOUT_FILENO, withoutControls(text)) : writeText(STDOUT_FILENO, text);
   if (error == EPIPE) throw OutputClosed{};
   if (error != 0) failOnFile("write", "standard output", error);
 }
@@ -113,7 +101,7 @@ void printJson(const Json& value) { print(toJsonLine(value) + "\n"); }
 
 void printNote(std::string_view line) {
   eraseBar();
-  writeAll(STDERR_FILENO, withoutControls(line) + "\n");
+  writeText(STDERR_FILENO, withoutControls(line) + "\n");
 }
 
 void printStatus(std::string_view line) {
@@ -133,7 +121,7 @@ void ProgressBar::update(uint64_t done, uint64_t total) {
   nextDraw_ = clock_.seconds() + 0.1;
   // A line that wraps could not be erased.
   const std::string line = describe(std::min(done, total), total).substr(0, terminalColumns() - 1);
-  writeAll(STDERR_FILENO, fmt::format("{}{}", kEraseLine, line));
+  writeText(STDERR_FILENO, fmt::format("{}{}", kEraseLine, line));
   barOnScreen = true;
 }
 

@@ -18,6 +18,7 @@
 #include "formats/json_field.h"
 #include "pipeline/artifacts.h"
 #include "pipeline/memory.h"
+#include "pipeline/runners/whisper.h"
 
 namespace reprise::cli {
 namespace {
@@ -31,14 +32,6 @@ int batchOf(const RuntimeConfig& config) { return config.maxBatch > 0 ? config.m
 const pipeline::StageConfig* firstStage(const pipeline::PipelineConfig& file, std::string_view runner) {
   const auto found = std::ranges::find(file.stages, runner, &pipeline::StageConfig::runner);
   return found == file.stages.end() ? nullptr : &*found;
-}
-
-TranscribeOptions hearingOf(const pipeline::StageConfig& stage) {
-  const Json json = parseJson(stage.config, "config");
-  const JsonField config(json);
-  return {.language = config["language"].get<std::string>().value_or(""),
-          .prompt = config["prompt"].get<std::string>().value_or(""),
-          .timestamps = config["timestamps"].get<bool>().value_or(false)};
 }
 
 }  // namespace
@@ -125,7 +118,7 @@ void ServedModels::loadStages(const pipeline::PipelineConfig& file) {
   RuntimeConfig& config = shared_.runtime;
   if (whisper != nullptr && config.transcriber.empty()) {
     config.transcriber = pipeline::resolveArtifact(*whisper, file.folder, {}, shared_.onDownload).string();
-    hearing_ = hearingOf(*whisper);
+    hearing_ = pipeline::readWhisperConfig(parseJson(whisper->config, "config"));
   }
   if (!config.transcriber.empty() || talker != nullptr) reserveRecording();
   if (llm == nullptr && !config.transcriber.empty()) {

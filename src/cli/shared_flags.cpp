@@ -5,6 +5,7 @@
 #include <array>
 
 #include "api/defaults.h"
+#include "base/enum_names.h"
 #include "base/numbers.h"
 #include "cache/reuse_config.h"
 #include "device/device.h"
@@ -12,6 +13,14 @@
 
 namespace reprise::cli {
 namespace {
+
+// It offers the enum's values from `first` on.
+template <class Enum>
+void addChoice(Flags& flags, const std::string& name, Enum& target, const std::string& help, Enum first = {}) {
+  const auto skipped = static_cast<size_t>(first);
+  const std::vector<std::string> words(kEnumNames<Enum>.begin() + skipped, kEnumNames<Enum>.end());
+  flags.choice(name, words, help, [&target, skipped](size_t chosen) { target = static_cast<Enum>(skipped + chosen); });
+}
 
 void addRetention(CommandSyntax& command, BlockReuseConfig& reuse) {
   Flags flags(command, "Context cache");
@@ -64,20 +73,16 @@ void addModel(CommandSyntax& command, RuntimeConfig& config, bool positional) {
 }
 
 void addWeights(CommandSyntax& command, RuntimeConfig& config, const std::string& help) {
-  Flags(command, "Model").choice("--weights", {"stored", "q8", "q4"}, help, [&config](size_t chosen) {
-    config.weights = std::array{WeightPrecision::kStored, WeightPrecision::kQ8, WeightPrecision::kQ4}[chosen];
-  });
+  Flags flags(command, "Model");
+  addChoice(flags, "--weights", config.weights, help, WeightPrecision::kStored);
 }
 
 void addLoading(CommandSyntax& command, RuntimeConfig& config, bool positional) {
   addModel(command, config, positional);
   addWeights(command, config, "Precision of the matrices (stored for a GGUF, q8 for safetensors)");
   Flags flags(command, "Model");
-  flags.choice("--kv", {"f32", "f16", "q8"}, "Precision of attention state (f16)", [&config](size_t chosen) {
-    config.kv = std::array{KvPrecision::kF32, KvPrecision::kF16, KvPrecision::kQ8}[chosen];
-  });
-  flags.value("--device", "auto|cpu|cuda", "Where it runs (auto: a GPU if there is one)",
-              [&config](const std::string& name) { config.device = deviceNamed(name); });
+  addChoice(flags, "--kv", config.kv, "Precision of attention state (f16)");
+  addChoice(flags, "--device", config.device, "Where it runs (auto: a GPU if there is one)");
   flags.count("--tensor-parallel", config.tensorParallel, "Devices that share each layer (1)", kMaxRanks);
   flags.toggle("--no-graphs", config.graphs, "On a GPU, launch each kernel of a decode step by itself", false);
   flags.count("--threads", config.threads, "Threads to compute with (the usable cores)");

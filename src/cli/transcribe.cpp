@@ -9,6 +9,7 @@
 
 #include "api/audio_reader.h"
 #include "api/subtitles.h"
+#include "base/enum_names.h"
 #include "base/numbers.h"
 #include "base/stopwatch.h"
 #include "cli/attachments.h"
@@ -61,7 +62,7 @@ std::string responseOf(const Transcript& transcript, size_t index, std::optional
   Json response = {{"request_idx", index},
                    {"output_text", transcript.text},
                    {"output_token_ids", transcript.tokens},
-                   {"finish_reason", interrupted() ? "cancelled" : "end-of-sequence"}};
+                   {"finish_reason", enumName(interrupted() ? FinishReason::kCancelled : FinishReason::kEndId)}};
   response.update(toJson(transcript));
   if (seconds) response["total_ms"] = *seconds * 1000;
   return toJsonLine(response) + "\n";

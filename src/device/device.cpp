@@ -44,13 +44,6 @@ bool gpusPassCheck(const RuntimeConfig& config) {
 
 }  // namespace
 
-Device deviceNamed(std::string_view name) {
-  if (name == "auto") return Device::kAuto;
-  if (name == "cpu") return Device::kCpu;
-  if (name == "cuda") return Device::kCuda;
-  fail(ErrorKind::kInvalidInput, "\"{}\" is not one of auto, cpu, cuda.", printable(name));
-}
-
 Device chooseDevice(const RuntimeConfig& config) {
   const int ranks = ranksOf(config);
   if (config.device == Device::kCpu) return Device::kCpu;

@@ -11,9 +11,6 @@ namespace reprise {
 
 inline constexpr int kMaxRanks = 16;
 
-// "auto", "cpu" or "cuda". Another name throws.
-Device deviceNamed(std::string_view name);
-
 // kCpu or kCuda. For kAuto, that is the GPU if there is one and it agrees with the CPU on a tiny model; one that does
 // not gets a warning. For kCuda, it throws the reason why there is none.
 Device chooseDevice(const RuntimeConfig& config);

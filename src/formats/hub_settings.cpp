@@ -24,15 +24,9 @@ fs::path pathVariable(const char* name, const fs::path& otherwise) {
 
 fs::path under(const fs::path& folder, const char* name) { return folder.empty() ? folder : folder / name; }
 
-std::string trimmed(const std::string& text) {
-  constexpr std::string_view kSpaces = " \t\r\n";
-  const size_t first = text.find_first_not_of(kSpaces);
-  return first == std::string::npos ? "" : text.substr(first, text.find_last_not_of(kSpaces) - first + 1);
-}
-
 std::string storedToken(const fs::path& file) {
   try {
-    return trimmed(readFile(file, kMaxTokenBytes));
+    return std::string(trimmed(readFile(file, kMaxTokenBytes)));
   } catch (const Error& error) {
     logDebug("no stored hub token: {}", error.what());
     return "";
@@ -46,7 +40,7 @@ HubSettings HubSettings::fromEnvironment() {
   const fs::path home = pathVariable("HF_HOME", under(userCacheFolder(), "huggingface"));
   settings.cache = pathVariable("HF_HUB_CACHE", pathVariable("HUGGINGFACE_HUB_CACHE", under(home, "hub")));
 
-  if (const std::string endpoint = trimmed(environment("HF_ENDPOINT")); !endpoint.empty()) {
+  if (const std::string endpoint(trimmed(environment("HF_ENDPOINT"))); !endpoint.empty()) {
     settings.endpoint = endpoint.substr(0, endpoint.find_last_not_of('/') + 1);
   }
   settings.token = trimmed(environment("HF_TOKEN"));

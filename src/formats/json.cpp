@@ -217,8 +217,7 @@ class Parser {
   // Columns count characters, as editors do.
   [[noreturn]] void refuse(ErrorKind kind, std::string_view problem) const {
     const std::string_view before = text_.substr(0, at_);
-    const auto startsCharacter = [](char c) { return (c & 0xC0) != 0x80; };
-    const auto column = 1 + std::ranges::count_if(before.substr(before.rfind('\n') + 1), startsCharacter);
+    const auto column = 1 + countCharacters(before.substr(before.rfind('\n') + 1));
     fail(kind, "{}, line {}, column {}: {}", sourceName_, firstLine_ + std::ranges::count(before, '\n'), column,
          problem);
   }
@@ -238,9 +237,7 @@ Json parseJson(std::string_view text, std::string_view sourceName, size_t firstL
          formatBytes(kMaxJsonBytes));
   }
   // Files that were joined end to end have a byte order mark on later lines too.
-  constexpr std::string_view kMark = "\xEF\xBB\xBF";
-  if (text.starts_with(kMark)) text.remove_prefix(kMark.size());
-  return Parser(text, sourceName, firstLine).document();
+  return Parser(withoutByteOrderMark(text), sourceName, firstLine).document();
 }
 
 Json readJsonFile(const std::filesystem::path& path) {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "pipeline/graph.h"
 
 namespace reprise::pipeline {
@@ -42,7 +43,7 @@ PortValue RowQueue::fitting(const PortValue& rows) const {
   if (!kindsAgree(rows.kind, PortKind::kText)) return rows.slice(0, empty() ? std::max<int64_t>(count, 1) : count);
 
   constexpr int64_t kLongestTail = 3;
-  const auto insideCharacter = [&](int64_t at) { return at < rows.rows() && (rows.text()[at] & 0xC0) == 0x80; };
+  const auto insideCharacter = [&](int64_t at) { return at < rows.rows() && continuesCharacter(rows.text()[at]); };
   for (int64_t back = 0; back < kLongestTail && count > 0 && insideCharacter(count); ++back) --count;
   if (count == 0 && empty()) {
     for (count = 1; count <= kLongestTail && insideCharacter(count);) ++count;

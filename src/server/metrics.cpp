@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/enum_names.h"
 #include "base/system.h"
 
 namespace reprise::server {
@@ -93,9 +94,8 @@ void Metrics::countResponse(std::string_view route, int status) {
 
 void Metrics::countResult(const GenerationResult& result) {
   constexpr std::array kReasons = {"none", "end", "length", "cancelled", "error", "stop"};
-  constexpr std::array kSources = {"none", "memory", "disk"};
   answers_.Add({{"reason", kReasons[static_cast<size_t>(result.finishReason)]}}).Increment();
-  lookups_.Add({{"source", kSources[static_cast<size_t>(result.cache.source)]}}).Increment();
+  lookups_.Add({{"source", std::string(enumName(result.cache.source))}}).Increment();
   draftSteps_.Increment(static_cast<double>(result.speculation.steps));
   drafted_.Increment(static_cast<double>(result.speculation.drafted));
   accepted_.Increment(static_cast<double>(result.speculation.accepted));

@@ -25,12 +25,6 @@ TranscribeOptions withOverrides(TranscribeOptions options, const JsonField& fiel
   return options;
 }
 
-TranscribeOptions readConfig(const Json& config) {
-  const JsonField fields(config, "config");
-  allowKeys(fields, {"language", "task", "prompt", "timestamps"});
-  return withOverrides({}, fields);
-}
-
 void checkAudio(const PortValue& audio) {
   if (audio.rows() == 0) return;
   requireMono(audio);
@@ -72,7 +66,7 @@ class AudioFeed {
 class WhisperStage final : public IStage {
  public:
   explicit WhisperStage(const StageInitContext& init)
-      : defaults_(readConfig(init.config)),
+      : defaults_(readWhisperConfig(init.config)),
         transcriber_({.model = init.artifactDir.string(),
                       .weights = init.shared->runtime.weights,
                       .threads = init.shared->threads(),
@@ -157,12 +151,18 @@ class WhisperStage final : public IStage {
 
 }  // namespace
 
+TranscribeOptions readWhisperConfig(const Json& config) {
+  const JsonField fields(config, "config");
+  allowKeys(fields, {"language", "task", "prompt", "timestamps"});
+  return withOverrides({}, fields);
+}
+
 Runner whisperRunner() {
   return {.create = [](const StageInitContext& init) { return std::make_unique<WhisperStage>(init); },
           .inputs = {{"audio", PortKind::kAudio, true}, {"params", PortKind::kRequest}},
           .outputs = {{"text", PortKind::kText}},
           .needsArtifact = true,
-          .checkConfig = readConfig};
+          .checkConfig = readWhisperConfig};
 }
 
 }  // namespace reprise::pipeline

@@ -19,11 +19,6 @@ constexpr size_t kMaxPartHeadBytes = 4 << 10;
   fail(ErrorKind::kInvalidInput, "the request's form {}. Send it as `curl -F file=@speech.wav` would.", problem);
 }
 
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
-  return text.substr(0, text.find_last_not_of(" \t") + 1);
-}
-
 // From a header such as `form-data; filename="a; b"; name=file`.
 std::string_view parameterOf(std::string_view header, std::string_view wanted) {
   for (size_t at = header.find(';'); at != kNowhere;) {

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "base/utf8.h"
 #include "media/resample.h"
 #include "media/wav.h"
 #include "reprise/pipeline.h"
@@ -32,7 +33,7 @@ struct SpeechOrder {
 std::string readInput(const JsonField& field) {
   std::string text = field.as<std::string>();
   if (text.find_first_not_of(" \t\r\n") == std::string::npos) field.refuse("some text");
-  const int64_t characters = std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
+  const int64_t characters = countCharacters(text);
   if (characters > kMaxCharacters) {
     fail(ErrorKind::kInvalidInput, "input has {} characters, but may have {}. Split it.", withCommas(characters),
          withCommas(kMaxCharacters));

@@ -33,7 +33,7 @@ class ScoreLists {
     logprobs_.push_back(std::move(logprob));
     tops_.push_back(std::move(top));
     offsets_.push_back(characters_);
-    characters_ += std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
+    characters_ += countCharacters(text);
   }
 
   bool empty() const { return tokens_.empty(); }

@@ -12,7 +12,7 @@ namespace {
 
 Utf8Char lastCharacter(std::string_view text) {
   size_t start = text.size() - 1;
-  while (start > 0 && (static_cast<uint8_t>(text[start]) & 0xC0U) == 0x80) --start;
+  while (start > 0 && continuesCharacter(text[start])) --start;
   return decodeUtf8(text.substr(start));
 }
 

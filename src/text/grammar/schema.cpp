@@ -117,8 +117,7 @@ std::optional<Bound> boundOf(const Json& flat, const char* inclusive, const char
 
 bool isWithinBounds(const Json& value, const Json& flat) {
   if (value.is_string()) {
-    const auto starts = [](char byte) { return (static_cast<uint8_t>(byte) & 0xC0U) != 0x80; };
-    const int64_t length = std::ranges::count_if(value.get_ref<const std::string&>(), starts);
+    const int64_t length = countCharacters(value.get_ref<const std::string&>());
     const Count count = countOf(flat, "minLength", "maxLength");
     return length >= count.least && length <= count.most;
   }

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "base/mapped_file.h"
+#include "base/utf8.h"
 #include "formats/file_checks.h"
 #include "text/hf/fields.h"
 #include "text/hf/json_scanner.h"
@@ -17,9 +18,7 @@ std::string_view textOf(const MappedFile& file) {
   if (text.size() > kMaxJsonBytes) fail(ErrorKind::kInvalidInput, "{} is over {} MiB", name, kMaxJsonBytes >> 20);
   // A merges.txt may be empty.
   if (!text.empty()) refuseFailedDownload(file.path(), text);
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
-  return text;
+  return withoutByteOrderMark(text);
 }
 
 void readVocabulary(JsonScanner& scanner, Vocabulary& vocabulary) {

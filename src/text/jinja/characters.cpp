@@ -18,7 +18,7 @@ Character characterAt(std::string_view text, size_t begin) {
 
 Character characterBefore(std::string_view text, size_t end) {
   size_t begin = end - 1;
-  while (begin > 0 && end - begin < 4 && (text[begin] & 0xC0) == 0x80) --begin;
+  while (begin > 0 && end - begin < 4 && continuesCharacter(text[begin])) --begin;
   const Character character = characterAt(text, begin);
   return character.end == end ? character : Character{kReplacementCharacter, end - 1, end};
 }
