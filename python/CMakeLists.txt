@@ -17,9 +17,7 @@ nanobind_add_module(reprise_python NB_SUPPRESS_WARNINGS ${sources})
 reprise_compile_together(reprise_python)
 set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_compile_definitions(reprise_python PRIVATE REPRISE_VERSION="${PROJECT_VERSION}")
-# Linked only, so that no header but the public ones is in reach.
-target_include_directories(reprise_python PRIVATE ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(reprise_python PRIVATE $<LINK_ONLY:reprise_api> nlohmann_json::nlohmann_json)
+target_link_libraries(reprise_python PRIVATE reprise_api reprise_media nlohmann_json::nlohmann_json)
 # Another extension in the process may have an XGrammar of its own.
 target_link_options(reprise_python PRIVATE LINKER:--exclude-libs,ALL)
 

@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "reprise/config.h"
 #include "reprise/error.h"
@@ -30,6 +31,10 @@ nb::list listOf(const Items& items, const Convert& convert) {
   return list;
 }
 
+// From the bytes of an array of floats.
+std::vector<float> samplesOf(const nb::bytes& floats);
+
+void bindAudio(nb::module_& module);
 void bindRuntime(nb::module_& module);
 void bindPipeline(nb::module_& module);
 

@@ -7,12 +7,12 @@ namespace {
 void readReuse(Keywords& given, BlockReuseConfig& reuse) {
   given.take("reuse", reuse.enableReuse);
   given.take("partial_reuse", reuse.partialReuse);
-  given.take("reuse_policy", reuse.policy, Names<3>{"all_reusable", "per_request", "per_conversation"});
+  given.take("reuse_policy", reuse.policy);
   given.take("max_num_turns", reuse.maxNumTurns);
   given.take("swa_endpoint_rewind_tokens", reuse.swaEndpointRewindTokens);
   given.take("swa_scratch", reuse.swaScratch);
   given.take("branch_snapshot", reuse.enableBranchSnapshot);
-  given.take("snapshots", reuse.snapshots, Names<2>{"auto", "manual"});
+  given.take("snapshots", reuse.snapshots);
   given.take("snapshot_interval", reuse.snapshotInterval);
   given.take("snapshot_from_start", reuse.snapshotFromStart);
   given.take("snapshot_from_end", reuse.snapshotFromEnd);
@@ -39,9 +39,8 @@ void readSettings(Keywords& given, GenerationSettings& settings) {
   given.take("chat_template_kwargs", settings.chatTemplateKwargs);
   given.take("lora_name", settings.loraWeightsName);
   given.take("disable_spec_decode", settings.disableSpecDecode);
-  given.take("context_cache_lookup_policy", settings.contextCacheLookupPolicy, Names<2>{"use_cache", "bypass"});
-  given.take("context_cache_commit_policy", settings.contextCacheCommitPolicy,
-             Names<2>{"including_generated_tokens", "prefill_state_only"});
+  given.take("context_cache_lookup_policy", settings.contextCacheLookupPolicy);
+  given.take("context_cache_commit_policy", settings.contextCacheCommitPolicy);
   given.take("save_system_prompt_kv_cache", settings.saveSystemPromptKVCache);
   given.take("conversation_id", settings.conversationId);
   given.take("cache_salt", settings.cacheSalt);
@@ -78,23 +77,23 @@ RuntimeConfig readConfig(nb::handle options) {
   Keywords given(options);
   RuntimeConfig config;
   given.take("model", config.model);
-  given.take("weights", config.weights, Names<4>{"auto", "stored", "q8", "q4"});
-  given.take("kv", config.kv, Names<3>{"f32", "f16", "q8"});
-  given.take("device", config.device, Names<3>{"auto", "cpu", "cuda"});
+  given.take("weights", config.weights);
+  given.take("kv", config.kv);
+  given.take("device", config.device);
   given.take("tensor_parallel", config.tensorParallel);
   given.take("graphs", config.graphs);
   given.take("threads", config.threads);
   given.take("window", config.window);
   given.take("sink_tokens", config.sinkTokens);
-  given.take("memory", config.memoryBytes);
-  given.take("reserved", config.reservedBytes);
+  given.takeSize("memory", config.memoryBytes);
+  given.takeSize("reserved", config.reservedBytes);
   given.take("context", config.context);
   given.take("max_batch", config.maxBatch);
   given.take("prefill_chunk", config.prefillChunk);
   given.take("page_size", config.pageSize);
   given.take("cache_pages", config.cachePages);
   given.take("cache_dir", config.cacheDir);
-  given.take("cache_disk", config.cacheDiskBytes);
+  given.takeSize("cache_disk", config.cacheDiskBytes);
   readReuse(given, config.blockReuseConfig);
   given.take("lora", config.loraWeightsMap);
   given.take("mmproj", config.multimodalDir);
@@ -117,13 +116,12 @@ LLMGenerationRequest::Request readRequest(nb::handle fields) {
     own.take("description", tool.description);
     own.take("parameters", tool.parameters);
   });
-  given.take("tool_choice", request.toolChoice.mode, Names<3>{"auto", "none", "required"});
+  given.take("tool_choice", request.toolChoice.mode);
   given.take("tool_name", request.toolChoice.name);
   given.take("parallel_tool_calls", request.toolChoice.parallel);
   if (!given.find("guided_decoding").is_none()) {
     GuidedDecodingParams& guide = request.guidedDecoding.emplace();
-    given.take("guided_decoding", guide.type,
-               Names<6>{"json_object", "json_schema", "regex", "ebnf", "structural_tag", "choice"});
+    given.take("guided_decoding", guide.type);
     given.take("guide", guide.guide);
   }
   return request;

@@ -1,17 +1,8 @@
 #include "keywords.h"
 
-#include <algorithm>
+#include "base/numbers.h"
 
 namespace reprise::python {
-namespace {
-
-std::string joined(const std::vector<std::string_view>& names) {
-  std::string text;
-  for (const std::string_view name : names) text.append(text.empty() ? "" : ", ").append(name);
-  return text;
-}
-
-}  // namespace
 
 void refuse(nb::handle value, std::string_view name, std::string_view wanted) {
   std::string message(name);
@@ -39,14 +30,15 @@ void read(nb::handle value, std::string_view name, std::string& field) {
   field.assign(bytes.c_str(), bytes.size());
 }
 
-std::optional<size_t> Keywords::choose(const char* name, const std::vector<std::string_view>& names) {
-  std::optional<std::string> given;
-  take(name, given);
-  if (!given) return std::nullopt;
-  const auto found = std::ranges::find(names, *given);
-  if (found != names.end()) return found - names.begin();
-  throw Error(ErrorKind::kInvalidInput,
-              std::string(name) + " is \"" + *given + "\", but must be one of " + joined(names) + ".");
+void Keywords::takeSize(const char* name, uint64_t& field) {
+  if (!nb::isinstance<nb::str>(find(name))) return take(name, field);
+  std::string text;
+  take(name, text);
+  try {
+    field = parseBytes(text);
+  } catch (const Error& error) {
+    fail(error.kind(), "{}: {}", name, error.what());
+  }
 }
 
 }  // namespace reprise::python

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <fmt/format.h>
 #include <nanobind/nanobind.h>
 
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -12,15 +12,13 @@
 #include <utility>
 #include <vector>
 
-#include "reprise/error.h"
+#include "base/enum_names.h"
+#include "base/error.h"
 
 // Python's values into the fields of the public structs. A refusal names the keyword.
 namespace reprise::python {
 
 namespace nb = nanobind;
-
-template <size_t N>
-using Names = std::array<std::string_view, N>;
 
 // Throws TypeError.
 [[noreturn]] void refuse(nb::handle value, std::string_view name, std::string_view wanted);
@@ -36,6 +34,19 @@ void read(nb::handle value, std::string_view name, T& field) {
   if (!nb::try_cast(value, field)) {
     throw Error(ErrorKind::kInvalidInput, std::string(name) + " is " + nb::repr(value).c_str() + ": out of range.");
   }
+}
+
+template <class Enum>
+requires std::is_enum_v<Enum>
+void read(nb::handle value, std::string_view name, Enum& field) {
+  std::string given;
+  read(value, name, given);
+  const std::optional<Enum> chosen = enumNamed<Enum>(given);
+  if (!chosen) {
+    fail(ErrorKind::kInvalidInput, "{} is \"{}\", but must be one of {}.", name, given,
+         fmt::join(kEnumNames<Enum>, ", "));
+  }
+  field = *chosen;
 }
 
 template <class T>
@@ -71,20 +82,10 @@ class Keywords {
     if (const nb::object value = find(name); !value.is_none()) read(value, name, field);
   }
 
-  // The names are in the order of the enum.
-  template <class T, size_t N>
-  void take(const char* name, T& field, const Names<N>& names) {
-    if (const std::optional<size_t> chosen = choose(name, {names.begin(), names.end()}))
-      field = static_cast<T>(*chosen);
-  }
-  template <class T, size_t N>
-  void take(const char* name, std::optional<T>& field, const Names<N>& names) {
-    if (!find(name).is_none()) take(name, field.emplace(), names);
-  }
+  // Bytes, or text such as "800M".
+  void takeSize(const char* name, uint64_t& field);
 
  private:
-  std::optional<size_t> choose(const char* name, const std::vector<std::string_view>& names);
-
   nb::dict dict_;
 };
 

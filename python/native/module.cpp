@@ -17,6 +17,7 @@ NB_MODULE(_native, module) {
     }
   });
   module.attr("VERSION") = REPRISE_VERSION;
+  python::bindAudio(module);
   python::bindRuntime(module);
   python::bindPipeline(module);
 }

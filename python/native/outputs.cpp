@@ -1,20 +1,15 @@
+#include <array>
 #include <functional>
 #include <vector>
 
+#include "base/enum_names.h"
 #include "bindings.h"
-#include "keywords.h"
 
 namespace reprise::python {
 namespace {
 
-template <class Enum, size_t N>
-nb::object named(Enum value, const Names<N>& names) {
-  return toPython(names.at(static_cast<size_t>(value)));
-}
-
-nb::object nameOf(FinishReason reason) {
-  if (reason == FinishReason::kNotFinished) return nb::none();
-  return named(reason, Names<6>{"", "end-of-sequence", "max-length", "cancelled", "error", "stop-words"});
+nb::object reasonOf(FinishReason reason) {
+  return reason == FinishReason::kNotFinished ? nb::none() : toPython(enumName(reason));
 }
 
 nb::list logprobsOf(const std::vector<std::vector<LogprobEntry>>& steps) {
@@ -30,10 +25,9 @@ nb::tuple callOf(const ToolCall& call) {
 }
 
 nb::tuple cacheOf(const CacheReport& cache) {
-  return nb::make_tuple(named(cache.mode, Names<3>{"vanilla", "hybrid", "spec"}),
-                        named(cache.kind, Names<3>{"standard", "no_reusable_prefix", "full_input_rewind"}),
-                        cache.matchedTokens, cache.reusedTokens, cache.computedTokens,
-                        named(cache.source, Names<3>{"none", "memory", "disk"}), toPython(cache.reason));
+  return nb::make_tuple(toPython(enumName(cache.mode)), toPython(enumName(cache.kind)), cache.matchedTokens,
+                        cache.reusedTokens, cache.computedTokens, toPython(enumName(cache.source)),
+                        toPython(cache.reason));
 }
 
 }  // namespace
@@ -54,7 +48,7 @@ nb::dict toPython(const StreamChunk& chunk) {
   nb::dict fields;
   fields["text"] = toPython(chunk.text);
   fields["token_ids"] = listOf(chunk.tokenIds, std::identity());
-  fields["finish_reason"] = nameOf(chunk.finishReason);
+  fields["finish_reason"] = reasonOf(chunk.finishReason);
   fields["reasoning"] = toPython(chunk.reasoning);
   fields["logprobs"] = logprobsOf(chunk.logprobs);
   fields["tool_calls"] = listOf(chunk.toolCalls, [](const ToolCallDelta& delta) {
@@ -69,7 +63,7 @@ nb::dict toPython(const GenerationResult& result) {
   nb::dict fields;
   fields["text"] = toPython(result.outputText);
   fields["token_ids"] = listOf(result.outputIds, std::identity());
-  fields["finish_reason"] = nameOf(result.finishReason);
+  fields["finish_reason"] = reasonOf(result.finishReason);
   fields["reasoning"] = toPython(result.reasoningText);
   fields["logprobs"] = logprobsOf(result.logprobs);
   fields["tool_calls"] = listOf(result.toolCalls, callOf);

@@ -1,11 +1,11 @@
 #include "reprise/pipeline.h"
 
 #include <condition_variable>
-#include <cstring>
 #include <memory>
 #include <mutex>
 #include <nlohmann/json.hpp>
 
+#include "api/known_models.h"
 #include "bindings.h"
 #include "keywords.h"
 #include "waiting.h"
@@ -26,11 +26,7 @@ struct Stages {
 };
 
 pipeline::PipelineConfig describe(const std::string& source, const std::string& runner, const std::string& config) {
-  if (!runner.empty()) return pipeline::singleStage(runner, source, config);
-  std::optional<pipeline::PipelineConfig> known;
-  if (!std::filesystem::exists(std::filesystem::path(source) / "multistage_config.json"))
-    known = pipeline::knownPipeline(source, config);
-  return known ? *known : pipeline::readPipelineFile(source);
+  return runner.empty() ? pipeline::readPipeline(source, config) : pipeline::singleStage(runner, source, config);
 }
 
 class News {
@@ -121,9 +117,7 @@ class Run {
                    pipeline::imageValue(bytes, number("width"), number("height"), number("frame_rate")));
     }
     if (const nb::object audio = given.find("audio"); !audio.is_none()) {
-      const auto bytes = nb::cast<nb::bytes>(audio);
-      samples_.resize(bytes.size() / sizeof(float));
-      if (!samples_.empty()) std::memcpy(samples_.data(), bytes.data(), samples_.size() * sizeof(float));
+      samples_ = samplesOf(nb::cast<nb::bytes>(audio));
       payload.bind("request:audio", pipeline::audioValue(samples_, number("sample_rate")));
     }
   }

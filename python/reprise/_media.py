@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import wave
 from array import array
 from dataclasses import dataclass
+from pathlib import Path
 
-from ._errors import UnsupportedError
+from . import _native
+from ._errors import InvalidInputError
 from ._options import PathLike
 
 
@@ -19,22 +19,15 @@ class Audio:
 
     @staticmethod
     def read(path: PathLike) -> Audio:
-        """Reads a 16-bit WAV."""
-        try:
-            with wave.open(os.fspath(path)) as file:
-                if file.getsampwidth() != 2:
-                    raise wave.Error(f"it has {8 * file.getsampwidth()} bits")
-                pcm = array("h", file.readframes(file.getnframes()))
-                return Audio(array("f", (sample / 32768 for sample in pcm)), file.getframerate(), file.getnchannels())
-        except (wave.Error, EOFError) as error:
-            raise UnsupportedError(f"{path} is no 16-bit WAV ({error}). Decode it, and give its samples.") from None
+        """Reads any file that the `reprise` command does, mixed down to one channel."""
+        floats, rate = _native.read_audio(path)
+        return Audio(array("f", floats), rate)
 
     def write(self, path: PathLike) -> None:
         """Writes a 16-bit WAV."""
-        pcm = array("h", (max(-32768, min(32767, round(sample * 32768))) for sample in self.samples))
-        with wave.open(os.fspath(path), "wb") as file:
-            file.setparams((self.channels, 2, self.rate, 0, "NONE", ""))
-            file.writeframes(pcm.tobytes())
+        if self.rate < 1 or self.channels < 1:
+            raise InvalidInputError(f"rate is {self.rate} and channels is {self.channels}, but both must be positive.")
+        Path(path).write_bytes(_native.wav(array("f", self.samples).tobytes(), self.rate, self.channels))
 
 
 @dataclass(frozen=True)

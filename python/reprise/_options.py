@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
-from ._errors import InvalidInputError, UnsupportedError
+from ._errors import UnsupportedError
 
 PathLike = str | os.PathLike[str]
 
@@ -55,19 +54,6 @@ def refuse_unknown(given: Mapping[str, Any], keywords: type) -> None:
     known = keywords.__annotations__
     if unknown := given.keys() - known.keys():
         raise TypeError(f'there is no keyword "{min(unknown)}". Use any of {", ".join(known)}.')
-
-
-def native_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    refuse_unknown(options, Options)
-    sizes = [name for name in ("memory", "reserved", "cache_disk") if isinstance(options.get(name), str)]
-    return {**options, **{name: _bytes_in(options[name], name) for name in sizes}}
-
-
-def _bytes_in(size: str, name: str) -> int:
-    match = re.fullmatch(r"(\d+\.?\d*) *(?:([kmgt])(?:i?b)?|b)?", size.lower())
-    if not match or float(match[1]) == 0:
-        raise InvalidInputError(f"{name} is {size!r}, which is not a size. Write it like 512M or 1.5G.")
-    return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
 
 
 def refuse_fork(owner: int) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 from . import _native
 from ._errors import InvalidInputError
 from ._media import Audio, Frames, mono
-from ._options import Options, PathLike, native_options, refuse_fork, refuse_unknown
+from ._options import Options, PathLike, refuse_fork, refuse_unknown
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -98,7 +98,8 @@ class Pipeline:
 
         `config` is that one stage's, or for a multi-stage model the `params` of the largest request to come.
         """
-        self._loaded = _native.Pipeline(source, runner, json.dumps(dict(config or {})), native_options(options))
+        refuse_unknown(options, Options)
+        self._loaded = _native.Pipeline(source, runner, json.dumps(dict(config or {})), dict(options))
         self._process = os.getpid()
         self._fields = {name.removeprefix("request:") for name in self._loaded.sources()}
         self._streams: weakref.WeakSet[PipelineStream] = weakref.WeakSet()

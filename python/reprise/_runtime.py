@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._errors import Error, InvalidInputError
-from ._options import Options, PathLike, native_options, refuse_fork
+from ._options import Options, PathLike, refuse_fork, refuse_unknown
 from ._requests import Prompt, Request, Settings, native_request
 from ._results import (
     Chunk,
@@ -79,7 +79,8 @@ class Runtime:
 
     def __init__(self, model: PathLike | None = None, **options: Unpack[Options]) -> None:
         """Loads a folder, a .gguf file or a hub name, which is downloaded if need be."""
-        self._loaded = _native.Runtime({**native_options(options), "model": model})
+        refuse_unknown(options, Options)
+        self._loaded = _native.Runtime({**options, "model": model})
         self._process = os.getpid()
         # Enough to keep the engine full while the oldest request gives a long answer, and few enough for images.
         self._window = 4 * (options.get("max_batch") or 16)

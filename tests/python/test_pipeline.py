@@ -1,11 +1,12 @@
+import functools
 import json
 import shutil
 import struct
-from array import array
+import wave
 
 import pytest
 import reprise
-from made_media import FIXTURES, HEARD, RATE, WHISPER, warble
+from made_media import FIXTURES, HEARD, RATE, WHISPER, stored_floats, warble
 from tiny import CHAT, ENDLESS, EXACT, LLAMA, MESSAGES
 
 GREEDY = {"temperature": 0, "max_generate_length": 8}
@@ -52,13 +53,8 @@ def test_audio_is_answered_as_its_transcript_is(listener, runtime):
 
 def test_a_video_models_folder_gives_the_frames_and_the_sound_of_diffusers():
     model = FIXTURES / "video/minimax_h3"
-    facts, data = json.loads(model.with_suffix(".json").read_text()), model.with_suffix(".safetensors").read_bytes()
-
-    def expected(name):
-        start = 8 + int.from_bytes(data[:8], "little")
-        first, end = json.loads(data[8:start])[name]["data_offsets"]
-        return list(array("f", data[start + first : start + end]))
-
+    facts = json.loads(model.with_suffix(".json").read_text())
+    expected = functools.partial(stored_floats, model.with_suffix(".safetensors"))
     with reprise.Pipeline(model, config=facts["params"], weights="stored", context=64) as pipeline:
         result = pipeline.run(text=facts["prompt"], params=facts["params"])
     assert [result.video.height, result.video.width] == facts["frames"][1:3]
@@ -97,11 +93,15 @@ def test_a_missing_file_raises():
         reprise.Pipeline("absent.json")
 
 
-def test_audio_goes_through_a_wav_of_16_bits(tmp_path):
+def test_audio_is_written_as_a_wav_of_16_bits_and_read_from_any_format(tmp_path):
     reprise.Audio([0, 0.5, -1, 2], 8000, channels=2).write(tmp_path / "a.wav")
-    assert (tmp_path / "a.wav").read_bytes()[44:] == struct.pack("<4h", 0, 16384, -32768, 32767)
+    with wave.open(str(tmp_path / "a.wav")) as file:
+        assert (file.getnchannels(), file.getframerate()) == (2, 8000)
+        assert file.readframes(9) == struct.pack("<4h", 0, 16384, -32768, 32767)
     read = reprise.Audio.read(tmp_path / "a.wav")
-    assert (list(read.samples), read.rate, read.channels) == ([0, 0.5, -1, 32767 / 32768], 8000, 2)
+    assert (list(read.samples), read.rate, read.channels) == ([0.25, -0.5 / 32768], 8000, 1)
     (tmp_path / "floats.wav").write_bytes(warble(0.01))
-    with pytest.raises(reprise.UnsupportedError, match="no 16-bit WAV"):
-        reprise.Audio.read(tmp_path / "floats.wav")
+    assert reprise.Audio.read(tmp_path / "floats.wav").samples.tobytes() == warble(0.01)[44:]
+    assert reprise.Audio.read(FIXTURES / "media/44100_stereo.mp3").rate == 44100
+    with pytest.raises(FileNotFoundError, match="absent.wav"):
+        reprise.Audio.read("absent.wav")
