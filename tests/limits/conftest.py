@@ -1,0 +1,6 @@
+"""The table of limits lies beside its benchmark."""
+
+import sys
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parents[2] / "bench"))
