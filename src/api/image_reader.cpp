@@ -1,7 +1,9 @@
 #include "api/image_reader.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <span>
+#include <system_error>
 #include <utility>
 
 #include "api/media_file.h"
@@ -12,7 +14,6 @@
 namespace reprise {
 namespace {
 
-constexpr size_t kMaxFileBytes = size_t{256} << 20;
 constexpr uint64_t kLeastDecodingBytes = uint64_t{96} << 20;  // enough for a photo of 16 megapixels
 
 void checkFrame(const Image& frame, std::string_view name) {
@@ -39,9 +40,16 @@ BlockHash digestOf(const Image& image) {
 
 uint64_t ImageReader::decodingBytes() const { return std::max(kLeastDecodingBytes, memoryLimit_ / 16); }
 
+int64_t ImageReader::claimedPixels(const Message::MessageContent& part, const std::string& label) {
+  if (part.frame) return std::ssize(part.frame->rgb) / 3;
+  // A pipe can be read only once.
+  if (std::error_code ignored; part.bytes.empty() && !std::filesystem::is_regular_file(part.content, ignored)) return 0;
+  return imagePixels(MediaFile(part, label, kMaxImageFileBytes).bytes());
+}
+
 std::shared_ptr<const Attachment> ImageReader::read(const Message::MessageContent& part, const std::string& label,
                                                     const std::optional<BlockHash>& scope, int64_t& pixels) {
-  const MediaFile file(part, label, kMaxFileBytes);
+  const MediaFile file(part, label, kMaxImageFileBytes);
   if (part.frame) checkFrame(*part.frame, label);
   const Source source{part.frame, file.bytes(), file.name()};
   const BlockHash given = part.frame ? digestOf(*part.frame) : digestOfMedia(std::as_bytes(std::span(file.bytes())));

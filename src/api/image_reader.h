@@ -29,6 +29,9 @@ class ImageReader : public std::enable_shared_from_this<ImageReader> {
 
   uint64_t decodingBytes() const;
 
+  // By the file's header, without decoding. 0 where that cannot tell.
+  static int64_t claimedPixels(const Message::MessageContent& part, const std::string& label);
+
   // What it learns serves only calls with the same `scope`, and without one it learns nothing. It adds the
   // image's pixels to `pixels`.
   std::shared_ptr<const Attachment> read(const Message::MessageContent& part, const std::string& label,

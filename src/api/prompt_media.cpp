@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/stopwatch.h"
+#include "media/decode.h"
 #include "models/omni/audio_encoder.h"
 #include "text/delimiter.h"
 
@@ -22,6 +23,27 @@ using Part = Message::MessageContent;
 
 // A file of a few bytes can hold a huge image, and nothing cancels its decoding.
 constexpr int64_t kMaxPromptPixels = 1'000'000'000;
+
+void checkPixels(int64_t pixels, std::string_view label) {
+  if (pixels <= kMaxPromptPixels) return;
+  fail(ErrorKind::kCapacity, "with {}, the prompt's images have over {} pixels. Send fewer, or scale them down.", label,
+       withCommas(kMaxPromptPixels));
+}
+
+void checkClaimedPixels(std::span<const Message> messages) {
+  // Fewer cannot pass the limit, and so are not read twice.
+  if (countParts(messages, "image") <= static_cast<size_t>(kMaxPromptPixels / MediaLimits().maxPixels)) return;
+  int64_t pixels = 0;
+  int images = 0;
+  for (const Message& message : messages) {
+    for (const Part& part : message.contents) {
+      if (part.type != "image") continue;
+      const std::string label = fmt::format("image {}", ++images);
+      pixels += ImageReader::claimedPixels(part, label);
+      checkPixels(pixels, label);
+    }
+  }
+}
 
 // Refuses what it can before any file is read.
 void checkParts(const OpenedEncoders& encoders, std::span<const Message> messages) {
@@ -76,10 +98,7 @@ class PartReader {
     const Stopwatch stopwatch;
     const std::string label = fmt::format("image {}", ++metrics.totalImages);
     media_.attachments.push_back(model_.encoders.images->read(part, label, scope_, pixels_));
-    if (pixels_ > kMaxPromptPixels) {
-      fail(ErrorKind::kCapacity, "with {}, the prompt's images have over {} pixels. Send fewer, or scale them down.",
-           label, withCommas(kMaxPromptPixels));
-    }
+    checkPixels(pixels_, label);
     metrics.totalImageTokens += media_.attachments.back()->layout.tokens;
     metrics.imageSeconds += stopwatch.seconds();
     return {part.type};
@@ -131,6 +150,7 @@ size_t countAttachments(const OpenedModel& model, std::span<const Message> messa
 PromptMedia readMedia(const OpenedModel& model, std::span<const Message> messages, const GenerationSettings& settings,
                       int context, int maxClipSeconds) {
   checkParts(model.encoders, messages);
+  checkClaimedPixels(messages);
   PromptMedia media;
   // A clip that is far too long for the context is refused before all of it is decoded.
   constexpr int kMinute = 60;

@@ -35,7 +35,7 @@ class Conversation {
   void attach(const std::string& type, const std::string& path) {
     if (path.empty()) fail(ErrorKind::kInvalidInput, "/{0} needs a path, as in: /{0} FILE", type);
     requireEncoder(generator_.model(), type);
-    std::string bytes = readFile(path, kMaxMediaFileBytes);
+    std::string bytes = readFile(path, type == "image" ? kMaxImageFileBytes : kMaxMediaFileBytes);
     if (type == "image") {
       const Image image = decodeImage(bytes, path);
       printStatus(fmt::format("[an image of {} x {} goes with the next message]", image.width, image.height));

@@ -14,7 +14,7 @@ int audioSecondsIn(uint64_t bytes, int sampleRate) {
 }
 
 Image readImage(const std::filesystem::path& path, const MediaLimits& limits) {
-  return decodeImage(readFile(path, kMaxMediaFileBytes), path.string(), limits);
+  return decodeImage(readFile(path, kMaxImageFileBytes), path.string(), limits);
 }
 
 Audio readAudio(const std::filesystem::path& path, int sampleRate, const MediaLimits& limits) {

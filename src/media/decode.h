@@ -22,10 +22,13 @@ uint64_t audioBytesFor(int seconds, int sampleRate);
 int audioSecondsIn(uint64_t bytes, int sampleRate);
 
 inline constexpr int kMaxImageFileSide = 65'535;
+inline constexpr size_t kMaxImageFileBytes = size_t{256} << 20;
 inline constexpr size_t kMaxMediaFileBytes = size_t{2} << 30;
 
 // Upright, and onto white where it is transparent. An animation gives its first frame.
 Image decodeImage(std::string_view bytes, std::string_view name, const MediaLimits& limits = {});
+// What its header claims, up to the default limit. 0 where it is damaged, or only ffmpeg can tell.
+int64_t imagePixels(std::string_view bytes);
 Image readImage(const std::filesystem::path& path, const MediaLimits& limits = {});
 
 // Mixed down to one channel, at `sampleRate`. With 0 it keeps the file's rate, where that is at most 48,000.

@@ -17,6 +17,8 @@ namespace {
 
 Image decodeImage(std::string_view, std::string_view name, const MediaLimits&) { failWithoutCodecs(name); }
 
+int64_t imagePixels(std::string_view) { return 0; }
+
 Audio decodeAudio(std::string_view, std::string_view name, int, const MediaLimits&) { failWithoutCodecs(name); }
 
 bool canCompress(AudioCodec) { return false; }

@@ -15,6 +15,11 @@
 namespace reprise {
 namespace {
 
+struct TooManyPixels : Error {
+  TooManyPixels(const std::string& message, int64_t claimed) : Error(ErrorKind::kCapacity, message), pixels(claimed) {}
+  int64_t pixels;
+};
+
 // From 1, which is upright, to 8.
 int orientationOf(std::string exif) {
   constexpr std::string_view kHeader("Exif\0\0", 6);
@@ -81,8 +86,9 @@ StoredImage decodeStored(std::string_view bytes, const MediaLimits& limits) {
 void checkImageSize(int64_t width, int64_t height, double workPerPixel, const MediaLimits& limits) {
   if (width < 1 || height < 1) fail(ErrorKind::kInvalidInput, "the image has no pixels. Export it again.");
   if (std::max(width, height) > kMaxImageFileSide || width * height > limits.maxPixels) {
-    fail(ErrorKind::kCapacity, "the image is {} x {}, but the limit is {} pixels, and {} a side. Scale it down.", width,
-         height, withCommas(limits.maxPixels), withCommas(kMaxImageFileSide));
+    throw TooManyPixels(fmt::format("the image is {} x {}, but the limit is {} pixels, and {} a side. Scale it down.",
+                                    width, height, withCommas(limits.maxPixels), withCommas(kMaxImageFileSide)),
+                        width * height);
   }
   // Turning it takes a second copy, once the decoder has let go of its own.
   const auto bytes = static_cast<uint64_t>(static_cast<double>(width * height) * (3 + std::max(workPerPixel, 3.0)));
@@ -99,6 +105,19 @@ Image whiteImage(int width, int height) {
 void blendOntoWhite(const uint8_t* rgba, std::span<uint8_t> rgb) {
   for (size_t i = 0; i < rgb.size(); i += 3, rgba += 4) {
     for (int c = 0; c < 3; ++c) rgb[i + c] = 255 - ((255 - rgba[c]) * rgba[3] + 127) / 255;
+  }
+}
+
+int64_t imagePixels(std::string_view bytes) {
+  if (!kindOfFile(bytes).demuxer.empty()) return 0;
+  try {
+    // With no pixels allowed, each decoder stops at its header.
+    decodeStored(bytes, {.maxPixels = 0});
+    return 0;
+  } catch (const TooManyPixels& refusal) {
+    return std::min(refusal.pixels, MediaLimits().maxPixels);
+  } catch (const Error&) {
+    return 0;
   }
 }
 
