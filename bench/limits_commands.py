@@ -67,7 +67,7 @@ def huge_output(folder: Path) -> Command:
 
 
 BATCHES = [
-    Case("An output to resume", "128.0 MiB", huge_output),
+    Case("An output to resume", "not the output of a batch", huge_output),
     Case("A batch file's size", "128.0 MiB", lambda d: batch(written(d / "in.json", "{", 128 * MIB + 1))),
     Case("An endless batch file", "128.0 MiB", lambda _: batch(ENDLESS)),
     batch_text("A batch's lines", "1,000,000", "in.jsonl", "", '{"prompt_token_ids":[5]}\n', 1_000_001),
