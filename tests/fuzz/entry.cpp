@@ -40,7 +40,8 @@ extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) {
   return 0;
 }
 
-extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t room);
+// Weak, since every build compiles this file and only one has libFuzzer.
+extern "C" [[gnu::weak]] size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t room);
 
 // libFuzzer's own changes seldom leave JSON whole, or hit the header of a model's file, so half are ours.
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t room, unsigned seed) {
