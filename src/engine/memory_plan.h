@@ -52,7 +52,7 @@ struct StatePlan {
   DraftSizes guesses;
 
   int poolCount() const { return static_cast<int>(pools.size()); }
-  int& blocks(int pool) { return limits.blocksOf(pool); }
+  int& blocks(int pool) { return pool < std::ssize(limits.pages) ? limits.pages[pool] : limits.slots; }
   int blocks(int pool) const { return limits.blocksOf(pool); }
   uint64_t bytesOf(int pool, int64_t count) const { return (pools[pool].blockBytes + pools[pool].tableBytes) * count; }
   uint64_t poolBytes() const;
