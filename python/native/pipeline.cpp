@@ -1,11 +1,10 @@
 #include "reprise/pipeline.h"
 
-#include <condition_variable>
 #include <memory>
-#include <mutex>
 #include <nlohmann/json.hpp>
 
 #include "api/known_models.h"
+#include "base/news.h"
 #include "bindings.h"
 #include "keywords.h"
 #include "waiting.h"
@@ -28,25 +27,6 @@ struct Stages {
 pipeline::PipelineConfig describe(const std::string& source, const std::string& runner, const std::string& config) {
   return runner.empty() ? pipeline::readPipeline(source, config) : pipeline::singleStage(runner, source, config);
 }
-
-class News {
- public:
-  void tell() {
-    const std::lock_guard lock(mutex_);
-    fresh_ = true;
-    told_.notify_all();
-  }
-  bool await() {
-    std::unique_lock lock(mutex_);
-    told_.wait_for(lock, kBetweenSignalChecks, [&] { return fresh_; });
-    return std::exchange(fresh_, false);
-  }
-
- private:
-  std::mutex mutex_;
-  std::condition_variable told_;
-  bool fresh_ = false;
-};
 
 // One request, with all that the pipeline borrows for it.
 class Run {
@@ -75,7 +55,7 @@ class Run {
     if (!id_) throw Error(ErrorKind::kInvalidInput, "the request has ended.");
     const std::shared_ptr<Stages> stages = stages_;
     const pipeline::RequestId id = *id_;
-    waitUntil([&] { return news_->await() || stages->running.finished(id); });
+    waitUntil([&] { return news_->await(kBetweenSignalChecks) || stages->running.finished(id); });
     const bool finished = stages->running.finished(id);
     const nb::tuple rows = nb::make_tuple(drain(textSink_), drain(audioSink_), drain(videoSink_));
     if (!finished) return nb::make_tuple(rows, nb::none(), nb::none());

@@ -9,10 +9,10 @@
 namespace reprise {
 namespace {
 
-// Its count is that of a start of the prompt.
+// Only a start of the prompt has been counted. Agents shorten theirs by the number, so that is scaled to the whole.
 class ContextFarExceeded : public ContextExceeded {
  public:
-  ContextFarExceeded(int64_t tokens, int context) : ContextExceeded(tokens, context) {
+  ContextFarExceeded(int64_t tokens, int64_t estimate, int context) : ContextExceeded(estimate, context) {
     Error::operator=({kind(), fmt::format("the prompt has over {} tokens but the context holds {}. Shorten it or raise "
                                           "--context.",
                                           withCommas(tokens), withCommas(context))});
@@ -25,9 +25,11 @@ class ContextFarExceeded : public ContextExceeded {
 void refuseFarTooLong(const Tokenizer& tokenizer, std::string_view text, int context) {
   constexpr size_t kPieceBytes = size_t{64} << 10;
   if (text.size() <= 16 * kPieceBytes) return;
-  for (int64_t tokens = 0; text.size() > kPieceBytes; text.remove_prefix(kPieceBytes)) {
-    tokens += std::ssize(tokenizer.encode(text.substr(0, kPieceBytes)));
-    if (tokens > int64_t{2} * context) throw ContextFarExceeded(tokens, context);
+  int64_t tokens = 0;
+  for (size_t end = kPieceBytes; end < text.size(); end += kPieceBytes) {
+    tokens += std::ssize(tokenizer.encode(text.substr(end - kPieceBytes, kPieceBytes)));
+    if (tokens <= int64_t{2} * context) continue;
+    throw ContextFarExceeded(tokens, tokens * std::ssize(text) / static_cast<int64_t>(end), context);
   }
 }
 

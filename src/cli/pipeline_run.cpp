@@ -3,14 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
-#include <condition_variable>
 #include <deque>
-#include <mutex>
 #include <optional>
 #include <utility>
 
 #include "api/known_models.h"
 #include "api/video_pipeline.h"
+#include "base/news.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
@@ -99,26 +98,6 @@ class ProgressBars {
   std::deque<Stage> stages_;
 };
 
-class News {
- public:
-  void tell() {
-    const std::lock_guard lock(mutex_);
-    fresh_ = true;
-    told_.notify_one();
-  }
-  // Not for long, since a signal tells nobody.
-  void await() {
-    std::unique_lock lock(mutex_);
-    told_.wait_for(lock, 50ms, [&] { return fresh_; });
-    fresh_ = false;
-  }
-
- private:
-  std::mutex mutex_;
-  std::condition_variable told_;
-  bool fresh_ = false;
-};
-
 std::unique_ptr<pipeline::Pipeline> load(const PipelineConfig& config, pipeline::SharedResources& shared) {
   const Stopwatch clock;
   shared.onDownload = downloadBar();
@@ -149,14 +128,17 @@ void pipelineRunCommand(const Options& options) {
     throw UsageError("give a pipeline's FILE or -m MODEL, and not both.");
   }
   // A model's stages are known only once it is downloaded, which can take hours. So all else is checked first.
+  // A file is checked before the inputs, which may be a recording that has yet to be spoken.
   PipelineOutputs outputs(options);
-  const PipelineInputs inputs(options);
+  std::optional<PipelineInputs> inputs;
+  if (!options.config.model.empty()) inputs.emplace(options);
   const PipelineConfig config = chooseConfig(options);
   const pipeline::Graph graph = pipeline::buildGraph(config, pipeline::builtinRunners());
   News news;
   pipeline::Request request{.wake = [&news] { news.tell(); }};
   outputs.attach(graph, request);
-  request.payload = inputs.payloadFor(graph);
+  if (!inputs) inputs.emplace(options);
+  request.payload = inputs->payloadFor(graph);
   const PipelineConfig route = onlyRoute(config, graph, request);
   ProgressBars progress(route, request);
   if (const pipeline::PortValue* text = request.payload.find("request:text"))
@@ -169,7 +151,7 @@ void pipelineRunCommand(const Options& options) {
   stages->start();
   const pipeline::RequestId id = stages->submit(std::move(request));
   for (bool finished = false; !finished;) {
-    news.await();
+    news.await(50ms);
     if (interrupted()) stages->cancel(id);
     finished = stages->finished(id);
     progress.draw();

@@ -372,10 +372,16 @@ Value Builder::experts(Value x, Value routerLogits, const std::vector<ExpertWeig
   const Value out = newValue(x.width);
   ExpertsOp op{x.id, routerLogits.id, {}, chosen, renormalize, activation, std::move(routing), out.id};
   const int64_t hidden = experts.front().up.rows();
-  // All experts read one input, which none can have arranged.
+  // All experts read one input, which none can have arranged, and a GPU needs one type for each of their matrices.
+  const auto alike = [](const Matrix& matrix, const Matrix& first) {
+    return matrix.forProducts().arrangement() == nullptr && matrix.forProducts().type() == first.forProducts().type();
+  };
+  const bool keep = std::ranges::all_of(experts, [&, &first = experts.front()](const ExpertWeights& expert) {
+    return alike(expert.up, first.up) && alike(expert.down, first.down) &&
+           (!expert.gate || alike(*expert.gate, first.gate.value_or(first.up)));
+  });
   const auto add = [&](const Matrix& matrix) {
-    const Matrix kept = matrix.forProducts();
-    return addWeight(kept.arrangement() == nullptr ? kept : matrix, WeightRole::kMatrix);
+    return addWeight(keep ? matrix.forProducts() : matrix, WeightRole::kMatrix);
   };
   for (const ExpertWeights& expert : experts) {
     if (expert.gate) requireShape(*expert.gate, hidden, x.width);
