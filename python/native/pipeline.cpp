@@ -6,6 +6,7 @@
 #include "api/known_models.h"
 #include "base/news.h"
 #include "bindings.h"
+#include "formats/json_field.h"
 #include "keywords.h"
 #include "waiting.h"
 
@@ -62,7 +63,7 @@ class Run {
     id_.reset();
     stages_.reset();
     const pipeline::Result result = stages->running.take(id);
-    const std::string report = result.report().dump(-1, ' ', false, pipeline::Json::error_handler_t::replace);
+    const std::string report = JsonField(result.report()).dump();
     return nb::make_tuple(rows, toPython(report), toPython(result.error));
   }
 

@@ -101,8 +101,9 @@ OpenedEncoders openEncoders(const Checkpoint& model, Precision precision, const 
   if (config.multimodalDir != kNoEncoders) openHearing(model, precision, encoders);
   if (config.transcriber.empty()) return encoders;
   try {
-    encoders.audio = std::make_shared<AudioReader>(
-        TranscriberConfig{.model = config.transcriber, .threads = config.threads, .device = config.device}, progress);
+    TranscriberConfig own = transcriberConfigOf(config.transcriber, config);
+    own.weights = WeightPrecision::kAuto;  // --weights is for the language model
+    encoders.audio = std::make_shared<AudioReader>(own, progress);
   } catch (const Error& error) {
     fail(error.kind(), "--transcriber: {}", error.what());
   }

@@ -12,6 +12,7 @@
 #include "api/report_json.h"
 #include "api/request_json.h"
 #include "api/settings.h"
+#include "base/ascii.h"
 #include "base/enum_names.h"
 #include "base/error.h"
 #include "base/system.h"
@@ -97,7 +98,7 @@ std::vector<Message::MessageContent> readMediaInputs(const PortBindings& in) {
 // The media and the text join the user's turn, if the conversation ends with one. Media go before its words.
 void addTurn(std::vector<Message>& messages, const std::vector<Message::MessageContent>& media,
              const std::string& text) {
-  const size_t start = text.find_first_not_of(" \t\r\n");
+  const size_t start = text.find_first_not_of(kWhiteSpace);
   if (media.empty() && start == std::string::npos) return;
   if (messages.empty() || messages.back().role != "user") messages.push_back({.role = "user"});
   std::vector<Message::MessageContent>& parts = messages.back().contents;

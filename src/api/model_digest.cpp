@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/system.h"
 #include "formats/checkpoint.h"
+#include "formats/json_field.h"
 
 namespace reprise {
 namespace {
@@ -51,9 +52,7 @@ std::string digestOf(const MappedFile& file, const fs::path& memoFolder, const L
   digest = hashFile(file, progress);
   try {
     fs::create_directories(memoFolder);
-    AtomicFile out(memo);
-    out.write(memoOf(file, digest));
-    out.commit();
+    writeFile(memo, memoOf(file, digest));
   } catch (const std::runtime_error& error) {
     logDebug("not remembering the digest of {}: {}", file.path().string(), error.what());
   }
@@ -63,7 +62,7 @@ std::string digestOf(const MappedFile& file, const fs::path& memoFolder, const L
 }  // namespace
 
 ModelContent::ModelContent(const Checkpoint& checkpoint) {
-  if (checkpoint.config) settings_ = checkpoint.config->dump(-1, ' ', false, Json::error_handler_t::replace);
+  if (checkpoint.config) settings_ = JsonField(*checkpoint.config).dump();
   // In the order of the tensors' names, which renaming a file does not change.
   for (const auto& [name, tensor] : checkpoint.tensors) {
     if (tensor.file && std::ranges::count(files_, tensor.file) == 0) files_.push_back(tensor.file);

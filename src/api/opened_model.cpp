@@ -9,6 +9,7 @@
 #include "base/numbers.h"
 #include "base/system.h"
 #include "base/utf8.h"
+#include "base/words.h"
 #include "cache/reuse_config.h"
 #include "device/sizing.h"
 #include "formats/checkpoint.h"
@@ -48,9 +49,8 @@ std::map<std::string, AddedAdapter> addAdapters(Model& model, const Checkpoint& 
 AddedAdapter OpenedModel::adapter(const std::string& name) const {
   if (name.empty()) return {kNoAdapter};
   if (const auto found = adapters.find(name); found != adapters.end()) return found->second;
-  std::string known;
-  for (const auto& [other, added] : adapters)
-    known += fmt::format("{}\"{}\"", known.empty() ? "" : ", ", printable(other));
+  const std::string known =
+      listed(adapters, ", ", [](const auto& one) { return fmt::format("\"{}\"", printable(one.first)); });
   fail(ErrorKind::kNotFound, "lora_name is \"{}\", but {}. Load it with --lora NAME=PATH.", printable(name),
        known.empty() ? "no adapter is loaded" : "the adapters are " + known);
 }
@@ -106,9 +106,7 @@ OpenedModel openModel(const RuntimeConfig& config, const DownloadCallback& progr
 }
 
 MemoryPlan planMemory(const OpenedModel& model, const Backend& backend, const RuntimeConfig& config, Outputs outputs) {
-  // Parsing the tokenizer leaves freed memory behind, which would count as the process's own.
-  trimHeap();
-  return planMemory(model, backend, config, outputs, {residentBytes(), availableMemory()}, model.draft,
+  return planMemory(model, backend, config, outputs, currentMemory(), model.draft,
                     measureEncoders(model.encoders, backend));
 }
 

@@ -4,6 +4,7 @@
 #include <span>
 #include <utility>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/utf8.h"
 #include "cache/token_tries.h"
@@ -56,7 +57,7 @@ size_t countFirmTokens(const Tokenizer& tokenizer, std::span<const int32_t> toke
   for (size_t count = tokens.size(); count > least; --count) {
     if (tokenizer.isControl(tokens[count - 1])) return count;
     const std::string_view piece = tokenizer.bytes(tokens[count - 1]);
-    inWord = inWord || piece.find_first_not_of(" \t\r\n") != std::string_view::npos;
+    inWord = inWord || !trimmed(piece).empty();
     if (inWord && piece.starts_with(' ')) return count - 1;
   }
   return least;

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "api/prompt_limits.h"
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/utf8.h"
 #include "text/chat_fitting.h"

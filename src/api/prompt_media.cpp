@@ -9,6 +9,7 @@
 #include "api/clip_reader.h"
 #include "api/image_reader.h"
 #include "api/media_file.h"
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/stopwatch.h"
@@ -62,12 +63,11 @@ void checkParts(const OpenedEncoders& encoders, std::span<const Message> message
 
 // Templates join parts with nothing between them, which would run a transcript into the words next to it.
 void separateTranscripts(std::vector<Part>& parts) {
-  const auto isSpace = [](char byte) { return std::string_view(kWhiteSpace).find(byte) != std::string_view::npos; };
   for (size_t i = 1; i < parts.size(); ++i) {
     const Part& before = parts[i - 1];
     Part& after = parts[i];
     if ((before.type != "audio" && after.type != "audio") || before.content.empty() || after.content.empty()) continue;
-    if (!isSpace(before.content.back()) && !isSpace(after.content.front())) after.content.insert(0, 1, '\n');
+    if (!isWhiteSpace(before.content.back()) && !isWhiteSpace(after.content.front())) after.content.insert(0, 1, '\n');
   }
 }
 

@@ -10,17 +10,13 @@ namespace reprise {
 namespace {
 
 CacheReport reportOf(const CacheExplanation& cache) {
-  CacheReport report{.matchedTokens = cache.matchedTokens,
-                     .reusedTokens = cache.reusedTokens,
-                     .computedTokens = cache.computedTokens,
-                     .reason = describeReason(cache)};
-  if (cache.mode == ReusePlanMode::kHybrid) report.mode = CacheReport::Mode::kHybrid;
-  if (cache.mode == ReusePlanMode::kSpec) report.mode = CacheReport::Mode::kSpec;
-  if (cache.kind == ReusePlanKind::kStandard) report.kind = CacheReport::Kind::kStandard;
-  if (cache.kind == ReusePlanKind::kFullInputRewind) report.kind = CacheReport::Kind::kFullInputRewind;
-  if (cache.source == ReuseSource::kMemory) report.source = CacheReport::Source::kMemory;
-  if (cache.source == ReuseSource::kDisk) report.source = CacheReport::Source::kDisk;
-  return report;
+  return {.mode = cache.mode,
+          .kind = cache.kind,
+          .matchedTokens = cache.matchedTokens,
+          .reusedTokens = cache.reusedTokens,
+          .computedTokens = cache.computedTokens,
+          .source = cache.source,
+          .reason = describeReason(cache)};
 }
 
 std::vector<ToolCall> completeCalls(const std::vector<ToolCallDelta>& deltas) {

@@ -4,13 +4,13 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/enum_names.h"
 #include "base/error.h"
+#include "base/numbers.h"
 
 namespace reprise {
 namespace {
@@ -70,10 +70,7 @@ void fill(const JsonField& value, std::optional<T>& setting) {
 template <class T>
 requires std::is_enum_v<T>
 void fill(const JsonField& value, std::optional<T>& setting) {
-  const auto names = kEnumNames<T>;
-  const auto found = std::ranges::find_if(names, [&](std::string_view name) { return value.is(name); });
-  if (found == names.end()) value.refuse(fmt::format("{}", fmt::join(names, " or ")));
-  setting = setting.value_or(static_cast<T>(found - names.begin()));
+  setting = setting.value_or(static_cast<T>(value.choice({kEnumNames<T>.begin(), kEnumNames<T>.end()})));
 }
 
 // Ids and salts are often numbers.
@@ -91,12 +88,9 @@ void fill(const JsonField& value, LogitBias& setting) {
   if (!value.isObject()) value.refuse("an object from token ids to numbers");
   LogitBias biases;
   for (const auto& [text, bias] : value.members()) {
-    int32_t id = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), id);
-    if (error != std::errc() || end != text.data() + text.size()) {
-      JsonField(Json(text), "a key of " + value.path()).refuse("a token id");
-    }
-    biases[id] = bias.as<float>();
+    const std::optional<int32_t> id = parseAll<int32_t>(text);
+    if (!id) JsonField(Json(text), "a key of " + value.path()).refuse("a token id");
+    biases[*id] = bias.as<float>();
   }
   if (setting.empty()) setting = std::move(biases);
 }

@@ -1,8 +1,7 @@
 #include "api/settings.h"
 
-#include <random>
-
 #include "base/error.h"
+#include "base/system.h"
 
 namespace reprise {
 namespace {
@@ -14,11 +13,6 @@ constexpr int kDefaultTopK = 50;
 // Every byte of the answer is matched against each stop string, on the thread that all requests share.
 constexpr size_t kMaxStopStrings = 256;
 constexpr size_t kMaxStopBytes = 4096;
-
-uint64_t freshSeed() {
-  std::random_device device;
-  return std::uniform_int_distribution<uint64_t>()(device);
-}
 
 void checkStopStrings(const std::vector<std::string>& stops) {
   if (stops.size() > kMaxStopStrings) {
@@ -68,10 +62,8 @@ Job startJob(const GenerationSettings& settings, const SamplingDefaults& model) 
       .numLogprobs = settings.numLogprobs.value_or(0),
   };
   job.maxTokens = settings.maxGenerateLength.value_or(job.maxTokens);
-  if (settings.contextCacheLookupPolicy == ContextCacheLookupPolicy::kBypass) job.cache.lookup = LookupPolicy::kBypass;
-  if (settings.contextCacheCommitPolicy == ContextCacheCommitPolicy::kPrefillStateOnly) {
-    job.cache.commit = CommitPolicy::kPrefillStateOnly;
-  }
+  job.cache.lookup = settings.contextCacheLookupPolicy.value_or(job.cache.lookup);
+  job.cache.commit = settings.contextCacheCommitPolicy.value_or(job.cache.commit);
   job.cache.conversationId = settings.conversationId.value_or("");
   job.speculates = !settings.disableSpecDecode.value_or(false);
   checkJobSettings(job);

@@ -53,6 +53,12 @@ std::string readFile(const std::filesystem::path& path, size_t maxBytes) {
   return content;
 }
 
+void writeFile(const std::filesystem::path& path, std::string_view content) {
+  AtomicFile file(path);
+  file.write(content);
+  file.commit();
+}
+
 AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)), temporary_(path_) {
   static std::atomic<int> counter = 0;
   temporary_ += fmt::format(".{}-{}.tmp", getpid(), counter++);

@@ -19,6 +19,9 @@ bool isPresent(const std::filesystem::path& path);
 // Reads a file or a pipe to its end, and refuses one of more than `maxBytes`.
 std::string readFile(const std::filesystem::path& path, size_t maxBytes);
 
+// Through an AtomicFile.
+void writeFile(const std::filesystem::path& path, std::string_view content);
+
 // Writes beside `path`, and takes its place on commit, so that no reader ever sees half a file.
 class AtomicFile {
  public:

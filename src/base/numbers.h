@@ -1,6 +1,8 @@
 #pragma once
 
+#include <charconv>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -15,6 +17,14 @@ constexpr T ceilDiv(T value, std::type_identity_t<T> divisor) {
 template <class T>
 constexpr T roundUp(T value, std::type_identity_t<T> multiple) {
   return ceilDiv(value, multiple) * multiple;
+}
+
+// The number that the whole text spells, if the type holds it.
+template <class Number, class... Base>
+std::optional<Number> parseAll(std::string_view digits, Base... base) {
+  Number number{};
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number, base...);
+  return error == std::errc() && end == digits.data() + digits.size() ? std::optional(number) : std::nullopt;
 }
 
 // "9,120"

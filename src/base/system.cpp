@@ -17,6 +17,7 @@
 #include <cstdlib>
 #include <fstream>
 #include <optional>
+#include <random>
 #include <set>
 #include <vector>
 
@@ -142,6 +143,11 @@ std::string mathLibraryVersion() {
 #else
   return "libc";
 #endif
+}
+
+uint64_t freshSeed() {
+  std::random_device device;
+  return std::uniform_int_distribution<uint64_t>()(device);
 }
 
 void trimHeap() {

@@ -29,6 +29,8 @@ std::string processorName();
 // Names the C library's release, since its sines and exponentials may round otherwise in the next.
 std::string mathLibraryVersion();
 
+uint64_t freshSeed();
+
 // Hands freed heap memory back to the system. Loading leaves much of it behind.
 void trimHeap();
 

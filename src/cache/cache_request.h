@@ -12,7 +12,7 @@
 
 namespace reprise {
 
-enum class CommitPolicy { kIncludingGeneratedTokens, kPrefillStateOnly };
+using CommitPolicy = ContextCacheCommitPolicy;
 
 struct CacheRequestOptions {
   BlockHash root;  // from `rootHash`, with the request's salt
@@ -28,7 +28,7 @@ struct CacheRequestOptions {
   std::vector<MediaMark> media;  // in ascending order, and inside the prompt
 };
 
-enum class ReuseSource { kNone, kMemory, kDisk };
+using ReuseSource = CacheReport::Source;
 // Why reuse stopped where it did.
 enum class ReuseStop { kNewText, kDiverged, kEvicted, kNoSnapshot, kWindowGone, kNoDraftState, kBypass };
 

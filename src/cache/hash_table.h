@@ -4,19 +4,16 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <random>
 #include <utility>
 #include <vector>
 
+#include "base/system.h"
 #include "cache/block_hash.h"
 
 namespace reprise {
 
 // An odd multiplier. Anyone can compute a prompt's hash, and could otherwise search for prompts that crowd one place.
-inline uint64_t drawHashSecret() {
-  std::random_device device;
-  return uint64_t{device()} << 32 | device() | 1;
-}
+inline uint64_t drawHashSecret() { return freshSeed() | 1; }
 
 // A map from BlockHash that allocates only when it outgrows its capacity, since pages are published during decode.
 // Inserting or erasing moves the values.

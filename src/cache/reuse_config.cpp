@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <optional>
 #include <string>
 #include <type_traits>
@@ -12,6 +11,8 @@
 
 #include "base/enum_names.h"
 #include "base/error.h"
+#include "base/numbers.h"
+#include "base/words.h"
 
 namespace reprise {
 namespace {
@@ -42,12 +43,11 @@ constexpr std::array kFields = {
 };
 
 const Field& fieldNamed(std::string_view key) {
-  std::string known;
   for (const Field& field : kFields) {
     if (field.key == key) return field;
-    known += fmt::format("{}{}", known.empty() ? "" : ", ", field.key);
   }
-  fail(ErrorKind::kInvalidInput, "BlockReuseConfig has no field \"{}\". Use one of {}.", key, known);
+  fail(ErrorKind::kInvalidInput, "BlockReuseConfig has no field \"{}\". Use one of {}.", key,
+       listed(kFields, ", ", &Field::key));
 }
 
 [[noreturn]] void refuse(const Field& field, std::string_view complaint) {
@@ -71,10 +71,9 @@ void parse(const Field& field, std::string_view text, Enum& value) {
 }
 
 void parse(const Field& field, std::string_view text, int& value) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) {
-    refuse(field, fmt::format("is \"{}\", but must be a whole number below 2^31", text));
-  }
+  const std::optional<int> number = parseAll<int>(text);
+  if (!number) refuse(field, fmt::format("is \"{}\", but must be a whole number below 2^31", text));
+  value = *number;
 }
 
 void parse(const Field& field, std::string_view text, std::vector<int>& values) {

@@ -6,13 +6,14 @@
 
 #include "cache/block_hash.h"
 #include "cache/block_index.h"
+#include "reprise/cache.h"
 
 namespace reprise {
 
-enum class ReusePlanMode { kVanilla, kHybrid, kSpec };
-enum class ReusePlanKind { kStandard, kNoReusablePrefix, kFullInputRewind };
+using ReusePlanMode = CacheReport::Mode;
+using ReusePlanKind = CacheReport::Kind;
 enum class SpecReplayMode { kNone, kFullPage };
-enum class LookupPolicy { kUseCache, kBypass };
+using LookupPolicy = ContextCacheLookupPolicy;
 
 // What still needs private allocation, which includes whatever must first come from disk.
 struct ResourceDemand {

@@ -7,6 +7,7 @@
 #include "api/report_json.h"
 #include "base/enum_names.h"
 #include "base/numbers.h"
+#include "base/words.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
 #include "cli/json_lines.h"

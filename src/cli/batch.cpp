@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/utf8.h"
+#include "base/words.h"
 #include "cli/answer.h"
 #include "cli/batch_input.h"
 #include "cli/batch_media.h"

@@ -80,9 +80,8 @@ fs::path resumeRecordOf(const fs::path& output) { return fs::path(output) += ".r
 void writeResumeRecord(const fs::path& output, const BatchInput& input, const std::string& model) {
   Json requests = Json::array();
   for (const BatchEntry& entry : input.entries) requests.push_back(entry.fingerprint);
-  AtomicFile file(resumeRecordOf(output));
-  file.write(toJsonLine({{"version", kRecordVersion}, {"model", model}, {"requests", requests}}) + "\n");
-  file.commit();
+  writeFile(resumeRecordOf(output),
+            toJsonLine({{"version", kRecordVersion}, {"model", model}, {"requests", requests}}) + "\n");
 }
 
 void setUnfinishedOutputAside(const fs::path& output) {

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/utf8.h"
+#include "base/words.h"
 #include "cache/disk_store.h"
 #include "cli/answer.h"
 #include "cli/commands.h"

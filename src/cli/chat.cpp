@@ -3,8 +3,10 @@
 
 #include "api/prompt.h"
 #include "api/settings.h"
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/files.h"
+#include "base/words.h"
 #include "cli/answer.h"
 #include "cli/attachments.h"
 #include "cli/commands.h"
@@ -159,7 +161,7 @@ void chatCommand(const Options& options) {
         printError(error.what());
         ++failures;
       }
-    } else if (conversation.hasAttachments() || message->find_first_not_of(" \t\n") != std::string::npos) {
+    } else if (conversation.hasAttachments() || !trimmed(*message).empty()) {
       try {
         conversation.ask(*message);
       } catch (const Error& error) {

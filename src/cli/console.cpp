@@ -110,10 +110,6 @@ void printStatus(std::string_view line) {
 
 void printError(std::string_view message) { printNote(fmt::format("error: {}", message)); }
 
-std::string counted(int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", withCommas(count), noun, count == 1 ? "" : "s");
-}
-
 void ProgressBar::update(uint64_t done, uint64_t total) {
   static const bool kDrawable = isatty(STDERR_FILENO) != 0 && environment("TERM") != "dumb";
   firstDone_ = std::min(firstDone_, done);

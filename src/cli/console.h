@@ -33,9 +33,6 @@ void printNote(std::string_view line);
 void printStatus(std::string_view line);
 void printError(std::string_view message);
 
-// "1 token", "2,048 tokens"
-std::string counted(int64_t count, std::string_view noun);
-
 // A bar on standard error, on a terminal only. It shows once the work has taken a moment, and leaves no trace.
 class ProgressBar {
  public:

@@ -8,6 +8,7 @@
 #include <map>
 
 #include "base/numbers.h"
+#include "base/words.h"
 
 namespace reprise::cli {
 namespace {
@@ -97,7 +98,7 @@ Flag& Flags::texts(const std::string& names, const std::string& shape, std::vect
 
 Flag& Flags::choice(const std::string& names, const std::vector<std::string>& words, const std::string& help,
                     const std::function<void(size_t)>& take) {
-  return value(names, fmt::format("{}", fmt::join(words, "|")), help, [words, take](const std::string& text) {
+  return value(names, listed(words, "|"), help, [words, take](const std::string& text) {
     const auto chosen = std::ranges::find(words, text);
     if (chosen == words.end()) {
       fail(ErrorKind::kInvalidInput, "\"{}\" is not one of {}.", printable(text), fmt::join(words, ", "));

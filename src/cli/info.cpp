@@ -10,6 +10,7 @@
 #include "base/files.h"
 #include "base/numbers.h"
 #include "base/utf8.h"
+#include "base/words.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/loading.h"
@@ -57,7 +58,7 @@ std::string describePools(const Program& program, const MemoryPlan& plan) {
                                 window > 0 ? "window of " + withCommas(window) : "full attention",
                                 counted(plan.blocks(pool), "page"), plan.limits.pageSize, size));
   }
-  return fmt::format("{}", fmt::join(lines, "; "));
+  return listed(lines, "; ");
 }
 
 Json poolsToJson(const Program& program, const MemoryPlan& plan) {
@@ -115,8 +116,7 @@ void describeForPeople(const OpenedModel& model, const Backend& backend, const M
       {"Cache pools", describePools(model.program, plan)},
       {"Image encoder", describeVision(model.encoders)},
       {"Drafts", describeDrafts(model.draft, plan.guesses)},
-      {"Adapters",
-       model.adapters.empty() ? "none" : printable(fmt::format("{}", fmt::join(model.adapterNames(), ", ")))},
+      {"Adapters", model.adapters.empty() ? "none" : printable(listed(model.adapterNames()))},
       {"Memory", fmt::format("{} to start, {} with a full context, {} at most for {} and the cache{}",
                              formatBytes(bytesFor(plan, 0)), formatBytes(bytesFor(plan, limits.context)),
                              formatBytes(plan.total()), counted(limits.maxSequences, "request"),

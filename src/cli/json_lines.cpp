@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/ascii.h"
 #include "formats/json_field.h"
 #include "reprise/error.h"
 
@@ -12,7 +13,7 @@ std::vector<Line> filledLines(std::string_view text, size_t most) {
   std::vector<Line> lines;
   for (size_t number = 1; !text.empty() && lines.size() < most; ++number) {
     const std::string_view line = text.substr(0, text.find('\n'));
-    if (line.find_first_not_of(" \t\r") != std::string_view::npos) lines.push_back({line, number});
+    if (!trimmed(line).empty()) lines.push_back({line, number});
     text.remove_prefix(std::min(line.size() + 1, text.size()));
   }
   return lines;

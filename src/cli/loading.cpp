@@ -45,11 +45,6 @@ int chooseBatch(const OpenedModel& model, const Backend& backend, RuntimeConfig 
 
 }  // namespace
 
-MemoryState currentMemory() {
-  trimHeap();
-  return {residentBytes(), availableMemory()};
-}
-
 pipeline::DownloadWatcher downloadBar() {
   const auto bar = std::make_shared<ProgressBar>("Downloading", ProgressBar::Unit::kBytes);
   return [bar](std::string_view /*file*/, uint64_t done, uint64_t total) {

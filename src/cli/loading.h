@@ -12,9 +12,6 @@
 
 namespace reprise::cli {
 
-// For plans that are only tried.
-MemoryState currentMemory();
-
 // The steps of loading, with progress bars and with Ctrl-C heeded.
 
 // The bar lasts as long as the watcher.

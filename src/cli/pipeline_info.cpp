@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/numbers.h"
+#include "base/words.h"
 #include "cli/console.h"
 #include "cli/loading.h"
 #include "cli/pipeline_inputs.h"

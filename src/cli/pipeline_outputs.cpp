@@ -45,9 +45,7 @@ void checkFrameFolder(const fs::path& given) {
 
 void writeJson(const fs::path& path, const Json& value) {
   if (path.empty()) return;
-  AtomicFile file(path);
-  file.write(value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
-  file.commit();
+  writeFile(path, value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include "api/known_models.h"
 #include "api/video_pipeline.h"
 #include "base/news.h"
+#include "base/words.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"

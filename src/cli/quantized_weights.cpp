@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
+#include "base/words.h"
 #include "formats/packed_tensor.h"
 
 namespace reprise::cli {
@@ -53,7 +54,7 @@ std::string describeQuantizedWeights(const Program& program) {
     }
   }
   if (!phrases.empty() && !rest.empty()) phrases.push_back(fmt::format("the rest {}", rest));
-  return fmt::format("{}", fmt::join(phrases, ", "));
+  return listed(phrases);
 }
 
 Json quantizedWeightsToJson(const Program& program) {

@@ -17,6 +17,7 @@
 #include "cli/interrupt.h"
 #include "cli/json_lines.h"
 #include "cli/loading.h"
+#include "device/sizing.h"
 #include "media/decode.h"
 
 namespace reprise::cli {
@@ -25,9 +26,7 @@ namespace {
 namespace fs = std::filesystem;
 
 std::shared_ptr<AudioReader> openWhisper(const fs::path& model, const RuntimeConfig& config) {
-  const TranscriberConfig own{
-      .model = model.string(), .weights = config.weights, .threads = config.threads, .device = config.device};
-  return std::make_shared<AudioReader>(own, DownloadCallback());
+  return std::make_shared<AudioReader>(transcriberConfigOf(model.string(), config), DownloadCallback());
 }
 
 struct MemoryFit {
@@ -44,7 +43,7 @@ struct MemoryFit {
 MemoryFit fitOf(const AudioReader& reader, const RuntimeConfig& config) {
   const auto [resident, available] = currentMemory();
   return {resident + reader.memoryBytes() + config.reservedBytes,
-          config.memoryBytes > 0 ? config.memoryBytes : resident + available};
+          config.memoryBytes > 0 ? config.memoryBytes : resident + usableOnHost(available)};
 }
 
 void load(AudioReader& reader, const RuntimeConfig& config) {

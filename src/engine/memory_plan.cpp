@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "base/system.h"
 #include "engine/pool_sizes.h"
 
 namespace reprise {
@@ -70,6 +71,11 @@ void requireFit(const MemoryPlan& plan) {
        "tokens and {} for the process. Raise --memory to {}M, or choose narrower --weights or a shorter --context.{}",
        formatBytes(plan.total()), formatBytes(plan.limit), formatBytes(plan.weights), formatBytes(plan.work),
        formatBytes(plan.cache()), withCommas(tokens), formatBytes(plan.process), enough, encoders);
+}
+
+MemoryState currentMemory() {
+  trimHeap();
+  return {residentBytes(), availableMemory()};
 }
 
 }  // namespace reprise

@@ -21,6 +21,9 @@ struct MemoryState {
   uint64_t available = 0;
 };
 
+// After handing back freed memory, such as parsing a tokenizer leaves, which would count as the process's own.
+MemoryState currentMemory();
+
 // What the encoders of images and audio take. None of it depends on the plan's sizes.
 struct EncoderMemory {
   uint64_t weights = 0;

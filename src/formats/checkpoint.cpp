@@ -84,7 +84,7 @@ std::set<std::string> listModels(const fs::path& folder) {
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
     const std::optional<SplitName> split = SplitName::parse(entry->path());
     const std::string name = split ? split->part(1) : entry->path().filename().string();
-    if (!name.starts_with('.') && name.find("mmproj") == std::string::npos) names.insert(name);
+    if (!name.starts_with('.') && !isProjectorName(name)) names.insert(name);
   }
   if (error) failOnFile("read", folder, error.value());
   return names;

@@ -14,7 +14,7 @@ namespace {
 
 bool isWebPage(std::string_view content) {
   std::string start = lowerCase(decodeText(std::string(content.substr(0, 256))));
-  start.erase(0, start.find_first_not_of(" \t\r\n"));
+  start.erase(0, start.find_first_not_of(kWhiteSpace));
   return std::ranges::any_of(std::array{"<!doctype", "<html", "<head", "<body", "<?xml", "<!--"},
                              [&](const char* tag) { return start.starts_with(tag); });
 }

@@ -36,9 +36,7 @@ void createFolder(const fs::path& folder) {
 
 void writeWhole(const fs::path& path, std::string_view content) {
   createFolder(path.parent_path());
-  AtomicFile file(path);
-  file.write(content);
-  file.commit();
+  writeFile(path, content);
 }
 
 std::string readRef(const fs::path& path) {

@@ -1,7 +1,6 @@
 #include "formats/json.h"
 
 #include <algorithm>
-#include <charconv>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <numeric>
@@ -9,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/numbers.h"
@@ -43,16 +43,10 @@ Json makeObject(Members members) {
   return object;
 }
 
-template <class T>
-bool parsesWhole(std::string_view digits, T& value) {
-  const auto [end, status] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
-  return status == std::errc() && end == digits.data() + digits.size();
-}
-
 Json makeNumber(std::string_view text) {
-  if (uint64_t natural = 0; parsesWhole(text, natural)) return natural;
-  if (int64_t integer = 0; parsesWhole(text, integer)) return integer;
-  if (double real = 0; parsesWhole(text, real)) return real;
+  if (const auto natural = parseAll<uint64_t>(text)) return *natural;
+  if (const auto integer = parseAll<int64_t>(text)) return *integer;
+  if (const auto real = parseAll<double>(text)) return *real;
   // Out of a double's range, at one end or the other.
   const bool negative = text.starts_with('-');
   const size_t exponent = text.find_first_of("eE");
@@ -172,29 +166,17 @@ class Parser {
   }
 
   void escape(std::string& result) {
-    std::u16string units;
-    while (take("\\u")) {
-      uint16_t unit = 0;
-      const std::string_view hex = text_.substr(at_, 4);
-      if (std::from_chars(hex.data(), hex.data() + hex.size(), unit, 16).ptr - hex.data() != 4) {
-        expected("four hexadecimal digits");
-      }
-      units += static_cast<char16_t>(unit);
-      at_ += hex.size();
-    }
-    if (!units.empty()) return appendUtf16(result, units);
-    ++at_;
-    const size_t which = std::string_view("\"\\/bfnrt").find(peek());
-    if (which == std::string_view::npos) expected(R"(an escape such as \n or \\ after the backslash)");
-    result += "\"\\/\b\f\n\r\t"[which];
-    ++at_;
+    std::string_view rest = text_.substr(at_);
+    const char* wanted = takeJsonEscape(rest, result);
+    at_ = text_.size() - rest.size();
+    if (wanted != nullptr) expected(wanted);
   }
 
   bool atEnd() const { return at_ == text_.size(); }
   char peek() const { return atEnd() ? '\0' : text_[at_]; }
 
   void skipSpace() {
-    while (peek() == ' ' || peek() == '\n' || peek() == '\r' || peek() == '\t') ++at_;
+    while (isWhiteSpace(peek())) ++at_;
   }
 
   bool take(std::string_view word) {
@@ -253,6 +235,25 @@ Json readJsonObject(const std::filesystem::path& path) {
          json.type_name());
   }
   return json;
+}
+
+const char* takeJsonEscape(std::string_view& rest, std::string& out) {
+  // A run is read whole, so that surrogates can pair up.
+  std::u16string units;
+  for (; rest.starts_with("\\u"); rest.remove_prefix(4)) {
+    rest.remove_prefix(2);
+    const std::optional<uint16_t> unit = rest.size() < 4 ? std::nullopt : parseAll<uint16_t>(rest.substr(0, 4), 16);
+    if (!unit) return "four hexadecimal digits";
+    units += static_cast<char16_t>(*unit);
+  }
+  appendUtf16(out, units);
+  if (!units.empty()) return nullptr;
+  rest.remove_prefix(1);
+  const size_t which = rest.empty() ? std::string_view::npos : std::string_view("\"\\/bfnrt").find(rest[0]);
+  if (which == std::string_view::npos) return R"(an escape such as \n or \\ after the backslash)";
+  out += "\"\\/\b\f\n\r\t"[which];
+  rest.remove_prefix(1);
+  return nullptr;
 }
 
 }  // namespace reprise

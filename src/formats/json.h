@@ -26,4 +26,7 @@ Json readJsonFile(const std::filesystem::path& path);
 // The same, for a file that must hold an object.
 Json readJsonObject(const std::filesystem::path& path);
 
+// Moves the escape that `rest` starts with to `out`. At a fault it stops, and returns what should have stood there.
+const char* takeJsonEscape(std::string_view& rest, std::string& out);
+
 }  // namespace reprise

@@ -1,12 +1,15 @@
 #include "formats/json_field.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <type_traits>
 
 #include "base/error.h"
+#include "base/numbers.h"
 #include "base/utf8.h"
+#include "base/words.h"
 
 namespace reprise {
 namespace {
@@ -107,6 +110,18 @@ template uint64_t JsonField::as() const;
 template std::vector<std::string> JsonField::asList() const;
 template std::vector<int32_t> JsonField::asList() const;
 template std::vector<int64_t> JsonField::asList() const;
+
+std::optional<int64_t> JsonField::within(int64_t least, int64_t most) const {
+  const std::optional<int64_t> number = get<int64_t>();
+  if (!number || (*number >= least && *number <= most)) return number;
+  refuse(most == INT64_MAX ? fmt::format("at least {}", least) : fmt::format("from {} to {}", least, withCommas(most)));
+}
+
+size_t JsonField::choice(const std::vector<std::string_view>& names) const {
+  const auto found = std::ranges::find_if(names, [&](std::string_view name) { return is(name); });
+  if (found == names.end()) refuse(names.size() == 2 ? listed(names, " or ") : "one of " + listed(names));
+  return found - names.begin();
+}
 
 std::string JsonField::dump() const { return value_->dump(-1, ' ', false, Json::error_handler_t::replace); }
 

@@ -43,6 +43,11 @@ class JsonField {
   template <class T>
   std::vector<T> asList() const;
 
+  // A whole number, which is refused outside this range.
+  std::optional<int64_t> within(int64_t least, int64_t most = INT64_MAX) const;
+  // Its place among these strings. Any other value is refused.
+  size_t choice(const std::vector<std::string_view>& names) const;
+
   // Compact JSON, with the keys in their order.
   std::string dump() const;
 

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/utf8.h"
+#include "base/words.h"
 #include "formats/json_field.h"
 
 namespace reprise {
@@ -39,7 +40,7 @@ constexpr auto kModelOptAlgorithms = std::to_array<std::string_view>(
 size_t chooseAmong(const JsonField& field, std::span<const std::string_view> choices) {
   if (!field.given()) return 0;
   const auto found = std::ranges::find(choices, lowerCase(field.as<std::string>()), lowerCase);
-  if (found == choices.end()) refuseQuantization(field, fmt::format("{}", fmt::join(choices, ", ")));
+  if (found == choices.end()) refuseQuantization(field, listed(choices));
   return found - choices.begin();
 }
 
@@ -95,7 +96,7 @@ void readModelOpt(const JsonField& field, QuantizationSettings& settings) {
 QuantizationSettings settingsOfMaker(const JsonField& field, std::optional<Maker> implied) {
   const JsonField method = field["quant_method"];
   if (field["producer"]["name"].is("modelopt")) implied = Maker::kModelOpt;
-  if (!method.given() && !implied) refuseQuantization(method, fmt::format("{}", fmt::join(kQuantMethods, ", ")));
+  if (!method.given() && !implied) refuseQuantization(method, listed(kQuantMethods));
   QuantizationSettings settings{method.given() ? static_cast<Maker>(chooseAmong(method, kQuantMethods)) : *implied};
   if (field["rotation"].given()) refuseQuantization(field["rotation"], "no rotation");
   noteBlockSizes(field["group_size"], settings);

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <memory>
 #include <numeric>
 #include <utility>
 
+#include "base/numbers.h"
 #include "formats/checkpoint.h"
 #include "models/families/qwen3_5_config.h"
 #include "models/family.h"
@@ -109,12 +109,10 @@ AdapterTargets::Module AdapterTargets::parse(std::string_view name) {
   Module whole{Weights(checkpoint_, config_, used_), std::string(name)};
   const std::string_view stack = head();
   dropHead();
-  int layer = 0;
-  const std::string_view number = head();
-  const auto [end, error] = std::from_chars(number.data(), number.data() + number.size(), layer);
-  if (error != std::errc() || end != number.data() + number.size()) return whole;
+  const std::optional<int> layer = parseAll<int>(head());
+  if (!layer) return whole;
   dropHead();
-  return {whole.scope[stack][layer], std::string(name)};
+  return {whole.scope[stack][*layer], std::string(name)};
 }
 
 // Weights throws where a matrix is missing or has another shape.

@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/words.h"
 #include "formats/checkpoint.h"
 #include "models/draft_head.h"
 #include "models/family.h"
@@ -148,12 +149,10 @@ Config readDecoderConfig(const Settings& settings, const DecoderDefaults& defaul
 Activation readActivation(const Settings& settings, std::string_view key, Activation fallback) {
   const std::optional<std::string> name = settings.text(key);
   if (!name) return fallback;
-  std::string known;
   for (const NamedActivation& entry : kActivations) {
     if (entry.name == *name) return entry.activation;
-    known += fmt::format("{}{}", known.empty() ? "" : ", ", entry.name);
   }
-  refuseSetting(settings.describe(key), *name, known);
+  refuseSetting(settings.describe(key), *name, listed(kActivations, ", ", &NamedActivation::name));
 }
 
 ExpertsConfig readExperts(const Settings& settings, std::string_view countKey, const ExpertsConfig& defaults) {
@@ -172,7 +171,7 @@ std::vector<std::string> readLayerTypes(const Settings& settings, std::string_vi
   std::vector<std::string> types = settings.texts(key);
   for (const std::string& type : types) {
     if (std::ranges::find(known, type) != known.end()) continue;
-    refuseSetting("an entry of " + settings.describe(key), type, fmt::format("{}", fmt::join(known, ", ")));
+    refuseSetting("an entry of " + settings.describe(key), type, listed(known));
   }
   if (!types.empty() && types.size() != layers) {
     fail(ErrorKind::kInvalidInput, "{} has {} entries for {} layers. Give one for each.", settings.describe(key),

@@ -12,6 +12,7 @@ namespace {
 
 constexpr std::array kFamilies = {
 #define REPRISE_FAMILY(constant) &(constant),
+#include "base/words.h"
 #include "models/families/list.inc"
 #undef REPRISE_FAMILY
 };
@@ -26,7 +27,7 @@ const Family& findFamily(std::string_view value, std::string_view what, const Na
       if (std::ranges::find(known, name) == known.end()) known.push_back(name);
     }
   }
-  refuseSetting(what, value, fmt::format("{}", fmt::join(known, ", ")));
+  refuseSetting(what, value, listed(known));
 }
 
 }  // namespace

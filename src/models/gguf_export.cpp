@@ -114,8 +114,8 @@ class RowConverter {
   std::vector<std::byte> chunk_;
 };
 
-uint64_t writeFile(const std::filesystem::path& path, const GgufMetadata& metadata,
-                   const std::vector<UsedTensor>& tensors, Precision precision, const ExportProgress& progress) {
+uint64_t writeTensors(const std::filesystem::path& path, const GgufMetadata& metadata,
+                      const std::vector<UsedTensor>& tensors, Precision precision, const LoadProgress& progress) {
   std::vector<GgufTensorInfo> infos;
   uint64_t total = 0;
   for (const UsedTensor& tensor : tensors) {
@@ -140,7 +140,7 @@ uint64_t writeFile(const std::filesystem::path& path, const GgufMetadata& metada
 }  // namespace
 
 uint64_t exportGguf(const Checkpoint& checkpoint, Precision precision, const std::filesystem::path& path,
-                    const ExportProgress& progress) {
+                    const LoadProgress& progress) {
   Assembly assembly = assemble(checkpoint, precision);
   const Config& config = assembly.config;
   std::vector<UsedTensor>& tensors = assembly.tensors;
@@ -162,7 +162,7 @@ uint64_t exportGguf(const Checkpoint& checkpoint, Precision precision, const std
   if (!ropeDivisors.empty()) tensors.push_back(vectorTensor(kRopeDivisorsTensor, ropeDivisors));
   metadata.setUint32("general.quantization_version", kQuantizationVersion);
   labelFileType(tensors, precision, metadata);
-  return writeFile(path, metadata, tensors, precision, progress);
+  return writeTensors(path, metadata, tensors, precision, progress);
 }
 
 }  // namespace reprise

@@ -20,9 +20,7 @@ void allowKeys(const JsonField& object, std::span<const std::string_view> keys) 
 }
 
 int readWhole(const JsonField& field, int least, int most, int fallback) {
-  const int64_t value = field.get<int64_t>().value_or(fallback);
-  if (value >= least && value <= most) return static_cast<int>(value);
-  field.refuse(fmt::format("from {} to {}", least, withCommas(most)));
+  return static_cast<int>(field.within(least, most).value_or(fallback));
 }
 
 float readNumber(const JsonField& field, float least, float most, float fallback) {

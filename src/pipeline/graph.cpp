@@ -4,11 +4,13 @@
 #include <exception>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <span>
 #include <utility>
 
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/utf8.h"
+#include "base/words.h"
 #include "engine/current_error.h"
 #include "formats/json.h"
 #include "pipeline/artifacts.h"
@@ -44,7 +46,7 @@ const Runner::Port* runnerPort(const std::vector<Runner::Port>& ports, std::stri
     if (port.name == name) return &port;
     names.push_back(port.name);
   }
-  if (!ports.empty()) refuse(key, name, fmt::format("which its runner lacks. It has {}.", joined(names)));
+  if (!ports.empty()) refuse(key, name, fmt::format("which its runner lacks. It has {}.", listed(names)));
   return nullptr;
 }
 
@@ -52,7 +54,7 @@ const Runner& runnerOf(const std::string& name, const Runners& runners) {
   if (const auto found = runners.find(name); found != runners.end() && found->second.create) return found->second;
   std::vector<std::string> names;
   for (const auto& [known, runner] : runners) names.push_back(known);
-  refuse("runner", name, fmt::format("which is unknown. The runners of this build are {}.", joined(names)));
+  refuse("runner", name, fmt::format("which is unknown. The runners of this build are {}.", listed(names)));
 }
 
 void checkInputs(Node& node, const Runner& runner) {
@@ -116,7 +118,7 @@ PortAddress findPort(const Graph& graph, std::string_view key, std::string_view 
       if (names.emplace_back(graph[stage].portName(port)) == name) return {stage, port};
     }
   }
-  refuse(key, name, fmt::format("which no stage emits. The ports are {}.", names.empty() ? "none" : joined(names)));
+  refuse(key, name, fmt::format("which no stage emits. The ports are {}.", names.empty() ? "none" : listed(names)));
 }
 
 void linkInputs(const Graph& graph, Node& node) {
@@ -172,7 +174,7 @@ class Sorter {
         inStage(node.id, [&] {
           refuse(fmt::format("inputs[{}].from", input), node.inputs[input].from,
                  fmt::format("which closes a cycle: {} reads {}. Remove one of these inputs.",
-                             joined({first, path_.end()}, " reads "), *first));
+                             listed(std::span(first, path_.end()), " reads "), *first));
         });
       }
       visit(port->stage);
@@ -249,12 +251,6 @@ void inStage(std::string_view id, const std::function<void()>& work) {
   } catch (const std::exception&) {
     throw stageError(id, currentError());
   }
-}
-
-std::string joined(const std::vector<std::string>& names, std::string_view separator) {
-  std::string text;
-  for (const std::string& name : names) text.append(&name == names.data() ? "" : separator).append(name);
-  return text;
 }
 
 }  // namespace reprise::pipeline

@@ -61,6 +61,4 @@ StageSet planRoute(const Graph& graph, const Request& request);
 void inStage(std::string_view id, const std::function<void()>& work);
 Error stageError(std::string_view id, const Error& cause);
 
-std::string joined(const std::vector<std::string>& names, std::string_view separator = ", ");
-
 }  // namespace reprise::pipeline

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/system.h"
+#include "base/words.h"
 #include "device/device.h"
 #include "device/sizing.h"
 #include "formats/json.h"
@@ -41,7 +42,7 @@ std::string MemoryReport::describeStages() const {
   std::vector<std::string> parts;
   parts.reserve(stages.size());
   for (const auto& [id, bytes] : stages) parts.push_back(fmt::format("{} for \"{}\"", formatBytes(bytes), id));
-  return joined(parts);
+  return listed(parts);
 }
 
 void MemoryReport::requireFit() const {

@@ -19,9 +19,7 @@ constexpr int kSchemaVersion = 1;
 template <class Enum, size_t kCount>
 Enum readEnum(const JsonField& field, const std::array<const char*, kCount>& names, std::optional<Enum> fallback) {
   if (!field.given() && fallback) return *fallback;
-  const auto found = std::ranges::find_if(names, [&](const char* name) { return field.is(name); });
-  if (found == names.end()) field.refuse("one of " + joined({names.begin(), names.end()}));
-  return static_cast<Enum>(found - names.begin());
+  return static_cast<Enum>(field.choice({names.begin(), names.end()}));
 }
 
 InputConfig readInput(const JsonField& input) {

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/utf8.h"
+#include "base/words.h"
 #include "pipeline/channel_end.h"
 #include "pipeline/graph.h"
 
@@ -43,7 +44,7 @@ void checkRequest(const Graph& graph, const Request& request) {
   for (const auto& [name, channel] : request.portSinks) {
     if (std::ranges::count(terminals, name) > 0) continue;
     fail(ErrorKind::kInvalidInput, "a sink is attached to \"{}\", but the terminals are {}.", printable(name),
-         joined(terminals));
+         listed(terminals));
   }
 }
 
@@ -129,7 +130,7 @@ StageSet planRoute(const Graph& graph, const Request& request) {
     fail(ErrorKind::kInvalidInput, "no terminal port has a sink, so no stage would run. Attach a channel for one.");
   }
   fail(ErrorKind::kInvalidInput, "the request lacks {}, without which no stage gives what it asks for.",
-       joined({lacking.begin(), lacking.end()}, " or "));
+       listed(lacking, " or "));
 }
 
 }  // namespace reprise::pipeline

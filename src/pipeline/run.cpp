@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/words.h"
 #include "engine/current_error.h"
 
 namespace reprise::pipeline {
@@ -246,7 +247,7 @@ Error Run::stuckError() const {
       ErrorKind::kInternal,
       fmt::format("no stage can go on, and none awaits anything: {}. A stage must consume what it has read, and set "
                   "`awaiting` when it waits for something outside.",
-                  joined(stages))};
+                  listed(stages))};
 }
 
 void Run::advance() {

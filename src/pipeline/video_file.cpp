@@ -21,12 +21,6 @@ std::filesystem::path frameFile(const std::filesystem::path& folder, int64_t num
   return folder / fmt::format("frame-{:06}.ppm", number);
 }
 
-void store(const std::filesystem::path& path, std::string_view bytes) {
-  AtomicFile file(path);
-  file.write(bytes);
-  file.commit();
-}
-
 // Starts ffmpeg, to write an MP4 to its standard output.
 std::unique_ptr<Subprocess> startFfmpeg(std::vector<std::string> arguments, std::string_view secondInput = {}) {
   arguments.insert(arguments.begin(), {"ffmpeg", "-v", "error"});
@@ -109,10 +103,10 @@ void VideoFile::commit(std::string_view wav) {
     mp4_->write(std::exchange(encoder_, nullptr)->finish());
     // The picture is safe even if adding the sound fails.
     mp4_->commit();
-    if (!wav.empty()) store(path_, withSound(readFile(path_, kMaxMp4Bytes), wav));
+    if (!wav.empty()) writeFile(path_, withSound(readFile(path_, kMaxMp4Bytes), wav));
   }
   if (!isFolder() || frames_ == 0) return;
-  if (!wav.empty()) store(path_ / "audio.wav", wav);
+  if (!wav.empty()) writeFile(path_ / "audio.wav", wav);
   // The end of a longer clip that was here before would pass for this one's.
   std::error_code ignored;
   for (int64_t next = frames_ + 1; std::filesystem::remove(frameFile(path_, next), ignored);) ++next;

@@ -6,10 +6,6 @@
 
 namespace reprise {
 
-inline constexpr std::string_view kWhiteSpace = " \t\r\n";
-
-inline bool isWhiteSpace(char byte) { return kWhiteSpace.find(byte) != std::string_view::npos; }
-
 // Finds a short string in a stream of bytes, holding back whatever could still become it.
 class Delimiter {
  public:

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/words.h"
 #include "formats/gguf_metadata.h"
 #include "text/bpe/tokenizer_model.h"
 #include "text/hf/fields.h"
@@ -97,11 +98,10 @@ const WordRules& findWordRules(std::string_view name) {
     logWarning("this GGUF does not name its pre-tokenizer, so GPT-2's is used. Convert it again if answers are poor.");
     return kWordRules.front();
   }
-  std::string supported;
   for (const WordRules& rules : kWordRules) {
     if (std::ranges::count(rules.names, name) > 0) return rules;
-    supported.append(supported.empty() ? "" : ", ").append(rules.names.front());
   }
+  const std::string supported = listed(kWordRules, ", ", [](const WordRules& rules) { return rules.names.front(); });
   refuse(kPreKey, name, supported + " and their aliases");
 }
 

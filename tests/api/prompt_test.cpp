@@ -2,7 +2,9 @@
 
 #include "api/opened_model.h"
 #include "api/prompt.h"
+#include "api/prompt_limits.h"
 #include "api/tiny_model.h"
+#include "engine/job.h"
 #include "reprise/runtime.h"
 
 namespace reprise::testing {
@@ -90,6 +92,9 @@ TEST(Prompt, OfMegabytesIsRefusedByItsStartUnlessItFits) {
     EXPECT_THAT(runtime.submit(request).result().error.value().what(),
                 ::testing::ContainsRegex("has over 65,... tokens but the context holds 2,048"));
   }
+  const Tokenizer tokenizer = openModel({.model = tinyModel("llama")}).tokenizer;
+  EXPECT_THAT([&] { refuseFarTooLong(tokenizer, text, 2048); },
+              ::testing::Throws<ContextExceeded>(::testing::Property(&ContextExceeded::promptTokens, 4 << 20)));
   const Request fits = fromText(text.substr(0, 1'100'000));
   const OpenedModel model = openModel({.model = tinyModel("llama")});
   EXPECT_EQ(makePrompt(model, fits, fits, {.context = 1'100'001, .mustFit = true}).tokens.size(), 1'100'000);

@@ -6,14 +6,13 @@
 #include <utility>
 
 #include "base/files.h"
+#include "support/cache_home.h"
 
 namespace reprise::testing {
 namespace {
 
 // Tests must leave nothing in the user's cache folder.
 [[maybe_unused]] const int kWeightCacheIsOff = setenv("REPRISE_WEIGHT_CACHE", "off", /*replace=*/1);
-const TempDir kCacheHome;
-[[maybe_unused]] const int kCacheHomeIsSet = setenv("XDG_CACHE_HOME", kCacheHome.path().c_str(), /*replace=*/1);
 
 }  // namespace
 

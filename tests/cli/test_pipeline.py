@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from driver import ENDLESS, FIXTURES, LLAMA, ROOT, TINY, finish, reprise, start
+from driver import ENDLESS, FIXTURES, LLAMA, PATIENCE, ROOT, TINY, finish, reprise, start
 
 GREEDY = ["--temperature", 0, "--max-tokens", 12, "--ignore-eos"]
 CLIP = FIXTURES / "speech/question.opus"
@@ -116,6 +116,11 @@ def test_wrong_usage_is_refused(flags, words):
 def test_flags_and_files_are_checked_before_a_model_is_downloaded(flags, code, words, monkeypatch):
     monkeypatch.setenv("PATH", "")
     assert words in reprise("pipeline", "run", "-m", "nobody/nothing", *flags, code=code).err
+
+
+def test_a_missing_file_is_reported_before_standard_input_ends():
+    process = start("pipeline", "run", "absent.json", "--text", "-", stdin=subprocess.PIPE)
+    assert process.wait(PATIENCE) == 1 and b"absent.json" in process.stderr.read()
 
 
 def test_a_failure_names_its_stage_and_is_in_the_report():

@@ -13,6 +13,7 @@
 #include "backends/cpu/cpu_backend.h"
 #include "base/files.h"
 #include "engine/engine.h"
+#include "support/cache_home.h"
 #include "support/temp_dir.h"
 #include "support/tiny_families.h"
 
@@ -25,10 +26,6 @@ using Proposals = std::vector<std::pair<int32_t, uint32_t>>;
 
 constexpr int kPage = 4;
 constexpr int kDraftTokens = 4;
-
-// Digests of files are remembered there.
-const TempDir kCacheHome;
-[[maybe_unused]] const int kCacheHomeIsSet = setenv("XDG_CACHE_HOME", kCacheHome.path().c_str(), /*replace=*/1);
 
 std::string fixture(const std::string& name) { return REPRISE_FIXTURES "/" + name; }
 

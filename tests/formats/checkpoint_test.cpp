@@ -149,7 +149,8 @@ TEST_F(CheckpointTest, FindsTheProjectorOfAGguf) {
 }
 
 TEST_F(CheckpointTest, FindsTheOneGgufModelInAFolder) {
-  for (const char* other : {"mmproj-F16.gguf", "._m.gguf", "README.md"}) folder_.write(other, "other");
+  for (const char* other : {"mmproj-F16.gguf", "MMPROJ-Q8_0.gguf", "._m.gguf", "README.md"})
+    folder_.write(other, "other");
   const fs::path first = folder_.write("m-00001-of-00002.gguf", ggufPart(1, 2).str());
   folder_.write("m-00002-of-00002.gguf", ggufPart(2, 2).str());
   const Checkpoint checkpoint = open();

@@ -29,6 +29,14 @@ struct TranscriberConfig {
   bool graphs = true;  // replay captured decode steps on a GPU
 };
 
+inline TranscriberConfig transcriberConfigOf(const std::string& model, const RuntimeConfig& config) {
+  return {.model = model,
+          .weights = config.weights,
+          .threads = config.threads,
+          .device = config.device,
+          .graphs = config.graphs};
+}
+
 // One recording on its way to text, in steps. From the audio on, nothing allocates. Its audio has one channel at
 // Transcriber::kSampleRate, and comes either by `setAudio` or by `push` and `endAudio`.
 class Transcription {

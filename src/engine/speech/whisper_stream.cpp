@@ -7,6 +7,7 @@
 #include <ranges>
 #include <string>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/utf8.h"
 #include "engine/speech/languages.h"
@@ -27,10 +28,8 @@ bool heardNothing(float noSpeechProb, float averageLogProb, bool steady) {
 }
 
 std::vector<int32_t> encodePrompt(const Tokenizer& tokenizer, const Whisper& model, std::string_view prompt) {
-  constexpr std::string_view kSpaces = " \t\r\n";
-  const size_t first = prompt.find_first_not_of(kSpaces);
-  if (first == std::string_view::npos) return {};
-  const std::string text = fmt::format(" {}", prompt.substr(first, prompt.find_last_not_of(kSpaces) + 1 - first));
+  if (trimmed(prompt).empty()) return {};
+  const std::string text = fmt::format(" {}", trimmed(prompt));
   std::vector<int32_t> ids;
   // The tokenizer takes "<|1.00|>" for a timestamp even in plain text, but not once it is cut in two.
   for (std::string_view rest = text; !rest.empty();) {

@@ -25,6 +25,13 @@ TranscribeOptions withOverrides(TranscribeOptions options, const JsonField& fiel
   return options;
 }
 
+TranscriberConfig transcriberFor(const StageInitContext& init) {
+  TranscriberConfig config = transcriberConfigOf(init.artifactDir.string(), init.shared->runtime);
+  config.threads = init.shared->threads();
+  config.streams = init.maxBatch;
+  return config;
+}
+
 void checkAudio(const PortValue& audio) {
   if (audio.rows() == 0) return;
   requireMono(audio);
@@ -66,14 +73,7 @@ class AudioFeed {
 class WhisperStage final : public IStage {
  public:
   explicit WhisperStage(const StageInitContext& init)
-      : defaults_(readWhisperConfig(init.config)),
-        transcriber_({.model = init.artifactDir.string(),
-                      .weights = init.shared->runtime.weights,
-                      .threads = init.shared->threads(),
-                      .streams = init.maxBatch,
-                      .device = init.shared->runtime.device,
-                      .graphs = init.shared->runtime.graphs}),
-        members_(init.maxBatch) {
+      : defaults_(readWhisperConfig(init.config)), transcriber_(transcriberFor(init)), members_(init.maxBatch) {
     transcriber_.check(defaults_);
     init.shared->claimMemory(transcriber_.memoryBytes());
   }

@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/utf8.h"
@@ -32,7 +33,7 @@ struct SpeechOrder {
 
 std::string readInput(const JsonField& field) {
   std::string text = field.as<std::string>();
-  if (text.find_first_not_of(" \t\r\n") == std::string::npos) field.refuse("some text");
+  if (trimmed(text).empty()) field.refuse("some text");
   const int64_t characters = countCharacters(text);
   if (characters > kMaxCharacters) {
     fail(ErrorKind::kInvalidInput, "input has {} characters, but may have {}. Split it.", withCommas(characters),

@@ -4,7 +4,6 @@
 
 #include <boost/beast/http/basic_parser.hpp>
 #include <boost/beast/http/status.hpp>
-#include <charconv>
 #include <limits>
 #include <optional>
 
@@ -27,16 +26,7 @@ std::string pathOf(std::string_view target) {
     const size_t start = target.find('/', scheme + 3);
     target = start == std::string_view::npos ? "/" : target.substr(start);
   }
-  std::string path;
-  for (size_t i = 0; i < target.size(); ++i) {
-    unsigned char byte = 0;
-    const char* digits = target.data() + i + 1;
-    const bool escaped =
-        target[i] == '%' && i + 2 < target.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-    path += escaped ? static_cast<char>(byte) : target[i];
-    if (escaped) i += 2;
-  }
-  return path;
+  return percentDecoded(target);
 }
 
 }  // namespace

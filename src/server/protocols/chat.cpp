@@ -183,12 +183,12 @@ Outcome createChatCompletion(const Service& service, const HttpRequest& http, co
   Generator::Request& request = inquiry.request;
   readChat(service, body, request);
   request.maxGenerateLength =
-      readCount(body[body["max_completion_tokens"].given() ? "max_completion_tokens" : "max_tokens"], 1);
+      body[body["max_completion_tokens"].given() ? "max_completion_tokens" : "max_tokens"].within(1);
   const std::optional<AudioOrder> audio = readAudioOrder(service, body, inquiry);
   inquiry.spoken = audio.has_value();
 
   std::optional<size_t> topLogprobs;
-  const int64_t top = readCount(body["top_logprobs"], 0, kMaxTopLogprobs).value_or(0);
+  const int64_t top = body["top_logprobs"].within(0, kMaxTopLogprobs).value_or(0);
   if (body["logprobs"].get<bool>().value_or(top > 0)) {
     topLogprobs = top;
     request.numLogprobs = std::max<int64_t>(top, 1);

@@ -56,7 +56,7 @@ std::optional<AudioOrder> readAudioOrder(const Service& service, const Body& bod
   const JsonText params = object({{"speaker", unlessEmpty(readVoiceName(*service.narrator, audio["voice"]))},
                                   {"sampling_seed", seed},
                                   {"talker_temperature", temperature},
-                                  {"talker_max_frames", readCount(audio["max_frames"], 1, INT32_MAX)}});
+                                  {"talker_max_frames", audio["max_frames"].within(1, INT32_MAX)}});
   return AudioOrder{format, params.text()};
 }
 

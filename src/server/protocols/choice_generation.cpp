@@ -97,7 +97,7 @@ void boundAnswers(const Service& service, int64_t answers, GenerationSettings& s
       std::min(most, settings.maxGenerateLength.value_or(service.defaults.maxGenerateLength.value_or(most)));
 }
 
-int readChoices(const Body& body) { return static_cast<int>(readCount(body["n"], 1, kMaxChoices).value_or(1)); }
+int readChoices(const Body& body) { return static_cast<int>(body["n"].within(1, kMaxChoices).value_or(1)); }
 
 bool readStreamsUsage(const Body& body) { return body["stream_options"]["include_usage"].get<bool>().value_or(false); }
 

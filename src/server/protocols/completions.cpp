@@ -191,11 +191,11 @@ Outcome createCompletion(const Service& service, const HttpRequest& http, const 
   if (body["best_of"].get<int64_t>().value_or(1) > choices) refuseUnsupported(body["best_of"], "Raise n instead.");
 
   const int64_t maxTokens =
-      readCount(body["max_tokens"], 0).value_or(service.defaults.maxGenerateLength.value_or(kDefaultMaxTokens));
+      body["max_tokens"].within(0).value_or(service.defaults.maxGenerateLength.value_or(kDefaultMaxTokens));
   // The engine always gives a token.
   request.maxGenerateLength = std::max<int64_t>(maxTokens, 1);
   request.separateReasoning = false;
-  const Wanted wanted{body["echo"].get<bool>().value_or(false), readCount(body["logprobs"], 0, kMaxTopLogprobs)};
+  const Wanted wanted{body["echo"].get<bool>().value_or(false), body["logprobs"].within(0, kMaxTopLogprobs)};
   if (wanted.topLogprobs) request.numLogprobs = std::max<size_t>(*wanted.topLogprobs, 1);
 
   const ChoiceGeneration::Envelope envelope{"cmpl-", "text_completion",      "text_completion",

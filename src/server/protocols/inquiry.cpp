@@ -10,6 +10,7 @@
 #include "api/reply.h"
 #include "api/request_json.h"
 #include "api/settings.h"
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/numbers.h"
 #include "server/protocols/failure.h"
@@ -137,14 +138,13 @@ void readHeaders(const Service& service, const HttpRequest& http, GenerationSett
 // Clients send blocks that stand alone, and templates join them with nothing. The break opens the later part, so that a
 // part added to a message leaves the prefix as it was.
 void separateParts(std::vector<Message>& messages) {
-  const auto isSpace = [](char c) { return c == ' ' || c == '\n' || c == '\t' || c == '\r'; };
   for (Message& message : messages) {
     char last = ' ';
     for (Message::MessageContent& part : message.contents) {
       std::string& text = part.content;
       if (part.type != "text") last = ' ';
       if (text.empty()) continue;
-      if (!isSpace(last) && !isSpace(text.front())) text.insert(0, 1, '\n');
+      if (!isWhiteSpace(last) && !isWhiteSpace(text.front())) text.insert(0, 1, '\n');
       last = text.back();
     }
   }
@@ -194,14 +194,6 @@ Prompt chatPromptOf(const Service& service, const Inquiry& inquiry) {
   if (settings.thinkingBudget) settings = withThinkingDecided(std::move(settings));
   return makePrompt(service.generator().model(), request, settings,
                     {.answerStart = inquiry.answerStart, .maxClipSeconds = service.maxAudioSeconds});
-}
-
-std::optional<int64_t> readCount(const JsonField& field, int64_t least, int64_t most) {
-  const std::optional<int64_t> count = field.get<int64_t>();
-  if (count && (*count < least || *count > most)) {
-    field.refuse(most == INT64_MAX ? fmt::format("at least {}", least) : fmt::format("from {} to {}", least, most));
-  }
-  return count;
 }
 
 std::vector<JsonField> readFilledList(const JsonField& field) {

@@ -48,7 +48,6 @@ Replies serveChat(const Service& service, const Inquiry& inquiry, int choices, c
 // The prompt that serveChat would compute.
 Prompt chatPromptOf(const Service& service, const Inquiry& inquiry);
 
-std::optional<int64_t> readCount(const JsonField& field, int64_t least, int64_t most = INT64_MAX);
 // The items of a list that must have some.
 std::vector<JsonField> readFilledList(const JsonField& field);
 void readEffort(const JsonField& effort, GenerationSettings& settings);

@@ -98,7 +98,7 @@ void readThinking(const Body& body, GenerationSettings& settings) {
     settings.enableThinking = true;
   }
   readEffort(body["output_config"]["effort"], settings);
-  if (const auto budget = readCount(thinking["budget_tokens"], 0)) settings.thinkingBudget = budget;
+  if (const auto budget = thinking["budget_tokens"].within(0)) settings.thinkingBudget = budget;
 }
 
 // A last message of the assistant's is the start of its answer. The template would close it.
@@ -242,7 +242,7 @@ class MessageGeneration final : public BlockGeneration {
 Outcome createMessage(const Service& service, const HttpRequest& http, const Wake& wake) {
   const Body body(service, http);
   Inquiry inquiry = readMessages(service, http, body);
-  inquiry.request.maxGenerateLength = readCount(body["max_tokens"], 1);
+  inquiry.request.maxGenerateLength = body["max_tokens"].within(1);
   if (!inquiry.request.maxGenerateLength) body["max_tokens"].refuse("a whole number");
   return afterHearing(service, Dialect::kAnthropic, std::move(inquiry), wake, [&service, wake](const Inquiry& heard) {
     return std::make_unique<MessageGeneration>(service, heard, serveChat(service, heard, 1, wake));

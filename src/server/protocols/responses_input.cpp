@@ -135,7 +135,7 @@ ClientTools readResponsesInput(const Service& service, const Body& body, Generat
     }
   }
   request.toolChoice = readChoice(body["tool_choice"], body["parallel_tool_calls"], tools);
-  request.maxGenerateLength = readCount(body["max_output_tokens"], 1);
+  request.maxGenerateLength = body["max_output_tokens"].within(1);
   readEffort(body["reasoning"]["effort"], request);
   readFormat(body["text"]["format"], request);
   return tools;

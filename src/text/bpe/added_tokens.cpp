@@ -16,7 +16,7 @@ Utf8Char lastCharacter(std::string_view text) {
   return decodeUtf8(text.substr(start));
 }
 
-bool isWhiteSpace(Utf8Char character) {
+bool isUnicodeSpace(Utf8Char character) {
   const char32_t point = character.codePoint;
   return (point >= '\t' && point <= '\r') || point == 0x85 ||
          inCategories(point, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
@@ -37,12 +37,12 @@ bool standsAlone(std::string_view text, ByteRange range) {
 ByteRange withStrippedSpace(const AddedToken& token, std::string_view text, ByteRange range, size_t earliest) {
   while (token.leftStrip && range.begin > earliest) {
     const Utf8Char before = lastCharacter(text.substr(0, range.begin));
-    if (!isWhiteSpace(before)) break;
+    if (!isUnicodeSpace(before)) break;
     range.begin -= before.length;
   }
   while (token.rightStrip && range.end < text.size()) {
     const Utf8Char after = decodeUtf8(text.substr(range.end));
-    if (!isWhiteSpace(after)) break;
+    if (!isUnicodeSpace(after)) break;
     range.end += after.length;
   }
   return range;

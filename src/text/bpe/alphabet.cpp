@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include <array>
-#include <charconv>
 
+#include "base/numbers.h"
 #include "base/utf8.h"
 
 namespace reprise {
@@ -84,9 +84,7 @@ void appendUnspelled(Alphabet alphabet, std::string_view spelling, std::string& 
 
 std::optional<uint8_t> parseByteToken(std::string_view spelling) {
   if (spelling.size() != 6 || !spelling.starts_with("<0x") || !spelling.ends_with('>')) return std::nullopt;
-  uint8_t byte = 0;
-  const char* end = &spelling.back();
-  return std::from_chars(&spelling[3], end, byte, 16).ptr == end ? std::optional(byte) : std::nullopt;
+  return parseAll<uint8_t>(spelling.substr(3, 2), 16);
 }
 
 }  // namespace reprise

@@ -13,11 +13,11 @@ namespace reprise {
 namespace {
 
 // The reference's \s is \p{White_Space}, which PCRE2 knows only from 10.40. PCRE2's own \s also takes U+180E.
-constexpr std::string_view kWhiteSpace = R"(\t-\r\x{85}\p{Z})";
+constexpr std::string_view kUnicodeSpaces = R"(\t-\r\x{85}\p{Z})";
 
 std::string translateEscape(std::string_view escape, bool inClass) {
-  if (escape == R"(\s)") return inClass ? std::string(kWhiteSpace) : fmt::format("[{}]", kWhiteSpace);
-  if (escape == R"(\S)") return inClass ? R"(\x{180E}\S)" : fmt::format("[^{}]", kWhiteSpace);
+  if (escape == R"(\s)") return inClass ? std::string(kUnicodeSpaces) : fmt::format("[{}]", kUnicodeSpaces);
+  if (escape == R"(\S)") return inClass ? R"(\x{180E}\S)" : fmt::format("[^{}]", kUnicodeSpaces);
   return std::string(escape);
 }
 

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <iterator>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <utility>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/utf8.h"
 
@@ -130,19 +130,6 @@ bool isWithinBounds(const Json& value, const Json& flat) {
          (!flat.contains("multipleOf") || std::fmod(number, flat["multipleOf"].get<double>()) == 0);
 }
 
-std::string withoutPercentEscapes(std::string_view text) {
-  std::string plain;
-  for (size_t at = 0; at < text.size(); ++at) {
-    uint8_t byte = text[at];
-    if (byte == '%' && at + 2 < text.size()) {
-      std::from_chars(text.data() + at + 1, text.data() + at + 3, byte, 16);
-      at += 2;
-    }
-    plain += static_cast<char>(byte);
-  }
-  return plain;
-}
-
 }  // namespace
 
 JsonTypes typeOfValue(const Json& value) {
@@ -207,7 +194,7 @@ const Json& SchemaReader::resolve(const std::string& reference) {
     fail(ErrorKind::kUnsupported, "the schema's $ref \"{}\" does not start with #/. Put its target under $defs.",
          printable(reference));
   }
-  const std::string path = withoutPercentEscapes(std::string_view(reference).substr(1));
+  const std::string path = percentDecoded(std::string_view(reference).substr(1));
   const Json* target = &root_;
   for (size_t at = 0, end = 0; at < path.size(); at = end) {
     end = path.find('/', at + 1);

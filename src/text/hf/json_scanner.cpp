@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/utf8.h"
+#include "formats/json.h"
 
 namespace reprise {
 
@@ -35,25 +36,9 @@ std::string_view JsonScanner::string(std::string& buffer) {
 }
 
 void JsonScanner::unescape(std::string_view escaped, std::string& out) const {
-  constexpr std::string_view kLetters = "\"\\/bfnrt";
-  constexpr std::string_view kMeanings = "\"\\/\b\f\n\r\t";
   while (!escaped.empty()) {
-    if (escaped.starts_with("\\u")) {
-      // A run is read whole, so that surrogates can pair up.
-      std::u16string units;
-      for (; escaped.starts_with("\\u"); escaped.remove_prefix(6)) {
-        const std::string_view digits = escaped.substr(2, 4);
-        uint16_t unit = 0;
-        const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), unit, 16).ptr;
-        if (end - digits.data() != 4) failHere("expected four hexadecimal digits after \\u");
-        units += static_cast<char16_t>(unit);
-      }
-      appendUtf16(out, units);
-    } else if (escaped[0] == '\\') {
-      const size_t letter = kLetters.find(escaped[1]);
-      if (letter == std::string_view::npos) failHere("unknown escape in a string");
-      out += kMeanings[letter];
-      escaped.remove_prefix(2);
+    if (escaped[0] == '\\') {
+      if (const char* wanted = takeJsonEscape(escaped, out)) failHere(fmt::format("expected {}", wanted));
     } else {
       out += escaped[0];
       escaped.remove_prefix(1);

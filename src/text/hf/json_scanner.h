@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/ascii.h"
+
 namespace reprise {
 
 // Walks JSON in place. A vocabulary and its merges are too big to build as a tree, or even to lex with the general
@@ -16,7 +18,7 @@ class JsonScanner {
   // The first byte of what comes next, or 0 at the end.
   char peek() {
     size_t at = position_;
-    while (at < text_.size() && isSpace(text_[at])) ++at;
+    while (at < text_.size() && isWhiteSpace(text_[at])) ++at;
     position_ = at;
     return at < text_.size() ? text_[at] : '\0';
   }
@@ -60,8 +62,6 @@ class JsonScanner {
   [[noreturn]] void failHere(std::string_view problem) const;
 
  private:
-  static bool isSpace(char byte) { return byte == ' ' || byte == '\n' || byte == '\r' || byte == '\t'; }
-
   template <class Visit>
   void items(char open, char close, Visit visit) {
     expect(open);

@@ -3,6 +3,7 @@
 #include <initializer_list>
 #include <utility>
 
+#include "base/words.h"
 #include "text/hf/fields.h"
 
 namespace reprise {
@@ -31,12 +32,10 @@ Steps stepsOf(const Json& file, std::string_view stage, std::string_view listKey
 template <class Value>
 Value choose(std::string_view what, std::string_view name,
              std::initializer_list<std::pair<std::string_view, Value>> choices) {
-  std::string names;
   for (const auto& [known, value] : choices) {
     if (known == name) return value;
-    names.append(names.empty() ? "" : ", ").append(known);
   }
-  refuse(what, name, names);
+  refuse(what, name, listed(choices, ", ", [](const auto& choice) { return choice.first; }));
 }
 
 Regex readPattern(const Json& step) {

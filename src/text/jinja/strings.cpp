@@ -5,6 +5,7 @@
 #include <cstring>
 #include <string>
 
+#include "base/numbers.h"
 #include "text/jinja/characters.h"
 
 namespace reprise::jinja {
@@ -43,13 +44,6 @@ std::string bareNumber(std::string_view text) {
   std::string digits(text);
   if (!text.starts_with('_') && !text.ends_with('_')) std::erase(digits, '_');
   return digits;
-}
-
-template <class Number, class... Base>
-std::optional<Number> parseAll(std::string_view digits, Base... base) {
-  Number number{};
-  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number, base...);
-  return error == std::errc() && end == digits.data() + digits.size() ? std::optional(number) : std::nullopt;
 }
 
 }  // namespace

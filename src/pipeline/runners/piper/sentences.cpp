@@ -4,12 +4,12 @@
 #include <array>
 #include <optional>
 
+#include "base/ascii.h"
 #include "base/utf8.h"
 
 namespace reprise::pipeline {
 namespace {
 
-constexpr std::string_view kSpaces = " \t\r\n";
 constexpr std::string_view kClosers = "\"')]*_`";
 constexpr std::string_view kSentenceMarks = ".!?";
 constexpr std::string_view kClauseMarks = ".!?,:;";
@@ -30,7 +30,8 @@ bool endsInAbbreviation(std::string_view text) {
   const size_t start = text.find_last_of(" \t\r\n(") + 1;
   const std::string_view word = text.substr(start);
   if (word.empty()) return false;
-  if (word.find_first_not_of("0123456789") == std::string_view::npos) return text.find_first_not_of(kSpaces) == start;
+  if (word.find_first_not_of("0123456789") == std::string_view::npos)
+    return text.find_first_not_of(kWhiteSpace) == start;
   const bool initial = word.back() >= 'A' && word.back() <= 'Z' && (word.size() == 1 || word[word.size() - 2] == '.');
   return (initial && word != "I") || std::ranges::find(kShort, word) != kShort.end();
 }
@@ -38,7 +39,7 @@ bool endsInAbbreviation(std::string_view text) {
 // Where the mark at `at` closes a phrase, the place after it and its quotes. It must be followed by a space: "3.5".
 std::optional<size_t> endOfMark(std::string_view text, size_t at, bool complete) {
   const size_t end = std::min(text.find_first_not_of(kClosers, at + 1), text.size());
-  if (end == text.size() ? !complete : !isOneOf(text[end], kSpaces)) return std::nullopt;
+  if (end == text.size() ? !complete : !isOneOf(text[end], kWhiteSpace)) return std::nullopt;
   if (text[at] == '.' && endsInAbbreviation(text.substr(0, at))) return std::nullopt;
   return end;
 }
@@ -56,7 +57,7 @@ size_t cutOfLongSentence(std::string_view text) {
 size_t firstSentence(std::string_view text, bool complete) {
   const bool tooLong = text.size() > kMaxSentenceBytes;
   text = text.substr(0, kMaxSentenceBytes);
-  for (size_t at = text.find_first_not_of(kSpaces); at < text.size(); ++at) {
+  for (size_t at = text.find_first_not_of(kWhiteSpace); at < text.size(); ++at) {
     if (text[at] == '\n') return at + 1;
     if (const size_t length = wideMarkLength(text.substr(at)); length > 0) return at + length;
     if (!isOneOf(text[at], kSentenceMarks)) continue;

@@ -6,7 +6,6 @@
 #include <bit>
 #include <nlohmann/json.hpp>
 #include <optional>
-#include <random>
 #include <ranges>
 #include <utility>
 
@@ -14,6 +13,7 @@
 #include "base/log.h"
 #include "base/mapped_file.h"
 #include "base/numbers.h"
+#include "base/system.h"
 #include "base/utf8.h"
 #include "formats/checkpoint.h"
 #include "pipeline/runners/stage_model.h"
@@ -98,7 +98,7 @@ class TalkerRunner final : public IStage {
   void prepare(StageExecContext& ctx) override {
     Member& member = memberOf(ctx);
     member.settings = settingsOf(ctx);
-    if (!member.settings.seeded) member.settings.sampling.seed = std::random_device()();
+    if (!member.settings.seeded) member.settings.sampling.seed = freshSeed();
     member.opening.clear();
     member.firstCodes.clear();
     const auto& [speaker, code] = speakerOf(member.settings);
