@@ -146,7 +146,7 @@ MODELS = [
     gguf("A GGUF's tensors", "262144", (1 << 18) + 1, 0),
     gguf("A GGUF's array", "16777216", 0, 1, struct.pack("<QcIIQ", 1, b"k", 9, 0, (1 << 24) + 1)),
     adapter("An adapter's rank", "1,024", r=1025),
-    adapter("An adapter's pattern", "4096 entries", rank_pattern={f"layer{index}": 2 for index in range(4097)}),
+    adapter("An adapter's pattern", "up to 4,096", rank_pattern={f"layer{index}": 2 for index in range(4097)}),
 ]
 
 
@@ -160,9 +160,9 @@ def repeating(times: int, statement: str) -> str:
 
 TEMPLATES = [
     model_file("A template's source", "1.0 MiB", "chat_template.jinja", b"a", MIB + 1),
-    template("A template's output", "64", repeating(100_000, "{{ '" + "a" * 1000 + "' }}")),
-    template("A template's string", "64", "{{ 'a' * 100000000 }}"),
-    template("A template's memory", "256", repeating(999, "{% set n.v = n.v + ['a' * 1000 * 1000] %}")),
+    template("A template's output", "64.0 MiB", repeating(100_000, "{{ '" + "a" * 1000 + "' }}")),
+    template("A template's string", "64.0 MiB", "{{ 'a' * 100000000 }}"),
+    template("A template's memory", "256.0 MiB", repeating(999, "{% set n.v = n.v + ['a' * 1000 * 1000] %}")),
     template("A template's steps", "steps", repeating(100_000, "{% for j in range(100000) %}{% endfor %}")),
     template("A template's syntax", "100 levels", "{{ " + "(" * 101 + "1" + ")" * 101 + " }}"),
     template("A template's values", "200 levels", repeating(201, "{% set n.v = [n.v] %}")),

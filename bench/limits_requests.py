@@ -32,7 +32,6 @@ def chunked(size: int) -> bytes:
     return head + (b"10000\r\n" + b" " * 0x10000 + b"\r\n") * (size // 0x10000) + b"0\r\n\r\n"
 
 
-ALMOST = b" " * (BODY - 1)
 LONG_STREAMS = post(COMPLETE, {"prompt": "a", "n": 128, "max_tokens": 2000, "ignore_eos": True, "stream": True})
 
 TRANSPORT = [
@@ -42,7 +41,7 @@ TRANSPORT = [
     Case(
         "All bodies under way",
         "--max-body",
-        lambda _: Call(TEXT, post(CHAT, b" " * BODY), 429, [begun(BODY) + ALMOST] * 4),
+        lambda _: Call(TEXT, post(CHAT, b" " * BODY), 429, [begun(BODY) + b" " * 13 * MIB] * 4),
     ),
     Case("The headers' count", "100 headers", lambda _: Call(TEXT, post(CHAT, {}, *["A: b"] * 101), 431)),
     Case("The headers' size", "32.0 KiB", lambda _: Call(TEXT, post(CHAT, {}, "A: " + "b" * MIB), 431)),
