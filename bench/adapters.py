@@ -4,13 +4,12 @@ Exits with 1 where a ratio is below 0.85.
 """
 
 import argparse
-import json
 import statistics
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
+from made_files import write_adapter
 from programs import (
     common_parser,
     marked,
@@ -52,29 +51,19 @@ TESTS = {
 }
 
 
-def write_adapter(shape: Shape, folder: Path, seed: int) -> None:
-    """In fp32, as PEFT saves it."""
-    random = np.random.default_rng(seed)
-    header, data = {}, bytearray()
-    for layer in range(shape.layers):
-        for stored, module in MODULES.items():
-            outputs, inputs = layer_shapes(shape, layer)[stored]
-            for factor, size in {"A": (RANK, inputs), "B": (outputs, RANK)}.items():
-                start = len(data)
-                data += (0.02 * random.standard_normal(size, dtype=np.float32)).tobytes()
-                name = f"base_model.model.model.layers.{layer}.{module}.lora_{factor}.weight"
-                header[name] = {"dtype": "F32", "shape": size, "data_offsets": [start, len(data)]}
-    text = json.dumps(header).encode()
-    folder.mkdir(exist_ok=True)
-    (folder / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", "r": RANK, "lora_alpha": RANK}))
-    (folder / "adapter_model.safetensors").write_bytes(len(text).to_bytes(8, "little") + text + data)
+def adapted_layers(shape: Shape) -> dict[str, tuple[int, ...]]:
+    return {
+        f"model.layers.{layer}.{module}": layer_shapes(shape, layer)[stored]
+        for layer in range(shape.layers)
+        for stored, module in MODULES.items()
+    }
 
 
 def prepare(name: str, work: Path) -> tuple[Path, dict[str, str]]:
     model = seeded_shape(name, work / f"{name}-F16.gguf")
     adapters = {str(seed): str(work / f"{name}-adapter-{seed}") for seed in range(ADAPTERS)}
     for seed, folder in enumerate(adapters.values()):
-        write_adapter(SHAPES[name], Path(folder), seed)
+        write_adapter(Path(folder), adapted_layers(SHAPES[name]), RANK, seed)
     return model, adapters
 
 
