@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "base/unaligned.h"
+
 namespace reprise {
 namespace {
 
@@ -97,6 +99,11 @@ void appendUtf16(std::string& text, std::u16string_view units) {
 size_t validUtf8Prefix(std::string_view text) {
   size_t length = 0;
   while (length < text.size()) {
+    constexpr uint64_t kHighBits = 0x8080808080808080;
+    if (text.size() - length >= sizeof kHighBits && (loadUnaligned<uint64_t>(&text[length]) & kHighBits) == 0) {
+      length += sizeof kHighBits;
+      continue;
+    }
     if (static_cast<uint8_t>(text[length]) < 0x80) {
       ++length;
       continue;

@@ -92,13 +92,12 @@ void reportAnswer(const GenerationResult& result, int context) {
       describeSpeed(generated - 1, result.timing.generationSeconds), describeDrafts(result.speculation)));
 }
 
-std::string responseToJson(const GenerationResult& result, const Json& messages, size_t requestIndex, size_t batchIndex,
-                           bool withTiming) {
+std::string responseToJson(const GenerationResult& result, std::string_view messages, size_t requestIndex,
+                           size_t batchIndex, bool withTiming) {
   Json response = {{"request_idx", requestIndex},
                    {"batch_idx", batchIndex},
                    {"output_text", result.outputText},
                    {"finish_reason", enumName(result.finishReason)},
-                   {"messages", messages},
                    {"formatted_system_prompt", result.formattedRequest.formattedSystemPrompt},
                    {"formatted_complete_request", result.formattedRequest.formattedCompleteRequest},
                    {"prompt_tokens", result.inputTokenCount},
@@ -111,7 +110,7 @@ std::string responseToJson(const GenerationResult& result, const Json& messages,
   if (result.error) response["error"] = result.error->what();
   std::string text = toJsonLine(response);
   text.pop_back();
-  text += R"(,"logprobs":[)";
+  text.append(R"(,"messages":)").append(messages).append(R"(,"logprobs":[)");
   appendLogprobs(result.logprobs, text);
   text += "]}";
   return text;

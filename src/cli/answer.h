@@ -5,6 +5,8 @@
 #include "api/generator.h"
 #include "formats/json.h"
 
+#include <string_view>
+
 namespace reprise::cli {
 
 Message textMessage(std::string role, std::string text);
@@ -19,7 +21,8 @@ GenerationResult streamAnswer(RequestHandle request, Echo echo);
 void reportAnswer(const GenerationResult& result, int context);
 
 // One entry of a batch's output, as a line of JSON.
-std::string responseToJson(const GenerationResult& result, const Json& messages, size_t requestIndex, size_t batchIndex,
-                           bool withTiming);
+// `messages` is JSON already.
+std::string responseToJson(const GenerationResult& result, std::string_view messages, size_t requestIndex,
+                           size_t batchIndex, bool withTiming);
 
 }  // namespace reprise::cli

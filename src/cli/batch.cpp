@@ -118,8 +118,7 @@ class BatchRun {
       result.error = Error(result.error->kind(), fmt::format("{}: {}", entry.place, result.error->what()));
       if (++failed_ <= kMostErrorsShown) printError(result.error->what());
     }
-    const Json messages = parseJson(entry.messages, entry.place);
-    output_.add(index, responseToJson(result, messages, index, index / input_.batchSize, timing_));
+    output_.add(index, responseToJson(result, entry.messages, index, index / input_.batchSize, timing_));
     ++done_;
   }
 

@@ -39,7 +39,16 @@ class Reader {
       : path_(path), name_(path.string()), text_(readText(path)), input_{.settings = flags} {}
 
   BatchInput read() && {
-    holdsLines() ? readLines() : readDocument(parseJson(text_, name_));
+    const std::vector<Line> start = filledLines(text_, 2);
+    // That line may be all of a large file, so it is parsed only once.
+    const Json first = start.empty() ? Json() : tryParseJson(start.front().text);
+    if (start.empty() || holdsLines(first)) {
+      readLines(first);
+    } else if (start.size() == 1 && !first.is_null()) {
+      readDocument(first);
+    } else {
+      readDocument(parseJson(text_, name_));
+    }
     if (input_.entries.empty()) fail(ErrorKind::kInvalidInput, "{} holds no requests. Add one.", name_);
     for (const std::string& key : oddities_.unknownKeys)
       logWarning("the unknown key \"{}\" is ignored.", printable(key));
@@ -52,11 +61,9 @@ class Reader {
 
  private:
   // JSON Lines are known by a request that fills the first line, or else by the file's name.
-  bool holdsLines() const {
-    const std::vector<Line> lines = filledLines(text_, 1);
-    if (lines.empty()) return true;
+  bool holdsLines(const Json& firstLine) const {
     const bool namedAsLines = path_.extension() == ".jsonl" || path_.extension() == ".ndjson";
-    if (isRequest(tryParseJson(lines.front().text))) return true;
+    if (isRequest(firstLine)) return true;
     if (!namedAsLines) return false;
     const Json whole = tryParseJson(text_);
     return !whole.is_array() && !whole.contains("requests");
@@ -84,7 +91,7 @@ class Reader {
     }
   }
 
-  void readLines() {
+  void readLines(const Json& firstLine) {
     input_.format = BatchFormat::kJsonLines;
     readSharedSettings(Json::object());
     const std::vector<Line> lines = filledLines(text_, kMaxRequests + 1);
@@ -92,7 +99,8 @@ class Reader {
     for (const Line& line : lines) {
       BatchEntry& entry = addEntry(fmt::format("request {} (line {})", input_.entries.size(), line.number));
       try {
-        readEntry(parseJson(line.text, name_, line.number), entry);
+        const bool parsed = &line == lines.data() && !firstLine.is_null();
+        parsed ? readEntry(firstLine, entry) : readEntry(parseJson(line.text, name_, line.number), entry);
       } catch (const Error& error) {
         entry.place = fmt::format("request {}", input_.entries.size() - 1);
         entry.error = error;

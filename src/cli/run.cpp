@@ -9,6 +9,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
+#include "cli/json_lines.h"
 #include "cli/loading.h"
 #include "cli/transcribe.h"
 #include "engine/speech/transcriber.h"
@@ -83,7 +84,7 @@ void runCommand(const Options& options) {
     Json messages = Json::array();
     if (options.system) messages.push_back({{"role", "system"}, {"content", *options.system}});
     messages.push_back({{"role", "user"}, {"content", contentOf(question.contents)}});
-    print(responseToJson(result, messages, 0, 0, options.timing) + "\n");
+    print(responseToJson(result, toJsonLine(messages), 0, 0, options.timing) + "\n");
   }
   if (result.error) throw Error(*result.error);
   reportAnswer(result, generator->plan().limits.context);

@@ -24,7 +24,7 @@ constexpr size_t kValuesBeforeCounting = kMaxJsonValues / 4;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // Json's own insertion searches every earlier key, so repeated keys are found by sorting instead.
-Json makeObject(Members members) {
+std::vector<bool> moveRepeatsToFirstPlace(Members& members) {
   std::vector<uint32_t> order(members.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](uint32_t i) -> const std::string& { return members[i].first; });
@@ -34,9 +34,19 @@ Json makeObject(Members members) {
     members[order[i - 1]].second = std::move(members[order[i]].second);
     repeated[order[i]] = true;
   }
+  return repeated;
+}
+
+Json makeObject(Members members) {
+  constexpr size_t kFew = 8;
   Json object = Json::object();
   auto& entries = object.get_ref<Json::object_t&>();
   entries.reserve(members.size());
+  if (members.size() <= kFew) {
+    for (auto& [key, value] : members) entries[key] = std::move(value);
+    return object;
+  }
+  const std::vector<bool> repeated = moveRepeatsToFirstPlace(members);
   for (size_t i = 0; i < members.size(); ++i) {
     if (!repeated[i]) entries.emplace_back(std::move(members[i].first), std::move(members[i].second));
   }

@@ -39,6 +39,9 @@ TEST(Json, ReadsNonFiniteNumbersAsPythonDoes) {
 
 TEST(Json, KeepsARepeatedKeysFirstPlaceAndLastValue) {
   EXPECT_EQ(parse(R"({"b": 1, "a": 2, "b": 3, "c": 4, "b": 5})").dump(), R"({"b":5,"a":2,"c":4})");
+  // A larger object takes another way.
+  EXPECT_EQ(parse(R"({"b": 1, "a": 2, "b": 3, "c": 4, "b": 5, "d": 6, "a": 7, "e": 8, "e": 9})").dump(),
+            R"({"b":5,"a":7,"c":4,"d":6,"e":9})");
 }
 
 TEST(Json, ReplacesLoneSurrogatesAndBrokenCharacters) {
