@@ -8,6 +8,11 @@
 namespace reprise::testing::omni {
 namespace {
 
+// A prompt of text alone has no such rows.
+float mediaDifference(std::span<const float> actual, std::span<const float> expected) {
+  return actual.empty() && expected.empty() ? 0 : largestDifference(actual, expected);
+}
+
 using ::testing::HasSubstr;
 
 struct Thought {
@@ -69,7 +74,7 @@ TEST_P(OmniCase, TheEncodersGiveTheReferencesFeatures) {
       for (int row = 0; row < run.count; ++row)
         features.insert(features.end(), rows[row].begin(), rows[row].begin() + 96);
     }
-    const float difference = largestDifference(features, asked.tensor("features"));
+    const float difference = mediaDifference(features, asked.tensor("features"));
     EXPECT_LE(difference, 1e-3) << backend->description();
     RecordProperty(backend->description().substr(0, 3), fmt::format("{:.1e}", difference));
   }
@@ -80,7 +85,7 @@ TEST_P(OmniCase, TheThinkerGivesTheReferencesAnswerAndHiddenStates) {
   const Thought thought = Thinker().think(asked.request());
   EXPECT_EQ(thought.prompt, asked.ids("tokens"));
   EXPECT_EQ(thought.result.outputIds, asked.ids("answer"));
-  const float difference = largestDifference(thought.hidden, asked.tensor("hidden"));
+  const float difference = mediaDifference(thought.hidden, asked.tensor("hidden"));
   EXPECT_LE(difference, 1e-3);
   RecordProperty("hidden", fmt::format("{:.1e}", difference));
 }
