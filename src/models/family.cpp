@@ -7,12 +7,13 @@
 #include <utility>
 #include <vector>
 
+#include "base/words.h"
+
 namespace reprise {
 namespace {
 
 constexpr std::array kFamilies = {
 #define REPRISE_FAMILY(constant) &(constant),
-#include "base/words.h"
 #include "models/families/list.inc"
 #undef REPRISE_FAMILY
 };
