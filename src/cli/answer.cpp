@@ -110,9 +110,11 @@ std::string responseToJson(const GenerationResult& result, std::string_view mess
   if (result.error) response["error"] = result.error->what();
   std::string text = toJsonLine(response);
   text.pop_back();
-  text.append(R"(,"messages":)").append(messages).append(R"(,"logprobs":[)");
+  text += R"(,"logprobs":[)";
   appendLogprobs(result.logprobs, text);
-  text += "]}";
+  text += R"(],"messages":)";
+  text.reserve(text.size() + messages.size() + 1);
+  text.append(messages).push_back('}');
   return text;
 }
 

@@ -65,7 +65,7 @@ Message readMessage(const JsonField& object, Oddities& oddities) {
 
   const JsonField content = object["content"];
   if (content.isString()) {
-    message.contents = {{"text", content.as<std::string>()}};
+    message.contents.push_back({"text", content.as<std::string>()});
   } else if (content.isList()) {
     for (const JsonField& part : content.items()) message.contents.push_back(readPart(part, oddities));
   } else if (content.given() || message.toolCalls.empty()) {

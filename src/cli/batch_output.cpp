@@ -59,7 +59,10 @@ void BatchOutput::start(const std::map<size_t, std::string_view>& kept) {
 
 void BatchOutput::add(size_t index, std::string_view response) {
   const bool first = responses_.empty();
-  if (!writeAt(journal_.get(), end_, fmt::format("{}{}{}", separator(first), response, tail(false)))) {
+  // One write, so that the file is never seen without its tail.
+  std::string text(separator(first));
+  text.reserve(text.size() + response.size() + tail(false).size());
+  if (!writeAt(journal_.get(), end_, text.append(response).append(tail(false)))) {
     const int error = errno;
     // The old tail needs no new room, so even a full disk is left with a valid file.
     const auto oldSize = static_cast<off_t>(end_ + tail(first).size());
@@ -96,9 +99,10 @@ void BatchOutput::writeInOrder(const Write& write) const {
   std::string response;
   for (const auto& [index, extent] : responses_) {
     response.resize(extent.size);
-    const ssize_t count =
-        pread(fileno(journal_.get()), response.data(), extent.size, static_cast<off_t>(extent.offset));
-    if (count != std::ssize(response)) failOnFile("read back", name_, count < 0 ? errno : EIO);
+    errno = EIO;  // for a file that has been cut short
+    if (!readAllAt(fileno(journal_.get()), std::as_writable_bytes(std::span(response)), extent.offset)) {
+      failOnFile("read back", name_, errno);
+    }
     write(separator(index == responses_.begin()->first));
     write(response);
   }
