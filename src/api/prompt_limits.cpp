@@ -43,14 +43,18 @@ void refuseFarTooLong(const Tokenizer& tokenizer, std::span<const Message> messa
 }
 
 void checkMessageCount(std::span<const Message> messages) {
-  constexpr int64_t kMost = 1 << 16;
-  int64_t count = 0;
+  size_t count = 0;
   for (const Message& message : messages) {
-    count += std::max<int64_t>(std::ssize(message.contents) + std::ssize(message.toolCalls), 1);
+    count += std::max<size_t>(message.contents.size() + message.toolCalls.size(), 1);
   }
+  checkMessageCount(count);
+}
+
+void checkMessageCount(size_t count) {
+  constexpr size_t kMost = 1 << 16;
   if (count <= kMost) return;
-  fail(ErrorKind::kCapacity, "the prompt has {} messages, counting each part and call, but may have {}. Send fewer.",
-       withCommas(count), withCommas(kMost));
+  fail(ErrorKind::kCapacity, "the prompt has over {} messages, counting each part and call. Send fewer.",
+       withCommas(kMost));
 }
 
 }  // namespace reprise

@@ -16,5 +16,7 @@ void refuseFarTooLong(const Tokenizer& tokenizer, std::span<const Message> messa
 
 // Throws for too many messages, or parts and calls in them.
 void checkMessageCount(std::span<const Message> messages);
+// The same for a list of any of them that has not been read yet.
+void checkMessageCount(size_t count);
 
 }  // namespace reprise

@@ -10,6 +10,7 @@
 #include "base/numbers.h"
 #include "base/utf8.h"
 #include "base/words.h"
+#include "formats/json_writer.h"
 
 namespace reprise {
 namespace {
@@ -39,8 +40,12 @@ std::string describe(const JsonField& field) {
   return field.json().is_number_float() ? fmt::format("{}", field.json().get<double>()) : printable(field.dump());
 }
 
+// A long chat asks for a million of these, so they are not formatted.
 std::string pathOfMember(const std::string& path, std::string_view key) {
-  return fmt::format("{}{}{}", path, path.empty() ? "" : ".", key);
+  std::string whole;
+  whole.reserve(path.size() + 1 + key.size());
+  whole.append(path).append(path.empty() ? "" : ".").append(key);
+  return whole;
 }
 
 }  // namespace
@@ -123,7 +128,11 @@ size_t JsonField::choice(const std::vector<std::string_view>& names) const {
   return found - names.begin();
 }
 
-std::string JsonField::dump() const { return value_->dump(-1, ' ', false, Json::error_handler_t::replace); }
+std::string JsonField::dump() const {
+  std::string text;
+  appendJson(text, *value_);
+  return text;
+}
 
 void JsonField::refuse(std::string_view wanted) const {
   fail(ErrorKind::kInvalidInput, "{} must be {}, but is {}.", path_.empty() ? "the JSON" : path_, wanted,

@@ -166,7 +166,7 @@ class ChatGeneration final : public ChoiceGeneration {
 }  // namespace
 
 void readChat(const Service& service, const Body& body, Generator::Request& request) {
-  for (const JsonField& message : readFilledList(body["messages"]))
+  for (const JsonField& message : readMessageList(body["messages"]))
     request.messages.push_back(readMessage(service, message));
   if (!body["functions"].items().empty()) refuseUnsupported(body["functions"], "Send them as tools.");
   if (body["continue_final_message"].get<bool>().value_or(false)) {

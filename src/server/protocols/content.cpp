@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "api/generator.h"
+#include "api/prompt_limits.h"
 #include "base/error.h"
 #include "base/utf8.h"
 #include "engine/speech/transcriber.h"
@@ -112,7 +113,9 @@ std::optional<JsonField> innerContentOf(const JsonField& part) {
 std::vector<JsonField> partsOf(const JsonField& content) {
   if (content.isString()) return {content};
   if (content.given() && !content.isList()) content.refuse("a string or a list of parts");
-  return content.items();
+  std::vector<JsonField> parts = content.items();
+  checkMessageCount(parts.size());
+  return parts;
 }
 
 void addContent(const Service& service, const JsonField& content, Message& message) {

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "api/prompt_limits.h"
 #include "api/reply.h"
 #include "api/request_json.h"
 #include "api/settings.h"
@@ -200,6 +201,12 @@ std::vector<JsonField> readFilledList(const JsonField& field) {
   if (!field.isList()) field.refuse("a list");
   std::vector<JsonField> items = field.items();
   if (items.empty()) fail(ErrorKind::kInvalidInput, "{} is empty. Give it at least one item.", field.path());
+  return items;
+}
+
+std::vector<JsonField> readMessageList(const JsonField& field) {
+  std::vector<JsonField> items = readFilledList(field);
+  checkMessageCount(items.size());
   return items;
 }
 

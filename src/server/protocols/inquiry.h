@@ -50,6 +50,8 @@ Prompt chatPromptOf(const Service& service, const Inquiry& inquiry);
 
 // The items of a list that must have some.
 std::vector<JsonField> readFilledList(const JsonField& field);
+// The same, and no longer than a prompt may be.
+std::vector<JsonField> readMessageList(const JsonField& field);
 void readEffort(const JsonField& effort, GenerationSettings& settings);
 void readFormat(const JsonField& format, GenerationSettings& settings);
 

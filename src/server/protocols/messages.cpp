@@ -123,7 +123,7 @@ Inquiry readMessages(const Service& service, const HttpRequest& http, const Body
   Inquiry inquiry = readInquiry(service, http, body);
   Generator::Request& request = inquiry.request;
   addSystem(service, body["system"], request.messages);
-  for (const JsonField& message : readFilledList(body["messages"])) {
+  for (const JsonField& message : readMessageList(body["messages"])) {
     const JsonField role = message["role"];
     const JsonField content = message["content"];
     if (role.is("user")) {

@@ -129,7 +129,7 @@ ClientTools readResponsesInput(const Service& service, const Body& body, Generat
   if (const JsonField input = body["input"]; input.isString()) {
     addContent(service, input, request.messages.emplace_back(Message{"user"}));
   } else {
-    for (const JsonField& item : readFilledList(input)) {
+    for (const JsonField& item : readMessageList(input)) {
       if (item["type"].is("additional_tools")) addTools(item["tools"], request, tools);
       addItem(service, item, request.messages);
     }
