@@ -13,6 +13,7 @@
 #include "base/files.h"
 #include "base/unaligned.h"
 #include "cache/disk_entry.h"
+#include "cli/batch_input.h"
 #include "formats/checkpoint.h"
 #include "formats/matrix.h"
 #include "formats/model_bytes.h"
@@ -229,6 +230,26 @@ void parseToolCalls(std::string_view input) {
   if (chunk.toolCalls.empty()) throw Error(ErrorKind::kInvalidInput, "it is all text");
 }
 
+// As a document, and as JSON Lines.
+Seeds batchSeeds() {
+  const std::string chat = R"({"messages": [{"role": "user", "content": [{"type": "text", "text": "H\u00e9"}, )"
+                           R"({"type": "image", "image": "a.png"}]}, {"role": "assistant", "tool_calls": [{"id": "1", )"
+                           R"("function": {"name": "f", "arguments": {"a": 1}}}]}], "tool_choice": "required", )"
+                           R"("tools": [{"name": "f", "parameters": {"type": "object"}}], "stop": ["a"], )"
+                           R"("logit_bias": {"5": 1.5}, "guided_decoding": {"choice": ["a", "b"]}})";
+  const std::string ids = R"({"prompt_token_ids": [5, 6], "lora_name": "a", "sampling_seed": 1, "cache_salt": 7})";
+  return {R"({"batch_size": 2, "temperature": 0.5, "available_lora_weights": {"a": "adapter"}, "requests": [)" + chat +
+              ", " + ids + "]}",
+          chat + "\r\n\r\n" + ids + "\r\n"};
+}
+
+void parseBatch(std::string_view input) {
+  for (const cli::BatchEntry& entry : cli::readBatchInput(scratchFile("batch.json", input), {}).entries) {
+    require(parseJson(entry.messages, "the echo").is_array(), "the echoed messages are no list");
+    if (entry.error) throw Error(*entry.error);
+  }
+}
+
 Seeds pipelineSeeds() { return {fixtureBytes("../../examples/voice.json")}; }
 
 void parsePipeline(std::string_view input) { pipeline::readPipelineFile(scratchFile("pipeline.json", input)); }
@@ -258,6 +279,7 @@ constexpr auto kFuzzTargets = std::to_array<FuzzTarget>({{"safetensors", safeten
                                                          {"requests", requestSeeds, parseRequest},
                                                          {"multipart", multipartSeeds, parseMultipart},
                                                          {"tool_calls", toolCallSeeds, parseToolCalls},
+                                                         {"batch", batchSeeds, parseBatch},
                                                          {"pipeline", pipelineSeeds, parsePipeline},
                                                          {"cache_entry", cacheEntrySeeds, parseCacheEntry}});
 
