@@ -315,10 +315,11 @@ def test_models_list_what_is_served(server, seeing, hearing):
     assert features_of(seeing) == ["chat", "images", "transcription"]
 
 
-def test_a_pipelines_stages_are_served_with_their_settings(serve, tmp_path):
+@pytest.mark.parametrize("task", ["transcribe", "translate"])
+def test_a_pipelines_stages_are_served_with_their_settings(serve, tmp_path, task):
     for name, model in [("ears", WHISPER), ("brain", MODELS / "llama")]:
         shutil.copytree(model, tmp_path / name)
-    listen = {"id": "listen", "runner": "whisper", "artifact": "ears", "config": {"language": "de"}}
+    listen = {"id": "listen", "runner": "whisper", "artifact": "ears", "config": {"language": "de", "task": task}}
     think = {"id": "think", "runner": "llm", "artifact": "brain", "max_seq": 200, "config": {"system": "Be brief."}}
     listen["inputs"], think["inputs"] = (
         [{"name": "audio", "from": "request:audio"}],
@@ -332,8 +333,10 @@ def test_a_pipelines_stages_are_served_with_their_settings(serve, tmp_path):
     assert features_of(server) == ["chat", "transcription"]
     verbose = server.post(TRANSCRIBE, form(("file", SOUND), ("response_format", b"verbose_json")), FORM).json
     assert verbose["language"] == "german"
-    heard = server.post(TRANSCRIBE, form(("file", SOUND)), FORM).json
+    routes = {"transcribe": TRANSCRIBE, "translate": "/v1/audio/translations"}
+    heard = {name: server.post(route, form(("file", SOUND)), FORM).json["text"] for name, route in routes.items()}
+    assert heard["transcribe"] != heard["translate"]
     counted = server.post("/tokenize", {"messages": [user("Hi")]}).json
     assert counted["max_model_len"] == 200 and "Be brief." in server.post("/detokenize", counted).json["prompt"]
     spoken = server.post("/tokenize", {"messages": [user([input_audio(SOUND)])]}).json
-    assert spoken == server.post("/tokenize", {"messages": [user(heard["text"])]}).json
+    assert spoken == server.post("/tokenize", {"messages": [user(heard[task])]}).json
