@@ -53,8 +53,9 @@ void checkMessageCount(std::span<const Message> messages) {
 void checkMessageCount(size_t count) {
   constexpr size_t kMost = 1 << 16;
   if (count <= kMost) return;
-  fail(ErrorKind::kCapacity, "the prompt has over {} messages, counting each part and call. Send fewer.",
-       withCommas(kMost));
+  fail(ErrorKind::kCapacity,
+       "the prompt has at least {} messages, counting each part and call, but may have {}. Send fewer.",
+       withCommas(static_cast<int64_t>(count)), withCommas(kMost));
 }
 
 }  // namespace reprise

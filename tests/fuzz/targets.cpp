@@ -14,6 +14,7 @@
 #include "base/unaligned.h"
 #include "cache/disk_entry.h"
 #include "cli/batch_input.h"
+#include "cli/json_lines.h"
 #include "formats/checkpoint.h"
 #include "formats/matrix.h"
 #include "formats/model_bytes.h"
@@ -245,7 +246,7 @@ Seeds batchSeeds() {
 
 void parseBatch(std::string_view input) {
   for (const cli::BatchEntry& entry : cli::readBatchInput(scratchFile("batch.json", input), {}).entries) {
-    require(parseJson(entry.messages, "the echo").is_array(), "the echoed messages are no list");
+    require(cli::tryParseJson(entry.messages).is_array(), "the echoed messages are no list");
     if (entry.error) throw Error(*entry.error);
   }
 }

@@ -300,3 +300,12 @@ def test_any_value_in_any_place_is_answered_or_refused(scripted, path):
 
     statuses = [scripted.post(path, json.dumps(variant).encode()).status for variant in variants(body)]
     assert set(statuses) == {200, 400}
+
+
+@each_protocol
+@pytest.mark.parametrize(
+    "history", [[0] * 65_537, [{"role": "user", "content": [0] * 65_537}]], ids=["messages", "parts"]
+)
+def test_too_long_a_list_is_refused_before_its_items_are_read(scripted, path, history):
+    body = question(path) | {"input" if path == RESPONSES else "messages": history}
+    assert "65,536" in refusal(scripted, path, body)["message"]

@@ -9,6 +9,10 @@ if(TARGET reprise_gpu_standin)
   gtest_discover_tests(video_cuda_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 TEST_PREFIX Cuda
                        PROPERTIES LABELS video ENVIRONMENT REPRISE_TEST_DEVICE=cuda)
 endif()
+if(TARGET reprise_cuda_card)
+  add_executable(video_card_test EXCLUDE_FROM_ALL)
+  target_link_libraries(video_card_test PRIVATE video_shared)
+endif()
 if(TARGET reprise_standin)
   add_test(NAME CudaVideo.commands COMMAND ${REPRISE_TEST_PYTHON} -B -m pytest -q -rs -p no:cacheprovider -k lower_precision
                                            ${CMAKE_CURRENT_SOURCE_DIR}/test_commands.py)

@@ -1,5 +1,6 @@
 #include "server/protocols/content.h"
 
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -113,9 +114,8 @@ std::optional<JsonField> innerContentOf(const JsonField& part) {
 std::vector<JsonField> partsOf(const JsonField& content) {
   if (content.isString()) return {content};
   if (content.given() && !content.isList()) content.refuse("a string or a list of parts");
-  std::vector<JsonField> parts = content.items();
-  checkMessageCount(parts.size());
-  return parts;
+  checkMessageCount(content.json().size());
+  return content.items();
 }
 
 void addContent(const Service& service, const JsonField& content, Message& message) {

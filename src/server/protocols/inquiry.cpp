@@ -205,9 +205,8 @@ std::vector<JsonField> readFilledList(const JsonField& field) {
 }
 
 std::vector<JsonField> readMessageList(const JsonField& field) {
-  std::vector<JsonField> items = readFilledList(field);
-  checkMessageCount(items.size());
-  return items;
+  if (field.isList()) checkMessageCount(field.json().size());
+  return readFilledList(field);
 }
 
 void readEffort(const JsonField& effort, GenerationSettings& settings) {
