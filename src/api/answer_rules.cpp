@@ -51,23 +51,6 @@ std::string idSeedOf(const Job& job) {
   return Hasher().add(std::as_bytes(std::span(job.prompt))).add(std::to_string(job.sampling.choice)).finishHex();
 }
 
-// Adds the grammar of the request's calls to `sources`, and returns their reader if any may come.
-std::optional<CallReader> planCalls(const Request& request, const GenerationSettings& settings, const Markup& markup,
-                                    const Job& job, std::vector<GrammarSource>& sources) {
-  using Calls = CallReader::Calls;
-  const ToolChoice& choice = request.toolChoice;
-  const bool required = choice.mode == ToolChoice::Mode::kRequired || !choice.name.empty();
-  const bool guided = settings.guidedDecoding.has_value();
-  if (request.tools.empty() || (guided && !required && choice.mode == ToolChoice::Mode::kNone)) return std::nullopt;
-  if (required) sources.clear();
-  CallGrammar grammar =
-      callGrammar(request.tools, choice, !required && !guided, markup.calls, markup.vocabulary.markers);
-  sources.push_back(std::move(grammar.source));
-  if (grammar.tools.empty()) return std::nullopt;
-  const Calls where = guided || markup.calls.onlyAtStart ? Calls::kAtStart : Calls::kAnywhere;
-  return CallReader(markup.calls, std::move(grammar.tools), required ? Calls::kOnly : where, idSeedOf(job));
-}
-
 }  // namespace
 
 // Both parts are made on first use, so that they cost nothing at start-up.
@@ -101,8 +84,28 @@ AnswerRules::AnswerRules(const OpenedModel& model) : state_(std::make_unique<Sta
 
 AnswerRules::~AnswerRules() = default;
 
-AnswerParser AnswerRules::apply(const Request& request, const GenerationSettings& settings, const Prompt& prompt,
-                                Job& job) const {
+AnswerGrammars AnswerRules::grammarsOf(const Request& request, const GenerationSettings& settings) const {
+  using Calls = CallReader::Calls;
+  const ToolChoice& choice = request.toolChoice;
+  checkTools(request.tools, choice);
+  const bool required = choice.mode == ToolChoice::Mode::kRequired || !choice.name.empty();
+  const bool guided = settings.guidedDecoding.has_value();
+  AnswerGrammars grammars;
+  if (guided) grammars.sources.push_back(guideGrammar(*settings.guidedDecoding));
+  if (request.tools.empty() || (guided && !required && choice.mode == ToolChoice::Mode::kNone)) return grammars;
+  if (required) grammars.sources.clear();
+  const Markup& markup = state_->markup();
+  CallGrammar grammar =
+      callGrammar(request.tools, choice, !required && !guided, markup.calls, markup.vocabulary.markers);
+  grammars.sources.push_back(std::move(grammar.source));
+  grammars.tools = std::move(grammar.tools);
+  const Calls where = guided || markup.calls.onlyAtStart ? Calls::kAtStart : Calls::kAnywhere;
+  grammars.calls = required ? Calls::kOnly : where;
+  return grammars;
+}
+
+AnswerParser AnswerRules::apply(const Request& request, const GenerationSettings& settings,
+                                const AnswerGrammars& grammars, const Prompt& prompt, Job& job) const {
   const OpenedModel& model = state_->model;
   const bool ignoresEnd = settings.ignoreEos.value_or(false);
   const bool guided = settings.guidedDecoding.has_value();
@@ -128,16 +131,15 @@ AnswerParser AnswerRules::apply(const Request& request, const GenerationSettings
   const bool offersThought = tags.openToken && mayThink && start == ThoughtStart::kMayOpen;
   // What a guide asks for is the answer, even if it looks like a thought.
   if (start != ThoughtStart::kOpen) start = guided && !offersThought ? ThoughtStart::kNever : ThoughtStart::kMayOpen;
-  std::vector<GrammarSource> sources;
-  if (guided) sources.push_back(guideGrammar(*settings.guidedDecoding));
-  std::optional<CallReader> calls = planCalls(request, settings, markup, job, sources);
+  std::optional<CallReader> calls;
+  if (!grammars.tools.empty()) calls.emplace(markup.calls, grammars.tools, grammars.calls, idSeedOf(job));
   if (constrained) {
     AnswerConstraint::Rules rules{start, offersThought, job.thinking.has_value(), job.endTokens};
     if (ignoresEnd) rules.banned = model.endTokens;
     if (!calls) rules.banned.insert(rules.banned.end(), markup.callMarkers.begin(), markup.callMarkers.end());
     if (calls && markup.calls.untrained && !guided && !ignoresEnd) rules.leavesAfter = markup.calls.trigger;
-    job.constraint =
-        std::make_shared<AnswerConstraint>(markup.vocabulary, state_->compiler().start(sources), std::move(rules));
+    job.constraint = std::make_shared<AnswerConstraint>(markup.vocabulary, state_->compiler().start(grammars.sources),
+                                                        std::move(rules));
   }
   return {tags, start, separate, std::move(calls)};
 }

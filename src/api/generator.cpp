@@ -115,6 +115,7 @@ std::vector<std::unique_ptr<Reply>> Generator::add(Arrivals& arrivals, const Req
   const bool asTemplateSays = serving.thinkAsTemplateSays || model_.spokenState;
   if (settings.thinkingBudget || !asTemplateSays) settings = withThinkingDecided(std::move(settings));
   Job common = startJob(settings, model_.facts.sampling);
+  const AnswerGrammars grammars = rules_->grammarsOf(request, settings);
   const Prompt prompt = makePrompt(
       model_, request, settings, {plan_.limits.context, serving.answerStart, serving.maxClipSeconds, /*mustFit=*/true});
   common.prompt = prompt.tokens;
@@ -150,7 +151,7 @@ std::vector<std::unique_ptr<Reply>> Generator::add(Arrivals& arrivals, const Req
     Job job = common;
     job.sampling.choice = choice;
     if (choice == 0) job.media = prompt.media.metrics;
-    const AnswerParser parser = rules_->apply(request, settings, prompt, job);
+    const AnswerParser parser = rules_->apply(request, settings, grammars, prompt, job);
     job.secondsToMake = stopwatch.seconds();
     replies.push_back(
         std::make_unique<Reply>(model_.tokenizer, question, engine_->add(arrivals, std::move(job)), parser));

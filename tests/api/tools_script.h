@@ -106,7 +106,7 @@ class ScriptedModel {
   Scripted run(const Request& request, FinishReason reason, Next next) const {
     const Prompt made = prompt(request);
     Job job{.prompt = made.tokens};
-    Scripted result{.parser = rules_.apply(request, request, made, job)};
+    Scripted result{.parser = rules_.apply(request, request, rules_.grammarsOf(request, request), made, job)};
     while (true) {
       const bool forced = job.thinking && job.thinking->mustClose();
       const int32_t token = forced ? job.thinking->closeTag : next(job);

@@ -2,14 +2,19 @@
 
 #include <nlohmann/json.hpp>
 
+#include "formats/json_writer.h"
+
 namespace reprise {
 
 std::string spacedJson(const Json& value) {
-  if (!value.is_structured()) return value.dump();
   std::string text;
+  if (!value.is_structured()) {
+    appendJson(text, value);
+    return text;
+  }
   for (const auto& [key, item] : value.items()) {
     if (!text.empty()) text += ", ";
-    if (value.is_object()) text += Json(key).dump() + ": ";
+    if (value.is_object()) text += spacedJson(key) + ": ";
     text += spacedJson(item);
   }
   return value.is_object() ? "{" + text + "}" : "[" + text + "]";

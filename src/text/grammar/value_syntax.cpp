@@ -120,11 +120,12 @@ std::string ValueSyntax::constant(const Json& value, Place place) const {
   }
   if (value.is_string() && !rawEnd(place).empty()) return quoted(ebnf_.literal(value.get<std::string>()), '"', place);
   const bool isPython = notation_ == Notation::kPython;
-  std::string other = value.dump();
+  const std::string text = spacedJson(value);
+  std::string other = text;
   if (isPython && value.is_string()) other = inSingleQuotes(value.get<std::string>());
   if (!value.is_string() && (isPython || isXml(place) || (sortsKeys() && value.is_null()))) other = pythonText(value);
-  const std::string json = ebnf_.literal(value.dump());
-  return placed(other == value.dump() ? json : fmt::format("({} | {})", json, ebnf_.literal(other)), place);
+  const std::string json = ebnf_.literal(text);
+  return placed(other == text ? json : fmt::format("({} | {})", json, ebnf_.literal(other)), place);
 }
 
 bool ValueSyntax::passesForNoString(const Json& value, Place place) const {
