@@ -16,6 +16,7 @@
 #include "cli/batch_keys.h"
 #include "cli/batch_media.h"
 #include "cli/json_lines.h"
+#include "formats/json_shape.h"
 
 namespace reprise::cli {
 namespace {
@@ -39,9 +40,10 @@ class Reader {
       : path_(path), name_(path.string()), text_(readText(path)), input_{.settings = flags} {}
 
   BatchInput read() && {
+    // A tree of so many requests would take most of a second to build.
+    checkCount(shapeOfJson(text_, {.values = kMaxJsonValues, .depth = kMaxJsonDepth, .records = kMaxRequests}).records);
     const std::vector<Line> start = filledLines(text_, 2);
-    // That line may be all of a large file, so it is parsed only once.
-    const Json first = start.empty() ? Json() : tryParseJson(start.front().text);
+    const Json first = start.empty() ? Json() : parseFirstLine(start);
     if (start.empty() || holdsLines(first)) {
       readLines(first);
     } else if (start.size() == 1 && !first.is_null()) {
@@ -60,11 +62,18 @@ class Reader {
   }
 
  private:
+  bool namedAsLines() const { return path_.extension() == ".jsonl" || path_.extension() == ".ndjson"; }
+
+  // That line may be all of a large file, so it is parsed only once. Null where it may be a part of a document, or one
+  // broken request.
+  Json parseFirstLine(const std::vector<Line>& start) const {
+    return start.size() == 1 && !namedAsLines() ? parseJson(text_, name_) : tryParseJson(start.front().text);
+  }
+
   // JSON Lines are known by a request that fills the first line, or else by the file's name.
   bool holdsLines(const Json& firstLine) const {
-    const bool namedAsLines = path_.extension() == ".jsonl" || path_.extension() == ".ndjson";
     if (isRequest(firstLine)) return true;
-    if (!namedAsLines) return false;
+    if (!namedAsLines()) return false;
     const Json whole = tryParseJson(text_);
     return !whole.is_array() && !whole.contains("requests");
   }
@@ -118,10 +127,13 @@ class Reader {
     sharedSettings_ = describeSettings(input_.settings);
   }
 
+  void checkCount(size_t count) const {
+    if (count <= kMaxRequests) return;
+    fail(ErrorKind::kCapacity, "{} holds more than {} requests. Split it.", name_, withCommas(kMaxRequests));
+  }
+
   void expectEntries(size_t count) {
-    if (count > kMaxRequests) {
-      fail(ErrorKind::kCapacity, "{} holds more than {} requests. Split it.", name_, withCommas(kMaxRequests));
-    }
+    checkCount(count);
     input_.entries.reserve(count);
   }
 

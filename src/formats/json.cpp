@@ -4,6 +4,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <numeric>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,17 +15,16 @@
 #include "base/numbers.h"
 #include "base/utf8.h"
 #include "formats/file_checks.h"
+#include "formats/json_shape.h"
 
 namespace reprise {
 namespace {
 
-using Members = std::vector<std::pair<std::string, Json>>;
-// Few files have this many. From here on, nothing is built until the rest is known to be within the limit.
-constexpr size_t kValuesBeforeCounting = kMaxJsonValues / 4;
+using Member = std::pair<std::string, Json>;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // Json's own insertion searches every earlier key, so repeated keys are found by sorting instead.
-std::vector<bool> moveRepeatsToFirstPlace(Members& members) {
+std::vector<bool> moveRepeatsToFirstPlace(std::span<Member> members) {
   std::vector<uint32_t> order(members.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](uint32_t i) -> const std::string& { return members[i].first; });
@@ -37,13 +37,19 @@ std::vector<bool> moveRepeatsToFirstPlace(Members& members) {
   return repeated;
 }
 
-Json makeObject(Members members) {
+Json makeObject(std::span<Member> members) {
   constexpr size_t kFew = 8;
-  Json object = Json::object();
+  Json object(Json::value_t::object);
   auto& entries = object.get_ref<Json::object_t&>();
   entries.reserve(members.size());
   if (members.size() <= kFew) {
-    for (auto& [key, value] : members) entries[key] = std::move(value);
+    for (auto& [key, value] : members) {
+      if (const auto earlier = entries.find(key); earlier != entries.end()) {
+        earlier->second = std::move(value);
+      } else {
+        entries.emplace_back(std::move(key), std::move(value));
+      }
+    }
     return object;
   }
   const std::vector<bool> repeated = moveRepeatsToFirstPlace(members);
@@ -80,7 +86,6 @@ class Parser {
  private:
   Json value(int depth) {
     skipSpace();
-    if (++values_ == kValuesBeforeCounting) countRemainingValues();
     if (peek() == '"') return string();
     if (peek() == '{' || peek() == '[') {
       if (depth == kMaxJsonDepth) {
@@ -88,6 +93,7 @@ class Parser {
       }
       return text_[at_++] == '{' ? object(depth + 1) : array(depth + 1);
     }
+    if (peek() >= '0' && peek() <= '9') return number();
     if (take("true")) return true;
     if (take("false")) return false;
     if (take("null")) return nullptr;
@@ -97,56 +103,40 @@ class Parser {
     return number();
   }
 
-  // Each further value follows a comma or an opening bracket.
-  void countRemainingValues() {
-    const size_t start = at_;
-    for (size_t count = values_; !atEnd();) {
-      const char c = text_[at_++];
-      if (c == '"') skipRestOfString();
-      if (c != ',' && c != '[' && c != '{') continue;
-      skipSpace();
-      if (peek() == ']' || peek() == '}' || ++count <= kMaxJsonValues) continue;
-      refuse(ErrorKind::kCapacity, fmt::format("more than {} values. Split it.", withCommas(kMaxJsonValues)));
-    }
-    at_ = start;
-  }
-
-  void skipRestOfString() {
-    while (at_ < text_.size() && text_[at_] != '"') at_ += text_[at_] == '\\' ? 2 : 1;
-    at_ = std::min(at_ + 1, text_.size());
-  }
-
   Json object(int depth) {
-    if (takeAfterSpace("}")) return Json::object();
-    Members members;
+    const size_t first = members_.size();
+    if (takeAfterSpace('}')) return Json::value_t::object;
     do {
       skipSpace();
       if (peek() != '"') expected("a key in double quotes");
       std::string key = string();
-      if (!takeAfterSpace(":")) expected("':'");
-      members.emplace_back(std::move(key), value(depth));
-    } while (takeAfterSpace(","));
-    if (!take("}")) expected("',' or '}'");
-    return makeObject(std::move(members));
+      if (!takeAfterSpace(':')) expected("':'");
+      Json member = value(depth);
+      members_.emplace_back(std::move(key), std::move(member));
+    } while (takeAfterSpace(','));
+    if (!take('}')) expected("',' or '}'");
+    Json whole = makeObject(std::span(members_).subspan(first));
+    members_.resize(first);
+    return whole;
   }
 
   Json array(int depth) {
-    if (takeAfterSpace("]")) return Json::array();
+    if (takeAfterSpace(']')) return Json::value_t::array;
     Json::array_t items;
     do {
       items.push_back(value(depth));
-    } while (takeAfterSpace(","));
-    if (!take("]")) expected("',' or ']'");
+    } while (takeAfterSpace(','));
+    if (!take(']')) expected("',' or ']'");
     return items;
   }
 
   Json number() {
     const size_t start = at_;
-    const bool negative = take("-");
-    if (!take("0")) digits(negative ? "a digit" : "a value");
-    if (take(".")) digits("a digit");
-    if (take("e") || take("E")) {
-      if (!take("+")) take("-");
+    const bool negative = take('-');
+    if (!take('0')) digits(negative ? "a digit" : "a value");
+    if (take('.')) digits("a digit");
+    if (take('e') || take('E')) {
+      if (!take('+')) take('-');
       digits("a digit");
     }
     return makeNumber(text_.substr(start, at_ - start));
@@ -162,6 +152,7 @@ class Parser {
     std::string result;
     for (++at_;;) {
       const size_t start = at_;
+      at_ += plainJsonPrefix(text_.substr(at_));
       while (static_cast<uint8_t>(peek()) >= ' ' && peek() != '"' && peek() != '\\') ++at_;
       const std::string_view run = text_.substr(start, at_ - start);
       if (validUtf8Prefix(run) == run.size()) {
@@ -169,7 +160,7 @@ class Parser {
       } else {
         result += sanitizeUtf8(run);
       }
-      if (take("\"")) return result;
+      if (take('"')) return result;
       if (peek() != '\\') expected(atEnd() ? "a closing quote" : "a closing quote, or an escape such as \\n");
       escape(result);
     }
@@ -195,9 +186,15 @@ class Parser {
     return true;
   }
 
-  bool takeAfterSpace(std::string_view word) {
+  bool take(char mark) {
+    if (peek() != mark) return false;
+    ++at_;
+    return true;
+  }
+
+  bool takeAfterSpace(char mark) {
     skipSpace();
-    return take(word);
+    return take(mark);
   }
 
   [[noreturn]] void expected(std::string_view wanted) const {
@@ -218,7 +215,7 @@ class Parser {
   std::string_view sourceName_;
   size_t firstLine_;
   size_t at_ = 0;
-  size_t values_ = 0;
+  std::vector<Member> members_;  // of all the objects that are open
 };
 
 }  // namespace
@@ -227,6 +224,11 @@ Json parseJson(std::string_view text, std::string_view sourceName, size_t firstL
   if (text.size() > kMaxJsonBytes) {
     fail(ErrorKind::kCapacity, "{} is larger than the limit of {} for JSON. Split it.", sourceName,
          formatBytes(kMaxJsonBytes));
+  }
+  // A value takes two bytes or more, with its comma. Where the depth stops the count, it will stop the parser too.
+  if (text.size() >= 2 * kMaxJsonValues &&
+      shapeOfJson(text, {.values = kMaxJsonValues, .depth = kMaxJsonDepth}).values > kMaxJsonValues) {
+    fail(ErrorKind::kCapacity, "{} has more than {} values. Split it.", sourceName, withCommas(kMaxJsonValues));
   }
   // Files that were joined end to end have a byte order mark on later lines too.
   return Parser(withoutByteOrderMark(text), sourceName, firstLine).document();
@@ -245,6 +247,20 @@ Json readJsonObject(const std::filesystem::path& path) {
          json.type_name());
   }
   return json;
+}
+
+size_t plainJsonPrefix(std::string_view text) {
+  constexpr size_t kVectorBytes = 16;
+  const auto isPlain = [](uint8_t byte) { return byte >= ' ' && byte < 0x80 && byte != '"' && byte != '\\'; };
+  size_t length = 0;
+  for (; length + kVectorBytes <= text.size(); length += kVectorBytes) {
+    // With no early exit, the compiler makes this a few vector instructions.
+    uint8_t plain = 0;
+    for (size_t i = 0; i < kVectorBytes; ++i) plain += isPlain(text[length + i]) ? 1 : 0;
+    if (plain < kVectorBytes) break;
+  }
+  while (length < text.size() && isPlain(text[length])) ++length;
+  return length;
 }
 
 const char* takeJsonEscape(std::string_view& rest, std::string& out) {

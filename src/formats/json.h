@@ -26,6 +26,9 @@ Json readJsonFile(const std::filesystem::path& path);
 // The same, for a file that must hold an object.
 Json readJsonObject(const std::filesystem::path& path);
 
+// The length of the ASCII at the start of `text` that stands in a JSON string as it is.
+size_t plainJsonPrefix(std::string_view text);
+
 // Moves the escape that `rest` starts with to `out`. At a fault it stops, and returns what should have stood there.
 const char* takeJsonEscape(std::string_view& rest, std::string& out);
 

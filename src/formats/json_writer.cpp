@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <cstdint>
 #include <nlohmann/json.hpp>
 
@@ -27,12 +26,11 @@ void appendCharacter(std::string& json, char32_t code) {
 
 // nlohmann's writer takes a byte at a time through its decoder, which is most of the time for a long text.
 void appendJsonString(std::string& json, std::string_view text) {
-  const auto standsAsItIs = [](uint8_t byte) { return byte >= ' ' && byte < 0x80 && byte != '"' && byte != '\\'; };
   // With room for escapes and for what follows, so that a long text is copied once.
   json.reserve(json.size() + 2 + text.size() + text.size() / 16);
   json += '"';
   while (true) {
-    const size_t run = std::ranges::find_if_not(text, standsAsItIs) - text.begin();
+    const size_t run = plainJsonPrefix(text);
     json += text.substr(0, run);
     if (run == text.size()) break;
     const Utf8Char next = decodeUtf8(text.substr(run));
@@ -45,7 +43,8 @@ void appendJsonString(std::string& json, std::string_view text) {
 void appendJson(std::string& json, const Json& value) {
   if (value.is_string()) return appendJsonString(json, value.get_ref<const std::string&>());
   if (!value.is_structured()) {
-    json += value.dump();
+    // Each dump sets up a writer, which takes longer than a whole number does.
+    json += value.is_number_unsigned() ? std::to_string(value.get<uint64_t>()) : value.dump();
     return;
   }
   json += value.is_object() ? '{' : '[';

@@ -24,7 +24,8 @@ TEST(JsonWriter, WritesValuesAsNlohmannDoes) {
 }
 
 TEST(JsonWriter, EscapesAndRepairsTextAsNlohmannDoes) {
-  const auto pieces = std::to_array<std::string>({"a", "é", "€", "😀", "\xE2\x82", "\xF0", "\xED\xA0", "\x9F", "\xFF"});
+  const auto pieces =
+      std::to_array<std::string>({"some plain words", "é", "€", "😀", "\xE2\x82", "\xF0", "\xED\xA0", "\x9F", "\xFF"});
   std::mt19937 random(1);
   for (int round = 0; round < 2000; ++round) {
     std::string text;

@@ -14,6 +14,7 @@
 #include "base/ascii.h"
 #include "base/error.h"
 #include "base/numbers.h"
+#include "formats/json_shape.h"
 #include "server/protocols/failure.h"
 
 namespace reprise::server {
@@ -53,32 +54,21 @@ constexpr std::array<std::pair<std::string_view, GuideType>, 5> kGuideKeys = {{
 constexpr std::array<std::pair<std::string_view, int64_t>, 7> kEfforts = {
     {{"none", 0}, {"minimal", 128}, {"low", 512}, {"medium", 2048}, {"high", 8192}, {"xhigh", 32768}, {"max", 131072}}};
 
-// Looks only at brackets and commas, so that a body that is too deep or too full is refused before it is built.
+// A body that is too deep or too full is refused before it is built.
 void checkShape(const Service& service, std::string_view json) {
-  const int most = service.maxJsonDepth;
-  const int64_t mostValues = std::max<int64_t>(1 << 20, static_cast<int64_t>(service.maxBodyBytes / 16));
-  int64_t values = 0;
-  int depth = 0;
-  bool inString = false;
-  for (size_t at = 0; at < json.size(); ++at) {
-    const char next = json[at];
-    if (next == '\\') ++at;
-    if (next == '"') inString = !inString;
-    if (inString) continue;
-    if (next == ']' || next == '}') --depth;
-    const bool opens = next == '[' || next == '{';
-    if ((opens || next == ',') && ++values > mostValues) {
-      fail(
-          ErrorKind::kInvalidInput,
-          "the request's JSON has over {} values. Shorten it, or raise the server's --max-body, which allows one in 16 "
-          "bytes.",
-          withCommas(mostValues));
-    }
-    if (opens && ++depth > most) {
-      fail(ErrorKind::kInvalidInput,
-           "the request's JSON is nested deeper than {} levels. Flatten it, or raise the server's --max-json-depth.",
-           most);
-    }
+  const JsonShape most{.values = std::max<size_t>(1 << 20, service.maxBodyBytes / 16),
+                       .depth = static_cast<size_t>(service.maxJsonDepth)};
+  const JsonShape shape = shapeOfJson(json, most);
+  if (shape.values > most.values) {
+    fail(ErrorKind::kInvalidInput,
+         "the request's JSON has over {} values. Shorten it, or raise the server's --max-body, which allows one in 16 "
+         "bytes.",
+         withCommas(static_cast<int64_t>(most.values)));
+  }
+  if (shape.depth > most.depth) {
+    fail(ErrorKind::kInvalidInput,
+         "the request's JSON is nested deeper than {} levels. Flatten it, or raise the server's --max-json-depth.",
+         most.depth);
   }
 }
 
