@@ -71,10 +71,11 @@ BATCHES = [
     Case("A batch file's size", "128.0 MiB", lambda d: batch(written(d / "in.json", "{", 128 * MIB + 1))),
     Case("An endless batch file", "128.0 MiB", lambda _: batch(ENDLESS)),
     batch_text("A batch's lines", "1,000,000", "in.jsonl", "", '{"prompt_token_ids":[5]}\n', 1_000_001),
-    batch_text("A batch's requests", "1,000,000", "in.json", "[", '{"prompt_token_ids":[5]},', 1_000_000, "{}]"),
+    # Its end is broken, so only a count that comes before the parser can name the limit.
+    batch_text("A batch's requests", "1,000,000", "in.json", "[", '{"prompt_token_ids":[5]},', 1_000_000, "{}?"),
     batch_text("JSON's depth", "128 levels", "in.json", "", "[", 100 * MIB),
-    batch_text("JSON's values", "8,000,000", "in.json", "[", "0,", 8_000_000, "0]"),
-    batch_text("JSON's values, as lists", "8,000,000", "in.json", "[", "[],", 8_000_000, "0]"),
+    batch_text("JSON's values", "8,000,000", "in.json", "[[", "0,", 8_000_000, "0]]"),
+    batch_text("JSON's values, as lists", "8,000,000", "in.json", "[[", "[],", 8_000_000, "0]]"),
     batch_text(
         "The context, by a line of 60 MiB",
         "2,048",

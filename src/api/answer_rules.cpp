@@ -87,7 +87,7 @@ AnswerRules::~AnswerRules() = default;
 AnswerGrammars AnswerRules::grammarsOf(const Request& request, const GenerationSettings& settings) const {
   using Calls = CallReader::Calls;
   const ToolChoice& choice = request.toolChoice;
-  checkTools(request.tools, choice);
+  checkTools(request.tools, choice);  // makePrompt does too, for those who only count tokens
   const bool required = choice.mode == ToolChoice::Mode::kRequired || !choice.name.empty();
   const bool guided = settings.guidedDecoding.has_value();
   AnswerGrammars grammars;

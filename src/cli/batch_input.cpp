@@ -41,7 +41,7 @@ class Reader {
 
   BatchInput read() && {
     // A tree of so many requests would take most of a second to build.
-    checkCount(shapeOfJson(text_, {.values = kMaxJsonValues, .depth = kMaxJsonDepth, .records = kMaxRequests}).records);
+    checkCount(shapeOfJson(text_, {kMaxJsonValues, kMaxJsonDepth, kMaxRequests}, "requests").items);
     const std::vector<Line> start = filledLines(text_, 2);
     const Json first = start.empty() ? Json() : parseFirstLine(start);
     if (start.empty() || holdsLines(first)) {

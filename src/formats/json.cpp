@@ -228,7 +228,8 @@ Json parseJson(std::string_view text, std::string_view sourceName, size_t firstL
   // A value takes two bytes or more, with its comma. Where the depth stops the count, it will stop the parser too.
   if (text.size() >= 2 * kMaxJsonValues &&
       shapeOfJson(text, {.values = kMaxJsonValues, .depth = kMaxJsonDepth}).values > kMaxJsonValues) {
-    fail(ErrorKind::kCapacity, "{} has more than {} values. Split it.", sourceName, withCommas(kMaxJsonValues));
+    fail(ErrorKind::kCapacity, "{}, from line {}: more than {} values. Split it.", sourceName, firstLine,
+         withCommas(kMaxJsonValues));
   }
   // Files that were joined end to end have a byte order mark on later lines too.
   return Parser(withoutByteOrderMark(text), sourceName, firstLine).document();

@@ -18,11 +18,12 @@ size_t closingQuote(std::string_view text, size_t opening) {
 
 }  // namespace
 
-JsonShape shapeOfJson(std::string_view text, const JsonShape& most) {
+JsonShape shapeOfJson(std::string_view text, const JsonShape& most, std::string_view listKey) {
   text = withoutByteOrderMark(text);
-  JsonShape shape{.values = 1, .depth = 0, .records = 0};
+  JsonShape shape{.values = 1, .depth = 0, .items = 0};
   size_t depth = 0;
-  size_t recordDepth = 0;  // of the one that is open
+  size_t listDepth = 0;  // while that list is open
+  std::string_view lastString;
   char last = '\0';
   for (size_t at = 0; at < text.size(); ++at) {
     const char next = text[at];
@@ -30,16 +31,19 @@ JsonShape shapeOfJson(std::string_view text, const JsonShape& most) {
     const bool opens = next == '[' || next == '{';
     const bool closes = next == ']' || next == '}';
     if (depth == 0 && (!opens || last != '\0')) break;
-    if (next == '"') at = closingQuote(text, at);
-    // Each further value follows a comma or an opening bracket.
-    if (next == ',' || (!closes && (last == '[' || last == '{'))) ++shape.values;
-    if (next == '{' && depth > 0 && last != ':' && recordDepth == 0) {
-      recordDepth = depth + 1;
-      ++shape.records;
+    if (next == '"') {
+      lastString = text.substr(at + 1, closingQuote(text, at) - at - 1);
+      at += lastString.size() + 1;
     }
+    // Each further value follows a comma or an opening bracket.
+    if (next == ',' || (!closes && (last == '[' || last == '{'))) {
+      ++shape.values;
+      if (depth == listDepth) ++shape.items;
+    }
+    if (next == '[' && (depth == 0 || (depth == 1 && last == ':' && lastString == listKey))) listDepth = depth + 1;
     if (opens) shape.depth = std::max(shape.depth, ++depth);
-    if (closes && depth-- == recordDepth) recordDepth = 0;
-    if (shape.values > most.values || shape.depth > most.depth || shape.records > most.records) break;
+    if (closes && depth-- == listDepth) listDepth = 0;
+    if (shape.values > most.values || shape.depth > most.depth || shape.items > most.items) break;
     last = next;
   }
   return shape;

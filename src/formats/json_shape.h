@@ -10,10 +10,10 @@ namespace reprise {
 struct JsonShape {
   size_t values = SIZE_MAX;
   size_t depth = SIZE_MAX;
-  size_t records = SIZE_MAX;  // objects that are items of a list, and lie in no other such object
+  size_t items = SIZE_MAX;  // of the list that is the document, or that stands under `listKey` at its top
 };
 
 // Stops as soon as one of the three is above `most`. Malformed text is left for the parser to refuse.
-JsonShape shapeOfJson(std::string_view text, const JsonShape& most);
+JsonShape shapeOfJson(std::string_view text, const JsonShape& most, std::string_view listKey = {});
 
 }  // namespace reprise

@@ -7,6 +7,10 @@
 namespace reprise {
 
 std::string spacedJson(const Json& value) {
+  // Templates leave U+2028 and its like as they are, which appendJson does not. For plain text it is quicker.
+  if (const auto* string = value.get_ptr<const std::string*>(); string && plainJsonPrefix(*string) < string->size()) {
+    return value.dump();
+  }
   std::string text;
   if (!value.is_structured()) {
     appendJson(text, value);
