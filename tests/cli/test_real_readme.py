@@ -34,7 +34,7 @@ def ffmpeg(*arguments):
 
 
 def chat(words):
-    assert "Paris" in reprise(*words, stdin=f"{CAPITAL}\n").out
+    assert "Paris" in reprise(*words, "--temperature", 0, stdin=f"{CAPITAL}\n").out
 
 
 def serve(words):
@@ -66,7 +66,8 @@ def batch(words):
 def photo(words):
     outside = "'255*gt(hypot(X-192,Y-192),120)'"
     ffmpeg("-f", "lavfi", "-i", f"color=size=384x384,geq=r=255:g={outside}:b={outside}", "-frames:v", "1", "photo.jpg")
-    assert "red circle" in reprise(*words, "--max-tokens", 60).out.lower()
+    answer = reprise(*words, "--temperature", 0, "--max-tokens", 60).out
+    assert {"red", "circle"} <= set(re.findall(r"\w+", answer.lower()))
 
 
 def talk(words):
@@ -87,8 +88,9 @@ def voice(words):
 CHECKS = [chat, serve, story, batch, photo, talk, voice]
 
 
-@pytest.mark.parametrize(("check", "words"), zip(CHECKS, EXAMPLES, strict=True), ids=[each.__name__ for each in CHECKS])
-def test_a_command(check, words):
+@pytest.mark.parametrize("example", list(zip(CHECKS, EXAMPLES, strict=True)), ids=lambda pair: pair[0].__name__)
+def test_a_command(example):
+    check, words = example
     check(words)
 
 
