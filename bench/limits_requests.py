@@ -102,6 +102,12 @@ def with_properties(count: int, each: object) -> dict[str, object]:
     return {"type": "object", "properties": {f"p{index}": each for index in range(count)}}
 
 
+def doubling(levels: int) -> object:
+    """Each definition demands the one before it twice."""
+    chain = {f"d{level + 1}": {"allOf": [{"$ref": f"#/$defs/d{level}"}] * 2} for level in range(levels)}
+    return {"$defs": {"d0": with_properties(100, {}), **chain}, "$ref": f"#/$defs/d{levels}"}
+
+
 def tools(
     past: str, says: str, count: int, parameters: Callable[[int], object], flags: tuple[object, ...] = TEXT
 ) -> Case:
@@ -139,6 +145,13 @@ GUIDES = [
         "All of a guide's patterns",
         "20000",
         guided_json={"anyOf": [{"type": "string", "pattern": f"^{i}(a{{40}}b){{40}}$"} for i in range(100)]},
+    ),
+    chat("A schema, expanded", "too large once", guided_json=doubling(14)),
+    sent(
+        "The name of a namespace of tools",
+        "128 bytes",
+        "/v1/responses",
+        lambda: {"input": "Hello", "tools": [{"type": "namespace", "name": "a" * 15 * MIB, "tools": []}]},
     ),
     tools("Tools", "512 tools", 513, lambda _: {}),
     tools("The tools' schemas", "1 MiB", 100, lambda _: {"description": "a" * 11_000}),
