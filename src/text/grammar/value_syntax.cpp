@@ -120,7 +120,7 @@ std::string ValueSyntax::constant(const Json& value, Place place) const {
   }
   if (value.is_string() && !rawEnd(place).empty()) return quoted(ebnf_.literal(value.get<std::string>()), '"', place);
   const bool isPython = notation_ == Notation::kPython;
-  const std::string text = spacedJson(value);
+  const std::string text = value.dump();
   std::string other = text;
   if (isPython && value.is_string()) other = inSingleQuotes(value.get<std::string>());
   if (!value.is_string() && (isPython || isXml(place) || (sortsKeys() && value.is_null()))) other = pythonText(value);
